@@ -1,0 +1,105 @@
+import type { V1Service } from "@kubernetes/client-node";
+import type { Family } from "../../shared/cidr.ts";
+
+export const FINALIZER = "service.kubernetes.io/load-balancer-cleanup";
+
+export interface Port {
+  readonly name: string;
+  readonly protocol: "TCP" | "UDP" | "SCTP";
+  readonly port: number;
+  /** 0 when none is allocated. */
+  readonly nodePort: number;
+  readonly appProtocol: string | undefined;
+}
+
+export interface Ingress {
+  readonly ip?: string;
+  readonly hostname?: string;
+  readonly ipMode?: string;
+}
+
+/** What a Service asks for. The object is replaced only when one of these changes, so identity is a version. */
+export interface ServiceSpec {
+  /** "release" once it is being deleted, has vanished, or is no longer a LoadBalancer of ours. */
+  readonly intent: "ensure" | "release";
+  readonly labels: Readonly<Record<string, string>>;
+  readonly annotations: Readonly<Record<string, string>>;
+  readonly ports: readonly Port[];
+  readonly families: readonly Family[];
+  readonly local: boolean;
+  readonly healthCheckNodePort: number;
+  readonly clientIpAffinity: boolean;
+  readonly loadBalancerIp: string;
+  readonly sourceRanges: readonly string[];
+}
+
+export interface ServiceCondition {
+  readonly type: string;
+  readonly status: string;
+  readonly reason: string;
+  readonly message: string;
+}
+
+export interface Service {
+  /** "namespace/name". */
+  readonly key: string;
+  readonly namespace: string;
+  readonly name: string;
+  readonly uid: string;
+  readonly createdAt: number;
+  readonly spec: ServiceSpec;
+  /** Nothing may be created for a Service until this is true. */
+  readonly hasFinalizer: boolean;
+  readonly ingress: readonly Ingress[];
+  readonly conditions: readonly ServiceCondition[];
+}
+
+const LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration";
+
+/** Undefined for a Service that is no concern of ours. */
+export function toService({ metadata, spec, status }: V1Service): Service | undefined {
+  const { namespace = "", name = "", uid = "" } = metadata ?? {};
+  // A class hands the Service to another controller, which may use the same finalizer.
+  if (spec?.loadBalancerClass !== undefined) return undefined;
+  const hasFinalizer = metadata?.finalizers?.includes(FINALIZER) ?? false;
+  const wanted = spec?.type === "LoadBalancer" && metadata?.deletionTimestamp === undefined;
+  if (!wanted && !hasFinalizer) return undefined;
+  const { [LAST_APPLIED]: unused, ...annotations } = metadata?.annotations ?? {};
+  return {
+    key: `${namespace}/${name}`,
+    namespace,
+    name,
+    uid,
+    createdAt: new Date(metadata?.creationTimestamp ?? 0).getTime(),
+    hasFinalizer,
+    spec: {
+      intent: wanted ? "ensure" : "release",
+      labels: metadata?.labels ?? {},
+      annotations,
+      ports: (spec?.ports ?? []).map((port) => ({
+        name: port.name ?? "",
+        protocol: (port.protocol ?? "TCP") as Port["protocol"],
+        port: port.port,
+        nodePort: port.nodePort ?? 0,
+        appProtocol: port.appProtocol,
+      })),
+      families: (spec?.ipFamilies?.length ? spec.ipFamilies : ["IPv4"]) as Family[],
+      local: spec?.externalTrafficPolicy === "Local",
+      healthCheckNodePort: spec?.healthCheckNodePort ?? 0,
+      clientIpAffinity: spec?.sessionAffinity === "ClientIP",
+      loadBalancerIp: spec?.loadBalancerIP ?? "",
+      sourceRanges: spec?.loadBalancerSourceRanges ?? [],
+    },
+    ingress: (status?.loadBalancer?.ingress ?? []).map(({ ip, hostname, ipMode }) => ({
+      ip,
+      hostname,
+      ipMode,
+    })),
+    conditions: (status?.conditions ?? []).map(({ type, status, reason, message }) => ({
+      type,
+      status,
+      reason,
+      message,
+    })),
+  };
+}
