@@ -103,3 +103,7 @@ export function toService({ metadata, spec, status }: V1Service): Service | unde
     })),
   };
 }
+
+export function oldestFirst(a: Service, b: Service): number {
+  return a.createdAt - b.createdAt || (a.uid < b.uid ? -1 : 1);
+}

@@ -1,0 +1,122 @@
+// The part of Service handling that is the same on every cloud.
+import { isDeepStrictEqual } from "node:util";
+import type { V1Service } from "@kubernetes/client-node";
+import { Informer } from "../../shared/kube/informer.ts";
+import type { KubeClient } from "../../shared/kube/client.ts";
+import type { Logger } from "../../shared/log.ts";
+import type { ClusterExtras, ClusterState, LoadBalancerHost, Notice, Verdict } from "../cloud.ts";
+import { ExtraWatches } from "../cluster/extras.ts";
+import { oldestFirst, toService, type Service } from "../cluster/service.ts";
+import type { LoopContext } from "../runtime/context.ts";
+import { emptyPools, servicesByState } from "./metrics.ts";
+import { Reporter, type ReporterContext } from "./reporter.ts";
+
+export async function runServices(context: LoopContext): Promise<void> {
+  await context.cloud.runLoadBalancers(new ServiceHost(context), context.signal);
+}
+
+class ServiceHost implements LoadBalancerHost {
+  readonly resyncMs: number;
+  readonly kube: KubeClient;
+  readonly log: Logger;
+  readonly #context: LoopContext;
+  readonly #reporterContext: ReporterContext;
+  readonly #reporters = new Map<string, Reporter>();
+  #extras: ExtraWatches | undefined;
+  #services: readonly Service[] | undefined;
+  #nodes: ClusterState["nodes"] | undefined;
+  #onChange: (() => void) | undefined;
+  #counting = false;
+
+  constructor(context: LoopContext) {
+    const { kube, log, signal } = context;
+    this.#context = context;
+    this.#reporterContext = { kube, log, signal, events: context.events("service-controller") };
+    this.resyncMs = context.options.cloudResyncMs;
+    this.kube = kube;
+    this.log = log;
+  }
+
+  async watch(onChange: () => void, extras: ClusterExtras = {}): Promise<void> {
+    const { kube, log, nodes, signal } = this.#context;
+    const services = new Informer<V1Service, Service>({
+      kube,
+      log,
+      path: "/api/v1/services",
+      project: toService,
+    });
+    services.onChange((next, previous) => this.#serviceChanged(next, previous));
+    void services.run(signal);
+    const stopWatchingNodes = nodes.onChange(() => {
+      this.#nodes = undefined;
+      this.#onChange?.();
+    });
+    signal.addEventListener("abort", () => {
+      stopWatchingNodes();
+      this.#reporters.clear();
+      this.#recount();
+    });
+    this.#extras = new ExtraWatches({ kube, log, signal }, extras, (serviceKey) => {
+      if (serviceKey === undefined || services.get(serviceKey)?.spec.local) this.#onChange?.();
+    });
+    await Promise.all([services.synced(signal), this.#extras.synced(signal)]);
+    this.#onChange = onChange;
+  }
+
+  state(): ClusterState {
+    this.#services ??= Array.from(this.#reporters.values(), ({ service }) => service).sort(oldestFirst);
+    this.#nodes ??= this.#context.nodes.values();
+    return { services: this.#services, nodes: this.#nodes, ...this.#extras?.state() };
+  }
+
+  report(service: Service, verdict: Verdict): void {
+    const reporter = this.#reporters.get(service.uid);
+    if (reporter?.service.spec !== service.spec) return;
+    reporter.report(verdict);
+    if (reporter.finished) this.#forget(service.uid);
+    this.#recount();
+  }
+
+  announce(service: Service, notice: Notice): void {
+    this.#reporters.get(service.uid)?.announce(notice);
+  }
+
+  #serviceChanged(next: Service | undefined, previous: Service | undefined): void {
+    if (previous && previous.uid !== next?.uid) {
+      const reporter = this.#reporters.get(previous.uid);
+      reporter?.vanish();
+      if (reporter?.finished) this.#forget(previous.uid);
+    }
+    if (next) {
+      const reporter = this.#reporters.get(next.uid);
+      const spec = reporter?.service.spec;
+      if (reporter) reporter.update(spec && isDeepStrictEqual(spec, next.spec) ? { ...next, spec } : next);
+      else this.#reporters.set(next.uid, new Reporter(next, this.#reporterContext));
+    }
+    this.#services = undefined;
+    this.#onChange?.();
+  }
+
+  #forget(uid: string): void {
+    this.#reporters.delete(uid);
+    this.#services = undefined;
+    this.#recount();
+  }
+
+  /** Verdicts come in bursts, so the gauges are set once after each. */
+  #recount(): void {
+    if (this.#counting) return;
+    this.#counting = true;
+    queueMicrotask(() => {
+      this.#counting = false;
+      const verdicts = Array.from(this.#reporters.values(), ({ verdict }) => verdict);
+      for (const state of ["ready", "waiting", "held", "failed"]) {
+        servicesByState.set(
+          { state },
+          verdicts.filter((item) => (item?.state ?? "waiting") === state).length,
+        );
+      }
+      emptyPools.set(verdicts.filter((item) => item?.noBackends).length);
+    });
+  }
+}

@@ -1,0 +1,38 @@
+import { Counter, Gauge, Histogram } from "prom-client";
+import { registry } from "../runtime/metrics.ts";
+
+const registers = [registry];
+
+export const syncs = new Counter({
+  name: "service_controller_loadbalancer_sync_total",
+  help: "Times that a change to a Service was carried out in full.",
+  registers,
+});
+
+export const timeToAddress = new Histogram({
+  name: "cloudprovider_service_time_to_address_seconds",
+  help: "Time from first seeing a Service without an address to writing its status.",
+  buckets: [1, 2, 4, 8, 15, 30, 60, 120, 300, 900],
+  registers,
+});
+
+export const servicesByState = new Gauge({
+  name: "cloudprovider_services",
+  help: "LoadBalancer Services by state: ready, waiting, held or failed.",
+  labelNames: ["state"],
+  registers,
+});
+
+export const emptyPools = new Gauge({
+  name: "cloudprovider_services_without_backends",
+  help: "Services whose backend pool is empty.",
+  registers,
+});
+
+export const batchSize = new Histogram({
+  name: "cloudprovider_write_batch_size",
+  help: "Services whose changes went into one cloud write.",
+  labelNames: ["kind"],
+  buckets: [1, 2, 5, 10, 20, 50, 100, 250],
+  registers,
+});
