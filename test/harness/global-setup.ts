@@ -1,0 +1,5 @@
+import { reserveBuildFolder } from "./commands.ts";
+
+export function setup() {
+  reserveBuildFolder();
+}

@@ -1,0 +1,11 @@
+export { connectApi, type Api } from "./api.ts";
+export { makeCertificate, type Certificate } from "./certificates.ts";
+export { startCluster, type Cluster } from "./cluster.ts";
+export { commandPath, runCommand, startCommand } from "./commands.ts";
+export { CLOSED_URL, freePort } from "./ports.ts";
+export { outputOf, runProcess, startProcess, type Process } from "./process.ts";
+export { startProxy } from "./proxy.ts";
+export { ALL_RULES, GO_AGENT_RULES, GO_CONTROLLER_RULES, GO_OSC_CONTROLLER_RULES, rule } from "./rbac.ts";
+export { tempDir, tempFile } from "./reaper.ts";
+export { ROOT, toolPath } from "./tools.ts";
+export { sleep, until } from "./wait.ts";
