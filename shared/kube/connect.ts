@@ -1,0 +1,60 @@
+import type { KubeClient } from "./client.ts";
+import { findAccess, type KubeLocation } from "./kubeconfig.ts";
+import { TokenBucket } from "./rate-limit.ts";
+import { openTransport, type KubeRequest, type Transport } from "./transport.ts";
+
+export { NoClusterError } from "./kubeconfig.ts";
+
+export interface KubeOptions extends KubeLocation {
+  readonly qps: number;
+  readonly burst: number;
+  readonly userAgent: string;
+  /** How long a request may go unanswered. Default: 30 s. */
+  readonly timeoutMs?: number;
+}
+
+const PATCH_TYPES = {
+  strategic: "application/strategic-merge-patch+json",
+  merge: "application/merge-patch+json",
+  json: "application/json-patch+json",
+};
+
+/** Reads the settings and throws a UsageError if they are wrong. No request is made yet. */
+export async function connectKube(options: KubeOptions): Promise<KubeClient> {
+  return createClient(await openTransport(await findAccess(options), options.userAgent), options);
+}
+
+function createClient(transport: Transport, options: KubeOptions): KubeClient {
+  const { qps, burst, timeoutMs = 30_000 } = options;
+  const bucket = new TokenBucket(qps, burst);
+
+  async function call<T>(
+    method: KubeRequest["method"],
+    path: string,
+    signal: AbortSignal,
+    body?: unknown,
+    contentType = "application/json",
+  ): Promise<T> {
+    await bucket.take(signal);
+    const content = body === undefined ? {} : { contentType, body: JSON.stringify(body) };
+    const text = await (await transport({ method, path, signal, idleMs: timeoutMs, ...content })).text();
+    try {
+      return JSON.parse(text) as T;
+    } catch {
+      // The parser's message would quote the reply, which may be a Secret.
+      throw new Error(`the API server's reply to ${method} ${path} is not JSON`);
+    }
+  }
+
+  return {
+    get: (path, signal) => call("GET", path, signal),
+    create: (path, body, signal) => call("POST", path, signal, body),
+    replace: (path, body, signal) => call("PUT", path, signal, body),
+    patch: (path, kind, body, signal) => call("PATCH", path, signal, body, PATCH_TYPES[kind]),
+    async delete(path, deleteOptions, signal) {
+      await call("DELETE", path, signal, deleteOptions);
+    },
+    stream: (path, idleMs, signal) => transport({ method: "GET", path, idleMs, signal }),
+    fork: () => createClient(transport, options),
+  };
+}

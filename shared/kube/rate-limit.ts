@@ -1,0 +1,38 @@
+import { pause } from "../time.ts";
+
+/** A token bucket. A rate of zero or less means no limit. */
+export class TokenBucket {
+  readonly #perMs: number;
+  readonly #burst: number;
+  #tokens: number;
+  #filledAt = performance.now();
+
+  constructor(perSecond: number, burst: number) {
+    this.#perMs = perSecond / 1000;
+    this.#burst = this.#tokens = Math.max(burst, 1);
+  }
+
+  /** Takes a token only if one is there now. */
+  tryTake(): boolean {
+    this.#refill();
+    if (this.#tokens < 1) return false;
+    this.#tokens--;
+    return true;
+  }
+
+  /** Waits for a token. Callers are served in order, because each reserves its own at once. */
+  async take(signal: AbortSignal): Promise<void> {
+    if (this.#perMs <= 0) return;
+    this.#refill();
+    if (--this.#tokens >= 0) return;
+    await pause(-this.#tokens / this.#perMs, signal);
+    if (signal.aborted) this.#tokens++;
+    signal.throwIfAborted();
+  }
+
+  #refill(): void {
+    const now = performance.now();
+    this.#tokens = Math.min(this.#burst, this.#tokens + (now - this.#filledAt) * this.#perMs);
+    this.#filledAt = now;
+  }
+}
