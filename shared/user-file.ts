@@ -1,0 +1,70 @@
+// Files that people save: any common encoding and line ending, and a size limit.
+import { closeSync, openSync, readSync } from "node:fs";
+import { describeError, errorCode, UsageError } from "./errors.ts";
+import { quote } from "./text.ts";
+
+const MAX_BYTES = 1024 * 1024;
+
+/** `what` names the file's role in messages: "the cloud config". Failures are UsageErrors with a `cause`. */
+export function readUserFile(path: string, what: string): string {
+  return decodeUserText(readUserBytes(path, what), `${what} ${quote(path)}`);
+}
+
+export function readUserBytes(path: string, what: string): Buffer {
+  const subject = `${what} ${quote(path)}`;
+  const chunks: Buffer[] = [];
+  let size = 0;
+  let file: number | undefined;
+  try {
+    file = openSync(path, "r");
+    // A pipe or a device has no size to ask for, so the limit is applied while reading.
+    for (let count = 1; count > 0 && size <= MAX_BYTES; size += count) {
+      const chunk = Buffer.allocUnsafe(16_384);
+      count = readSync(file, chunk);
+      chunks.push(chunk.subarray(0, count));
+    }
+  } catch (cause) {
+    throw new UsageError(`cannot read ${subject}: ${reasonFor(cause)}`, { cause });
+  } finally {
+    if (file !== undefined) closeSync(file);
+  }
+  if (size > MAX_BYTES) throw new UsageError(`${subject} is over the limit of 1 MiB. Is it the right file?`);
+  return Buffer.concat(chunks);
+}
+
+function reasonFor(error: unknown): string {
+  switch (errorCode(error)) {
+    case "ENOENT":
+      return "there is no such file. Check the path and, in a pod, the volume mount";
+    case "EISDIR":
+      return "it is a directory. Name the file in it";
+    case "EACCES":
+      return `permission denied for user ${process.getuid?.() ?? ""}. Let that user read it, or use a Secret`;
+    default:
+      return describeError(error);
+  }
+}
+
+/** The text without a byte order mark, and with "\n" line endings. */
+export function decodeUserText(bytes: Uint8Array, subject: string): string {
+  const text = decode(Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length));
+  if (text.includes("\0")) throw new UsageError(`${subject} is not text. Save it as UTF-8`);
+  // DOS tools end a file with Ctrl-Z.
+  const body = text.endsWith("\u001a") ? text.slice(0, -1) : text;
+  return body.replace(/^\uFEFF+/, "").replace(/\r+\n|\r/g, "\n");
+}
+
+function decode(bytes: Buffer): string {
+  const [first, second] = bytes;
+  if (bytes.length % 2 === 0) {
+    // Without a mark, UTF-16 shows in the zero half of its first character.
+    if ((first === 0xff && second === 0xfe) || (first && second === 0)) return bytes.toString("utf16le");
+    if ((first === 0xfe && second === 0xff) || (first === 0 && second))
+      return Buffer.from(bytes).swap16().toString("utf16le");
+  }
+  try {
+    return new TextDecoder("utf-8", { fatal: true }).decode(bytes);
+  } catch {
+    return new TextDecoder("windows-1252").decode(bytes);
+  }
+}
