@@ -24,8 +24,8 @@ export interface Machines {
    * A Ready node loses that taint if we set it ("own"), or whoever set it ("any").
    */
   readonly liftsOutOfService?: "own" | "any";
-  /** For --cidr-allocator-type=CloudAllocator, by node name. Every node has a provider ID. */
-  masks?(nodes: readonly Node[], signal: AbortSignal): ReadonlyMap<string, Promise<Masks>>;
+  /** For --cidr-allocator-type=CloudAllocator. The node has a provider ID. */
+  masks?(node: Node, signal: AbortSignal): Promise<Masks>;
   /** By node name, for initialised nodes. A node left out is asked for again later. */
   facts?(nodes: readonly Node[], signal: AbortSignal): Promise<ReadonlyMap<string, NodeFacts>>;
 }

@@ -1,0 +1,60 @@
+import { describeError } from "../../shared/errors.ts";
+import type { Logger } from "../../shared/log.ts";
+import { backoff, Bell } from "../../shared/time.ts";
+
+const WIDTH = 8;
+
+/** Works on named Nodes a few at a time, never twice at once on one, and backs off from those that fail. */
+export class NodeQueue {
+  readonly #due = new Set<string>();
+  readonly #active = new Set<string>();
+  readonly #timers = new Map<string, NodeJS.Timeout>();
+  readonly #failures = new Map<string, number>();
+  readonly #bell = new Bell();
+
+  add(name: string, delayMs = 0): void {
+    clearTimeout(this.#timers.get(name));
+    this.#timers.delete(name);
+    if (delayMs > 0) {
+      this.#timers.set(name, setTimeout(() => this.add(name), delayMs).unref());
+    } else {
+      this.#due.add(name);
+      this.#bell.ring();
+    }
+  }
+
+  /** `job` completes "Could not ..." in the log. */
+  async run(
+    job: string,
+    work: (name: string) => Promise<void>,
+    log: Logger,
+    signal: AbortSignal,
+  ): Promise<void> {
+    const attempt = async (name: string): Promise<void> => {
+      try {
+        await work(name);
+        this.#failures.delete(name);
+      } catch (error) {
+        if (signal.aborted) return;
+        const failures = (this.#failures.get(name) ?? 0) + 1;
+        this.#failures.set(name, failures);
+        log.warn({ node: name, error: describeError(error) }, `Could not ${job}; will retry`);
+        this.add(name, backoff(failures, 250, 30_000));
+      } finally {
+        this.#active.delete(name);
+        this.#bell.ring();
+      }
+    };
+    while (!signal.aborted) {
+      for (const name of this.#due) {
+        if (this.#active.size >= WIDTH) break;
+        if (this.#active.has(name)) continue;
+        this.#due.delete(name);
+        this.#active.add(name);
+        void attempt(name);
+      }
+      await this.#bell.wait(signal);
+    }
+    for (const timer of this.#timers.values()) clearTimeout(timer);
+  }
+}

@@ -1,0 +1,144 @@
+// Which routes should exist, as a merge onto the table.
+import { canonicalAddress, overlaps, parseCidr, type Cidr } from "../../shared/cidr.ts";
+import type { Node } from "../cluster/node.ts";
+import { oldestFirst } from "../nodes/node-api.ts";
+import type { NextHops, Route, RouteEdit, RouteNaming } from "./route-table.ts";
+
+/** What the cloud said about a node's addresses. */
+export type HopAnswer = { readonly hops: NextHops } | { readonly problem: string };
+
+export interface RouteInput {
+  readonly nodes: readonly Node[];
+  readonly routes: readonly Route[];
+  readonly clusterRanges: readonly Cidr[];
+  readonly naming: RouteNaming;
+  /** Undefined while the answer is awaited. */
+  hopsOf(node: Node): HopAnswer | undefined;
+}
+
+export type RouteVerdict =
+  /** The table has all that the node needs, which is nothing for an unmanaged one. */
+  | { readonly state: "routed"; readonly routes: readonly Route[] }
+  | { readonly state: "pending" }
+  | { readonly state: "unroutable"; readonly problem: string }
+  /** The node has routes, left by an earlier Node of its name, but no pod range. */
+  | { readonly state: "rangeless" };
+
+export interface NodeEdit extends RouteEdit {
+  /** By how many routes the table grows. */
+  readonly added: number;
+}
+
+export interface RoutePlan {
+  /** Routes in the cluster's range that no node needs. */
+  readonly stale: readonly Route[];
+  /** By node name, oldest node first. Each can be applied without the others. */
+  readonly edits: ReadonlyMap<string, NodeEdit>;
+  /** By node name. A node with neither a pod range nor a route has none. */
+  readonly verdicts: ReadonlyMap<string, RouteVerdict>;
+}
+
+type Step = { readonly keep: Route } | RouteEdit | { readonly problem: string } | undefined;
+
+const keyOf = ({ family, first, length }: Cidr): string => `${family} ${first}/${length}`;
+
+/** A wider route, such as a default route that happens to start where the cluster's range does, is not inside. */
+export function isInside(range: Cidr | undefined, clusterRanges: readonly Cidr[]): boolean {
+  return !!range && clusterRanges.some((outer) => overlaps(outer, range) && range.length >= outer.length);
+}
+
+export function planRoutes(input: RouteInput): RoutePlan {
+  const { routes, clusterRanges, naming } = input;
+  const parsed = routes.map((route) => ({ route, range: parseCidr(route.prefix) }));
+  const byRange = new Map(parsed.flatMap(({ route, range }) => (range ? [[keyOf(range), route]] : [])));
+  const nodes = input.nodes.toSorted(oldestFirst).map((node) => ({
+    node,
+    wanted: node.podCidrs.flatMap((prefix) => {
+      const range = parseCidr(prefix);
+      return range ? [{ prefix, range, key: keyOf(range) }] : [];
+    }),
+  }));
+
+  // Of two nodes with one range, the one that has the route keeps it. Otherwise the older gets it.
+  const owners = new Map<string, Node>();
+  for (const { node, wanted } of nodes) {
+    for (const { key } of wanted) {
+      if (!owners.has(key) || byRange.get(key)?.node === node.name) owners.set(key, node);
+    }
+  }
+
+  function step(node: Node, prefix: string, range: Cidr, key: string): Step {
+    const owner = owners.get(key);
+    if (owner !== node) {
+      return { problem: `node ${owner?.name ?? ""} has the same pod range. Delete one of the two Nodes` };
+    }
+    const answer = input.hopsOf(node);
+    if (!answer) return undefined;
+    const existing = byRange.get(key);
+    const own = existing?.node === node.name ? existing : undefined;
+    if ("problem" in answer) {
+      if (!own) return answer;
+      return node.internalIps.some((ip) => sameAddress(ip, own.nextHop)) ? { keep: own } : undefined;
+    }
+    const nextHop = answer.hops[range.family];
+    if (!nextHop) return { problem: `its primary network interface has no ${range.family} address. Add one` };
+    if (own)
+      return sameAddress(own.nextHop, nextHop) ? { keep: own } : { remove: [], put: [{ ...own, nextHop }] };
+    if (existing && !isInside(range, clusterRanges)) {
+      return {
+        problem: `route ${existing.name} has this range, which is outside --cluster-cidr. Delete that route`,
+      };
+    }
+    const name = naming.routeName(node.name, prefix);
+    const problem = naming.nameProblem(name);
+    if (problem) return { problem };
+    return { remove: existing ? [existing] : [], put: [{ name, node: node.name, prefix, nextHop }] };
+  }
+
+  const names = new Set(routes.map(({ name }) => name));
+  const named = new Set(routes.map(({ node }) => node));
+  const edits = new Map<string, NodeEdit>();
+  const verdicts = new Map<string, RouteVerdict>();
+  for (const { node, wanted } of nodes) {
+    if (wanted.length === 0) {
+      if (named.has(node.name) && naming.manages(node)) verdicts.set(node.name, { state: "rangeless" });
+      continue;
+    }
+    const [kept, remove, put, problems]: [Route[], Route[], Route[], string[]] = [[], [], [], []];
+    const needed = naming.manages(node) ? wanted : [];
+    for (const { prefix, range, key } of needed) {
+      const next = step(node, prefix, range, key);
+      if (!next) continue;
+      if ("keep" in next) kept.push(next.keep);
+      else if ("problem" in next) problems.push(`No route for ${prefix}: ${next.problem}`);
+      else {
+        remove.push(...next.remove);
+        put.push(...next.put);
+      }
+    }
+    const added = put.filter(({ name }) => !names.has(name)).length - remove.length;
+    if (put.length > 0) edits.set(node.name, { remove, put, added });
+    if (problems.length > 0) verdicts.set(node.name, { state: "unroutable", problem: problems.join(". ") });
+    else if (kept.length < needed.length) verdicts.set(node.name, { state: "pending" });
+    else verdicts.set(node.name, { state: "routed", routes: kept });
+  }
+
+  // A route for a node's range goes only in the write that replaces it, so that no traffic is lost in between.
+  const stale = parsed
+    .filter(({ range }) => range && isInside(range, clusterRanges) && !owners.has(keyOf(range)))
+    .map(({ route }) => route);
+  return { stale, edits, verdicts };
+}
+
+/** The plan's removals and the edits of the named nodes, as one write. */
+export function combine(plan: RoutePlan, names: Iterable<string> = plan.edits.keys()): RouteEdit {
+  const edits = [...names].flatMap((name) => plan.edits.get(name) ?? []);
+  return {
+    remove: [...plan.stale, ...edits.flatMap(({ remove }) => remove)],
+    put: edits.flatMap(({ put }) => put),
+  };
+}
+
+function sameAddress(a: string, b: string): boolean {
+  return a === b || canonicalAddress(a) === canonicalAddress(b);
+}
