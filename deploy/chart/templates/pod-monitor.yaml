@@ -1,0 +1,49 @@
+{{- if .Values.podMonitor.enabled }}
+{{- $who := dict "root" . "account" "cloud-provider-metrics" "name" "cloud-provider-metrics" }}
+{{ include "provider.account" $who }}
+{{ include "provider.grant" $who }}
+rules:
+  - nonResourceURLs: [/metrics]
+    verbs: [get]
+---
+# A PodMonitor cannot use Prometheus's own token, so it gets one that can only read metrics.
+apiVersion: v1
+kind: Secret
+type: kubernetes.io/service-account-token
+metadata:
+  name: cloud-provider-metrics
+  namespace: kube-system
+  annotations:
+    kubernetes.io/service-account.name: cloud-provider-metrics
+  labels:
+    {{- include "provider.labels" . | nindent 4 }}
+{{- range $program := list
+  (dict "name" "cloud-controller-manager" "label" "component" "values" .Values.cloudControllerManager)
+  (dict "name" "cloud-node-manager" "label" "k8s-app" "values" .Values.cloudNodeManager) }}
+{{- if and .values.enabled (int .values.securePort) }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  name: {{ .name }}
+  namespace: kube-system
+  labels:
+    {{- include "provider.strings" (merge (include "provider.labels" $ | fromYaml) ($.Values.podMonitor.labels | default dict)) | nindent 4 }}
+spec:
+  jobLabel: {{ .label }}
+  selector:
+    matchLabels:
+      {{ .label }}: {{ .name }}
+  podMetricsEndpoints:
+    - port: https
+      scheme: https
+      authorization:
+        credentials:
+          name: cloud-provider-metrics
+          key: token
+      tlsConfig:
+        # Each pod makes its own certificate.
+        insecureSkipVerify: true
+{{- end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,83 @@
+# Names follow the charts of cloud-provider-azure and cloud-provider-osc. docs/install.md lists every value.
+# A commented value has a default that depends on the cloud or on other values.
+
+# azure or osc.
+cloudProvider: azure
+
+infra:
+  # Part of cloud resource names and tags. Never change it on a live cluster.
+  clusterName: kubernetes
+
+imagePullSecrets: []
+
+cloudControllerManager:
+  enabled: true
+  # The IMAGE_REGISTRY that you gave to "make image".
+  imageRepository: localhost
+  # imageName: azure-cloud-controller-manager
+  # imageTag: the chart's appVersion
+  imagePullPolicy: IfNotPresent
+
+  # Azure's settings come from a file on the control-plane nodes, or else from a Secret in kube-system.
+  # cloudConfig: /etc/kubernetes/azure.json
+  # cloudConfigRootOnly: false
+  # cloudConfigSecretName: azure-cloud-provider
+
+  # Both are true on Azure and false on OUTSCALE.
+  # configureCloudRoutes: true
+  # allocateNodeCidrs: true
+  clusterCIDR: 10.244.0.0/16
+  # Deletes Nodes whose machine is gone, and taints those whose machine is stopped.
+  nodeLifecycle: false
+
+  replicas: 1
+  leaderElect: true
+  routeReconciliationPeriod: 10s
+  securePort: 10268
+  logVerbosity: 2
+  containerResourceManagement:
+    requestsCPU: 50m
+    requestsMem: 128Mi
+    limitsCPU: "4"
+    limitsMem: 2Gi
+  # Either one replaces the default, which is any control-plane node.
+  # nodeSelector: {}
+  # affinity: {}
+  # Added to those that a new cluster needs.
+  tolerations: []
+  podDisruptionBudget:
+    enabled: false
+
+cloudNodeManager:
+  enabled: true
+  # imageRepository, imageTag and imagePullPolicy follow the controller's.
+  # imageName: azure-cloud-node-manager
+
+  # Follows configureCloudRoutes.
+  # waitRoutes: true
+
+  securePort: 10263
+  logVerbosity: 2
+  containerResourceManagement:
+    requestsCPU: 10m
+    requestsMem: 64Mi
+    limitsCPU: "2"
+    limitsMem: 512Mi
+  # Lets each agent change only its own Node, and only the fields that it owns.
+  admissionPolicy:
+    enabled: true
+
+  enableHealthProbeProxy: false
+  healthCheckPort: 10356
+  targetPort: 10256
+
+# Needs the Prometheus Operator.
+podMonitor:
+  enabled: false
+  labels: {}
+
+# With cloudProvider: osc, the top-level values of cloud-provider-osc's chart apply too, such as:
+# oscSecretName: osc-secret
+# oscSecretFormat: v1
+# extraLoadBalancerTags: {}
+# extraNodeLabels: {}
