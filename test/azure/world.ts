@@ -1,0 +1,140 @@
+// A cluster on a simulated Azure, with the built controller.
+import assert from "node:assert/strict";
+import { startCluster, startCommand, tempFile, type Cluster, type Process } from "../harness/index.ts";
+import { watchServices } from "../harness/services.ts";
+import { startAzure, type Machine } from "./simulator/index.ts";
+import type { Settings } from "./simulator/settings.ts";
+
+export const CONTROLLER = "azure-cloud-controller-manager";
+
+export type World = Awaited<ReturnType<typeof startWorld>>;
+
+export type ControllerOptions = {
+  /** Laid over the simulator's azure.json. */
+  config?: object;
+  /** Come last, so they override the defaults. */
+  flags?: string[];
+  kubeconfig?: string;
+  env?: Record<string, string>;
+};
+
+export type WorldOptions = ControllerOptions & {
+  /** A cluster to use and, at `stop`, to empty. Without one the world has its own. */
+  cluster?: Cluster;
+  settings?: Partial<Settings>;
+};
+
+const FLAGS = [
+  "--cloud-provider=azure",
+  "--cluster-name=kubernetes",
+  "--leader-elect=false",
+  "--configure-cloud-routes=false",
+  "--secure-port=0",
+  "--cloud-resync-period=200ms",
+  "--v=2",
+];
+
+/** The Node that an agent has initialised. `fields` has `labels`, `ready`, and fields of the spec. */
+export function nodeOf({ name, providerId, ip, ipv6 }: Machine, { labels = {}, ready = true, ...spec } = {}) {
+  return {
+    metadata: { name, labels },
+    spec: { providerID: providerId, ...spec },
+    status: {
+      addresses: [ip, ipv6].filter(Boolean).map((address) => ({ type: "InternalIP", address })),
+      conditions: [{ type: "Ready", status: ready ? "True" : "False" }],
+    },
+  };
+}
+
+/** Starts with the simulator's network, and with no machine, Node or controller. */
+export async function startWorld({ cluster: shared, settings, ...defaults }: WorldOptions = {}) {
+  const cluster = shared ?? (await startCluster());
+  const azure = await startAzure(settings);
+  const controllers: Process[] = [];
+  const services = await watchServices(cluster, explain);
+  const { waitFor } = services;
+
+  function explain() {
+    const writes = azure.writes().slice(-12).map(describeWrite);
+    return ["Last writes:", ...writes, "Controller:", controllers.at(-1)?.log().slice(-3000)].join("\n");
+  }
+
+  const configFile = (config = {}) =>
+    tempFile("azure.json", { ...azure.config, ...defaults.config, ...config });
+
+  function startController({ config, flags = [], kubeconfig, env }: ControllerOptions = {}) {
+    const files = [
+      `--cloud-config=${configFile(config)}`,
+      `--kubeconfig=${kubeconfig ?? defaults.kubeconfig ?? cluster.kubeconfig}`,
+    ];
+    const args = [...FLAGS, ...files, ...(defaults.flags ?? []), ...flags];
+    controllers.push(startCommand(CONTROLLER, args, { env: { ...azure.env, ...defaults.env, ...env } }));
+    return controllers.at(-1);
+  }
+
+  const stopControllers = () => Promise.all(controllers.map((controller) => controller.stop()));
+
+  async function addNodes(machines: Machine[], fields = {}) {
+    await Promise.all(machines.map((machine) => cluster.post("/api/v1/nodes", nodeOf(machine, fields))));
+    return machines;
+  }
+
+  /** The looks that the controller has taken at the load balancers since the call with this index. */
+  const passesSince = (index: number) =>
+    azure.calls
+      .slice(index)
+      .filter(({ kind, id, query }) => kind === "read" && /\/loadBalancers$/i.test(id) && !query.page).length;
+
+  /** Waits until the controller has looked at Azure again and again without writing. */
+  async function settle() {
+    let since = azure.calls.length;
+    await waitFor("the writes to end", () => {
+      if (azure.busy() || azure.calls.slice(since).some(({ kind }) => kind === "write"))
+        since = azure.calls.length;
+      return passesSince(since) >= 3;
+    });
+  }
+
+  /** Fails if the controller writes between the start of `action` and some passes after its end. */
+  async function expectNoWrite(action: () => unknown = () => undefined) {
+    const before = azure.writes().length;
+    await action();
+    const since = azure.calls.length;
+    await waitFor("further passes", () => passesSince(since) >= 3 || azure.writes().length > before);
+    assert.deepEqual(azure.writes().slice(before).map(describeWrite), []);
+  }
+
+  return {
+    cluster,
+    azure,
+    services,
+    waitFor,
+    configFile,
+    startController,
+    /** The one started last. */
+    controller: () => controllers.at(-1),
+    stopControllers,
+    restartController: (options?: ControllerOptions) =>
+      stopControllers().then(() => startController(options)),
+    addNodes,
+    /** A scale set with a Node for each machine. `options` are the simulator's, and `node` for `nodeOf`. */
+    addScaleSet: (name = "pool", count = 3, options = {}) =>
+      addNodes(azure.addScaleSet(name, count, options), options.node),
+    settle,
+    expectNoWrite,
+    /** The end of a test: the writes end, and a further pass writes nothing. */
+    converged: () => settle().then(() => expectNoWrite()),
+
+    async stop() {
+      services.stop();
+      await stopControllers();
+      await (shared ? cluster.reset() : cluster.stop());
+      await azure.stop();
+    },
+  };
+}
+
+export function describeWrite({ method, id, status, code, message, outcome }) {
+  const words = [method, id.split("/").slice(7).join("/"), status, code ?? outcome, message];
+  return words.filter((word) => word !== undefined).join(" ");
+}
