@@ -29,7 +29,7 @@ mkdirSync(outDir, { recursive: true });
 // The bundles have no extension, so the nearest package.json decides how Node reads them.
 writeFileSync(join(outDir, "package.json"), '{ "type": "commonjs" }\n');
 
-for (const entry of entries) {
+async function bundle(entry) {
   const command = basename(entry, ".ts");
   const { outputFiles } = await build({
     entryPoints: [entry],
@@ -47,4 +47,9 @@ for (const entry of entries) {
   writeFileSync(partial, outputFiles[0].contents);
   chmodSync(partial, 0o755);
   renameSync(partial, join(outDir, command));
+}
+
+for (const entry of entries) {
+  // esbuild has printed the reason. The other commands are still worth having.
+  await bundle(entry).catch(() => (process.exitCode = 1));
 }

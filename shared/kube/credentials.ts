@@ -47,7 +47,7 @@ export async function credentialSource(cluster: Cluster, account: Account): Prom
 }
 
 function readStored(cluster: Cluster, account: Account): Credentials {
-  const token = account.tokenFile ? readUserFile(account.tokenFile, "token file") : account.token;
+  const token = account.tokenFile ? readUserFile(account.tokenFile, "the token file") : account.token;
   const basic = account.username && Buffer.from(`${account.username}:${account.password ?? ""}`);
   const cert = readPem("client-certificate", account.certData, account.certFile);
   const key = readPem("client-key", account.keyData, account.keyFile);
@@ -76,7 +76,11 @@ function bearer(text: string, origin: string): string {
 }
 
 function readPem(field: string, data: string | undefined, file: string | undefined): string | undefined {
-  const text = data ? Buffer.from(data, "base64").toString() : file ? readUserFile(file, field) : undefined;
+  const text = data
+    ? Buffer.from(data, "base64").toString()
+    : file
+      ? readUserFile(file, `the ${field} file`)
+      : undefined;
   if (text === undefined || /-----BEGIN [\s\S]+-----END /.test(text)) return text;
   throw new UsageError(
     data

@@ -89,7 +89,7 @@ interface RawKubeconfig {
 }
 
 async function readKubeconfig(file: string): Promise<Kubeconfig> {
-  const raw = (await parseDocument(readUserFile(file, "kubeconfig"), file)) ?? {};
+  const raw = (await parseDocument(readUserFile(file, "the kubeconfig"), file)) ?? {};
   if (typeof raw !== "object" || Array.isArray(raw)) {
     throw new UsageError(`${file} is not a kubeconfig: it has no clusters, users or contexts.`);
   }

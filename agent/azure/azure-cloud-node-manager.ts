@@ -1,0 +1,4 @@
+import { startAgent } from "../main.ts";
+import { azure } from "./cloud.ts";
+
+startAgent(azure);

@@ -1,0 +1,66 @@
+// The agent's command: chooses the mode, and wires the agent's parts together.
+import { basename } from "node:path";
+import { connectKube } from "../shared/kube/connect.ts";
+import { EventRecorder } from "../shared/kube/events.ts";
+import { readCommandLine, runProgram, VERSION } from "../shared/program.ts";
+import type { AgentCloud } from "./cloud.ts";
+import { Health } from "./health.ts";
+import { NodeKeeper } from "./keeper.ts";
+import { agentFlags, setupFrom, type AgentFlags } from "./options.ts";
+import { OwnNode } from "./own-node.ts";
+
+type Modes = NonNullable<AgentCloud["modes"]>;
+
+export function startAgent(cloud: AgentCloud): void {
+  const name = `${cloud.provider}-cloud-node-manager`;
+  const modes: Modes = {
+    dump: {
+      summary: "Print what the cloud says about this VM, and what the agent would set.",
+      run: async (argv, signal) => (await import("./dump.ts")).runDump(cloud, `${name} dump`, argv, signal),
+    },
+    ...cloud.modes,
+  };
+  runProgram(name, async (argv, signal) => {
+    const modeNamed = (word: string) => (Object.hasOwn(modes, word) ? modes[word] : undefined);
+    const alias = modeNamed(basename(process.argv[1] ?? ""));
+    if (alias) return alias.run(argv, signal);
+    // Flags may come first, if they can't be mistaken for taking the mode as their value.
+    const at = argv.findIndex((word) => !/^-.*=/.test(word));
+    const mode = modeNamed(argv[at] ?? "");
+    if (mode) return mode.run(argv.toSpliced(at, 1), signal);
+
+    const commands = Object.entries(modes).map(([word, { summary }]) => `  ${word.padEnd(20)}${summary}`);
+    const summary = `Initialises this ${cloud.title} VM's Node, and keeps its addresses current.`;
+    const details = ["Commands:", ...commands].join("\n");
+    const line = await readCommandLine({ name, summary, details, flags: agentFlags(cloud) }, argv);
+    if (line) await runAgent(cloud, name, line.flags, signal);
+    return 0;
+  });
+}
+
+async function runAgent(cloud: AgentCloud, name: string, flags: AgentFlags, signal: AbortSignal) {
+  const setup = setupFrom(flags, signal);
+  const { nodeName, log } = setup;
+  const kube = await connectKube({
+    kubeconfig: flags.kubeconfig,
+    master: flags.master,
+    qps: flags["kube-api-qps"],
+    burst: flags["kube-api-burst"],
+    userAgent: `${name}/${VERSION}`,
+    timeoutMs: 10_000,
+  });
+  const machine = await cloud.open(setup);
+  const node = new OwnNode(kube, nodeName, log);
+  const events = new EventRecorder({ kube, component: "cloud-node-manager", host: nodeName, log, signal });
+  const context = { node, events, log, signal };
+  const health = new Health(context);
+  const keeper = new NodeKeeper(context, {
+    machine,
+    policy: { ...machine.policy, waitRoutes: flags["wait-routes"] },
+    refreshMs: flags["node-status-update-frequency"],
+    health,
+  });
+  log.info({ version: VERSION, node: nodeName }, `Starting ${name}`);
+  await Promise.all([node.informer.run(signal), keeper.run(), machine.background?.(context)]);
+  log.info("Stopped");
+}
