@@ -35,6 +35,7 @@ export async function watchServices(cluster: Cluster, explain = () => "") {
   const path = (name: string) => `/api/v1/namespaces/${keyOf(name).replace("/", "/services/")}`;
   const known = new Map();
   const listeners = new Set();
+  const forced = new Set<string>();
   let stopWatch;
 
   /** Call it again after the API server has restarted. */
@@ -124,6 +125,14 @@ export async function watchServices(cluster: Cluster, explain = () => "") {
     gone,
     /** Deletes a Service and waits until it has gone. */
     remove: (name: string) => cluster.delete(path(name)).then(() => gone(name)),
+    /** Deletes a Service and takes its finalizer off, as an impatient user does. */
+    async force(name: string) {
+      forced.add(get(name).metadata.uid);
+      await cluster.delete(path(name));
+      await cluster.patch(path(name), { metadata: { finalizers: null } }).catch(() => undefined);
+      await gone(name);
+    },
+    wasForced: (service) => forced.has(service.metadata.uid),
     events,
     /** Waits for an Event whose "reason: message" matches. */
     event,

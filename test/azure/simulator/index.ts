@@ -19,6 +19,7 @@ import {
 } from "./settings.ts";
 import type { Settings } from "./settings.ts";
 import { Store } from "./store.ts";
+import { traffic } from "./traffic.ts";
 
 export { faults } from "./faults.ts";
 export { CLIENT_ID, CLIENT_SECRET, GROUP, LOCATION, SUBSCRIPTION, TENANT };
@@ -58,6 +59,7 @@ export async function startAzure(options: Partial<Settings> = {}) {
   return {
     ...resources,
     ...machines,
+    ...traffic(resources),
     url,
     ca: cert,
     settings,

@@ -1,0 +1,35 @@
+import { afterAll, afterEach, beforeAll, expect } from "vitest";
+import { GO_CONTROLLER_RULES, startCluster } from "../../harness/index.ts";
+import { startWorld, type WorldOptions } from "../world.ts";
+import { watchInvariants } from "./invariants.ts";
+
+/**
+ * One cluster for the file, and a function that makes a test's own world on it. The controller has only
+ * the rights that the Go provider's chart grants, and the invariants are checked throughout.
+ */
+export function useWorlds() {
+  let cluster, kubeconfig, open;
+
+  beforeAll(async () => {
+    cluster = await startCluster();
+    ({ kubeconfig } = await cluster.user("cloud-controller-manager", GO_CONTROLLER_RULES));
+  });
+  afterAll(() => cluster?.stop());
+
+  async function close() {
+    const world = open;
+    open = undefined;
+    if (!world) return;
+    world.invariants.stop();
+    const violations = await world.invariants.violations();
+    await world.stop();
+    expect(violations).toEqual([]);
+  }
+  afterEach(close);
+
+  return async function newWorld({ exposure, ...options }: WorldOptions & { exposure?: boolean } = {}) {
+    await close();
+    const world = await startWorld({ cluster, kubeconfig, ...options });
+    return (open = { ...world, invariants: watchInvariants(world, { exposure }) });
+  };
+}
