@@ -24,7 +24,10 @@ export const LOOP_FLAGS = {
   "node-filter-requirements": flag.string("", "Label selector. Other Nodes get no route and no traffic."),
   "node-monitor-period": period("5s", "How often the machines of Nodes that are not Ready are looked up."),
   "configure-cloud-routes": flag.bool(true, "Give each Node's pod range a route."),
-  "route-reconciliation-period": period("10s", "The longest wait before a failed route is tried again."),
+  "route-reconciliation-period": period(
+    "10s",
+    "The longest wait before a failed read or write of the route table is tried again.",
+  ),
   "cluster-cidr": flag.string("", "The pod range, or one for each IP family, separated by a comma."),
   "allocate-node-cidrs": flag.bool(false, "Give each Node a part of --cluster-cidr."),
   "cidr-allocator-type": flag.string(

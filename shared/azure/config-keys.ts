@@ -22,7 +22,7 @@ export const CLUSTER_KEYS = {
 };
 
 export const NETWORK_KEYS = {
-  vnetName: key.string("Virtual network. Required for load balancers."),
+  vnetName: key.string("Virtual network. Required for internal load balancers and `nodeIP` pools."),
   vnetResourceGroup: group("the virtual network"),
   subnetName: key.string("Default subnet of internal load balancers and Private Link services."),
   securityGroupName: key.string("Network security group. Required for load balancers."),

@@ -1,18 +1,21 @@
 // azure.json's syntax: JSON with comments and trailing commas, or YAML. Errors never quote the file.
-import { parse, printParseErrorCode, type ParseError } from "jsonc-parser";
+import JSON5 from "json5";
 import { UsageError } from "../errors.ts";
 import { isRecord } from "./config-types.ts";
 
 const MAX_DEPTH = 32;
 
+interface Attempt {
+  readonly value?: unknown;
+  readonly fault?: { readonly line: number; readonly column: number; readonly reason: string };
+}
+
 export async function parseSettings(text: string, origin: string): Promise<Record<string, unknown>> {
   if (text.trim() === "") throw new UsageError(`${origin} is empty`);
   if (nestsTooDeep(text)) throw new UsageError(`${origin} is nested over the limit of ${MAX_DEPTH} levels`);
 
-  const errors: ParseError[] = [];
-  const json: unknown = parse(text, errors, { allowTrailingComma: true });
-  const [error] = errors;
-  if (!error && isRecord(json)) return json;
+  const json = parseJson(text);
+  if (isRecord(json.value)) return json.value;
 
   const yaml = await parseYaml(text);
   const looksLikeJson = /^\s*(\{|\/[/*])/.test(text);
@@ -20,23 +23,35 @@ export async function parseSettings(text: string, origin: string): Promise<Recor
   const plausible = (value: object) => Object.keys(value).every((name) => /^[$\w-]+$/.test(name));
   if (isRecord(yaml.value) && (!looksLikeJson || plausible(yaml.value))) return yaml.value;
 
-  const fault =
-    error && looksLikeJson ? { offset: error.offset, code: printParseErrorCode(error.error) } : yaml.fault;
+  const { fault } = looksLikeJson ? json : yaml;
   if (!fault) {
     const hint = /^[\w+/=\s]{40,}$/.test(text) ? ". It looks like base64: decode it first" : "";
     throw new UsageError(`${origin} must be a JSON or YAML object of settings${hint}`);
   }
-  const lines = text.slice(0, fault.offset).split("\n");
-  const reason = fault.code.replace(/(?<=[a-z])(?=[A-Z])|_/g, " ").toLowerCase();
   throw new UsageError(
-    `${origin} has a syntax error at line ${lines.length}, column ${(lines.at(-1) ?? "").length + 1}: ${reason}`,
+    `${origin} has a syntax error at line ${fault.line}, column ${fault.column}: ${fault.reason}`,
   );
 }
 
-async function parseYaml(
-  text: string,
-): Promise<{ value?: unknown; fault?: { offset: number; code: string } }> {
+function parseJson(text: string): Attempt {
+  try {
+    return { value: JSON5.parse(text) };
+  } catch (error) {
+    const { lineNumber: line, columnNumber: column } = error as { lineNumber: number; columnNumber: number };
+    const reason = "look for a missing comma, quote or brace there or just before";
+    // The parser puts a line break at column 0 of the next line.
+    if (column > 0 || line === 1) return { fault: { line, column, reason } };
+    return { fault: { line: line - 1, column: (text.split("\n")[line - 2] ?? "").length + 1, reason } };
+  }
+}
+
+async function parseYaml(text: string): Promise<Attempt> {
   const { parseDocument } = await import("yaml");
+  const faultAt = (offset: number, code: string) => {
+    const lines = text.slice(0, offset).split("\n");
+    const reason = `not valid YAML (${code.replaceAll("_", " ").toLowerCase()})`;
+    return { fault: { line: lines.length, column: (lines.at(-1) ?? "").length + 1, reason } };
+  };
   // Scalars stay text, so that a secret or a name such as 0123 or 1e5 is not read as a number.
   const document = parseDocument(text.replace(/\n---\s*$/, "\n"), {
     schema: "failsafe",
@@ -47,15 +62,15 @@ async function parseYaml(
     logLevel: "error",
   });
   const [error] = [...document.errors, ...document.warnings];
-  if (error) return { fault: { offset: error.pos[0], code: error.code } };
+  if (error) return faultAt(error.pos[0], error.code);
   try {
     return { value: document.toJS() };
   } catch {
-    return { fault: { offset: Math.max(text.search(/(?<=\s)\*\S/), 0), code: "BAD_ALIAS" } };
+    return faultAt(Math.max(text.search(/(?<=\s)\*\S/), 0), "BAD_ALIAS");
   }
 }
 
-/** Both parsers recurse, so depth is measured before they run. */
+/** The YAML parser recurses, so depth is measured before it runs. */
 function nestsTooDeep(text: string): boolean {
   let depth = 0;
   for (const [token] of text.matchAll(/"(?:[^"\\\n]|\\.)*"?|[[\]{}]/g)) {

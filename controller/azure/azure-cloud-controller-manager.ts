@@ -1,0 +1,4 @@
+import { runController } from "../main.ts";
+import { AZURE } from "./cloud.ts";
+
+runController(AZURE);

@@ -1,0 +1,19 @@
+// The controller's command line. Each cloud's entry file calls `runController`.
+import { readCommandLine, runProgram } from "../shared/program.ts";
+import { COMMANDS_HELP, isCommand, runCommand } from "./commands/main.ts";
+import { controllerFlags } from "./flags.ts";
+import type { CloudDefinition } from "./runtime/definition.ts";
+import { runManager } from "./runtime/manager.ts";
+
+export function runController(definition: CloudDefinition): void {
+  const name = `${definition.provider}-cloud-controller-manager`;
+  runProgram(name, async (argv, signal) => {
+    if (isCommand(argv)) return runCommand(definition, argv, signal);
+    const duties = definition.hasRoutes ? "load balancers, and Nodes their routes," : "load balancers";
+    const summary = `Gives Kubernetes Services their ${duties} on ${definition.title}.`;
+    const command = { name, summary, details: COMMANDS_HELP, flags: controllerFlags(definition) };
+    const parsed = await readCommandLine(command, argv);
+    if (parsed) await runManager(definition, parsed, signal);
+    return 0;
+  });
+}

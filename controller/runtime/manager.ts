@@ -1,0 +1,102 @@
+// The controller's life: check everything, serve health, win the election, run the loops, hand over.
+import { setMaxListeners } from "node:events";
+import { loggerFor } from "../../shared/common-flags.ts";
+import { UsageError } from "../../shared/errors.ts";
+import type { ParsedFlags } from "../../shared/flags.ts";
+import { isStatus, type KubeClient } from "../../shared/kube/client.ts";
+import { connectKube } from "../../shared/kube/connect.ts";
+import { VERSION } from "../../shared/program.ts";
+import { serve } from "../../shared/serving/server.ts";
+import { pause } from "../../shared/time.ts";
+import type { ControllerFlagTable } from "../flags.ts";
+import { checkOptions } from "../options.ts";
+import type { CloudDefinition } from "./definition.ts";
+import { Election } from "./election.ts";
+import { LiveCloud } from "./live-cloud.ts";
+import { loadCloud, problemOf } from "./load-cloud.ts";
+import { nodeInformer, runLoops } from "./loops.ts";
+import { registry } from "./metrics.ts";
+import { leaderStatus } from "./process-metrics.ts";
+import { guardWrites } from "./write-guard.ts";
+
+const PROGRAM = "cloud-controller-manager";
+/** How long loops get to wind down. They can no longer write, so the Lease need not wait for more. */
+const WIND_DOWN_MS = 500;
+
+export async function runManager(
+  definition: CloudDefinition,
+  parsed: ParsedFlags<ControllerFlagTable>,
+  stop: AbortSignal,
+): Promise<void> {
+  const { flags } = parsed;
+  const log = loggerFor(flags);
+  const { options, ...checked } = checkOptions(definition, parsed);
+  const problems = [...checked.problems];
+  const kube = await connectKube({
+    kubeconfig: flags.kubeconfig,
+    master: flags.master,
+    qps: flags["kube-api-qps"],
+    burst: flags["kube-api-burst"],
+    userAgent: `${definition.provider}-${PROGRAM}/${VERSION}`,
+  }).catch((error: unknown) => void problems.push(problemOf(error)));
+
+  const elects = options.leaderElect && !options.dryRun;
+  const election = kube && elects ? new Election(kube.fork(), options.election, log) : undefined;
+  const mayWrite = () => !options.dryRun && !stop.aborted && (election?.isLeader() ?? true);
+  const setup = { definition, flags, options, kube, log, mayWrite };
+  const loaded = await loadCloud(setup, stop);
+  problems.push(...loaded.problems, ...(await filterProblems(kube, options.nodeFilter, stop)));
+  for (const warning of [...checked.warnings, ...loaded.warnings]) log.warn(warning);
+  if (!kube || problems.length > 0) throw UsageError.listing("cannot start", problems);
+
+  const nodes = nodeInformer(kube, options, log);
+  let phase: "starting" | "standby" | "working" = "starting";
+  const notReady = () => {
+    if (phase === "starting") return "starting";
+    if (phase === "standby") return election?.failure && "the Lease cannot be read or written; see the log";
+    if (nodes.problem) return "Nodes cannot be watched; see the log";
+    return nodes.hasSynced ? undefined : "Nodes have not been listed yet";
+  };
+  await serve({ flags, program: PROGRAM, kube, log, notReady, metrics: () => registry.metrics() }, stop);
+  const live = new LiveCloud(setup);
+  await live.adopt(loaded, stop);
+  void live.follow(stop);
+  const loops = Object.entries(options.loops).flatMap(([name, enabled]) => (enabled ? name : []));
+  log.info({ version: VERSION, cluster: options.clusterName, loops, dryRun: options.dryRun }, "Started");
+
+  const ended = new AbortController();
+  const signal = AbortSignal.any([stop, ended.signal]);
+  setMaxListeners(0, signal);
+  const status = leaderStatus.labels(options.election.name);
+  let working = Promise.resolve();
+  try {
+    phase = "standby";
+    status.set(0);
+    await election?.acquire(signal);
+    if (signal.aborted) return;
+    phase = "working";
+    status.set(options.dryRun ? 0 : 1);
+    working = runLoops(live, { kube: guardWrites(kube, mayWrite), nodes, log, options }, signal);
+    await Promise.race([working, election?.hold(signal) ?? pause(Infinity, signal).then(() => working)]);
+  } finally {
+    ended.abort();
+    await Promise.race([working.catch(() => undefined), pause(WIND_DOWN_MS, new AbortController().signal)]);
+    await election?.release();
+  }
+  log.info("Stopped");
+}
+
+/** Only the API server knows the selector syntax exactly. If it cannot be asked, the Node watch will complain. */
+async function filterProblems(
+  kube: KubeClient | undefined,
+  selector: string,
+  stop: AbortSignal,
+): Promise<string[]> {
+  if (!kube || !selector) return [];
+  const query = new URLSearchParams({ labelSelector: selector, limit: "1" });
+  return kube.get(`/api/v1/nodes?${query.toString()}`, stop).then(
+    () => [],
+    (error: unknown) =>
+      isStatus(error, 400) ? [`--node-filter-requirements is not a label selector: ${problemOf(error)}`] : [],
+  );
+}
