@@ -55,6 +55,8 @@ cloudNodeManager:
 
   # Follows configureCloudRoutes.
   # waitRoutes: true
+  # Shows Azure's planned evictions and reboots as a Node condition.
+  # enableScheduledEvents: false
 
   securePort: 10263
   logVerbosity: 2

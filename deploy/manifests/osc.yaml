@@ -227,6 +227,7 @@ spec:
           args:
             - "--cloud-provider=osc"
             - "--node-name=$(NODE_NAME)"
+            - "--wait-routes=false"
             - "--bind-address=127.0.0.1"
             - "--secure-port=10263"
             - "--v=2"

@@ -31,9 +31,7 @@
 {{- $controller := include "provider.controller" . | fromJson }}
 {{- $a := pick $controller "imageRepository" "imageTag" "imagePullPolicy" }}
 {{- $_ := set $a "imageName" (printf "%s-cloud-node-manager" .Values.cloudProvider) }}
-{{- if eq .Values.cloudProvider "azure" }}
-  {{- $_ := set $a "waitRoutes" $controller.configureCloudRoutes }}
-{{- end }}
+{{- $_ := set $a "waitRoutes" $controller.configureCloudRoutes }}
 {{- /* The health checks come from the kubelet; only Prometheus needs a way in from outside. */}}
 {{- $_ := set $a "bindAddress" (ternary "0.0.0.0" "127.0.0.1" .Values.podMonitor.enabled) }}
 {{- range $key, $value := .Values.cloudNodeManager }}

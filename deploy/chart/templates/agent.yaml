@@ -35,6 +35,7 @@ spec:
           args:
             {{- include "provider.flags" (dict
               "cloud-provider" (eq .Values.cloudProvider "azure" | ternary "" .Values.cloudProvider)
+              "enable-scheduled-events" $a.enableScheduledEvents
               "extra-node-labels" (include "provider.pairs" .Values.extraNodeLabels)
               "node-name" "$(NODE_NAME)"
               "use-instance-metadata" $a.useInstanceMetadata

@@ -20,7 +20,7 @@
   {{- range $key, $_ := pick .Values.cloudControllerManager "cloudConfig" "cloudConfigRootOnly" "cloudConfigSecretName" "enableDynamicReloading" "federatedTokenPath" }}
     {{- $problems = append $problems (printf "cloudControllerManager.%s is a value for Azure. Remove it." $key) }}
   {{- end }}
-  {{- range $key, $_ := pick .Values.cloudNodeManager "cloudConfig" "cloudConfigRootOnly" "useInstanceMetadata" "waitRoutes" }}
+  {{- range $key, $_ := pick .Values.cloudNodeManager "cloudConfig" "cloudConfigRootOnly" "enableScheduledEvents" "useInstanceMetadata" }}
     {{- $problems = append $problems (printf "cloudNodeManager.%s is a value for Azure. Remove it." $key) }}
   {{- end }}
   {{- if include "provider.on" $a.enableHealthProbeProxy }}

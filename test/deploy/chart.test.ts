@@ -1,0 +1,190 @@
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import { describe, expect, test } from "vitest";
+import { ROOT } from "../harness/index.ts";
+import { CHART, GO_AZURE_VALUES, GO_OSC_VALUES, parseManifests, render } from "./chart.ts";
+
+const read = (path) => readFileSync(join(ROOT, path), "utf8");
+const { version } = JSON.parse(read("package.json"));
+const argsOf = (pod) => pod.containers[0].args;
+const envOf = (pod) =>
+  Object.fromEntries(pod.containers[0].env.map(({ name, value, valueFrom }) => [name, value ?? valueFrom]));
+const hostPaths = (pod) => (pod.volumes ?? []).flatMap(({ hostPath }) => hostPath?.path ?? []);
+const rulesFor = ({ objects }, resource) =>
+  objects.flatMap(({ rules }) => rules ?? []).filter(({ resources }) => resources?.includes(resource));
+
+describe.each(["azure", "osc"])("with the defaults for %s", (cloudProvider) => {
+  test("the plain manifest is current (make manifests renews it)", async () => {
+    const { objects } = await render({ cloudProvider });
+    expect(parseManifests(read(`deploy/manifests/${cloudProvider}.yaml`))).toEqual(objects);
+  });
+
+  test("F25: a Kubernetes newer than any we know gets complete images of this release", async () => {
+    const { agent, controller } = await render({ cloudProvider }, ["--kube-version=1.99.0"]);
+    expect([...agent.containers, ...controller.containers].map(({ image }) => image)).toEqual([
+      `localhost/${cloudProvider}-cloud-node-manager:v${version}`,
+      `localhost/${cloudProvider}-cloud-controller-manager:v${version}`,
+    ]);
+  });
+
+  test("pods have no privileges, and have probes and requests", async () => {
+    const { agent, controller } = await render({ cloudProvider });
+    for (const pod of [agent, controller]) {
+      expect(pod).toMatchObject({ hostNetwork: true, securityContext: { runAsNonRoot: true } });
+      expect(pod.initContainers).toBeUndefined();
+      expect(pod.containers).toMatchObject([
+        {
+          securityContext: {
+            allowPrivilegeEscalation: false,
+            readOnlyRootFilesystem: true,
+            capabilities: { drop: ["ALL"] },
+          },
+          livenessProbe: { httpGet: { path: "/healthz" } },
+          readinessProbe: { httpGet: { path: "/readyz" } },
+          resources: { requests: { cpu: expect.any(String), memory: expect.any(String) } },
+        },
+      ]);
+    }
+    expect(hostPaths(agent)).toEqual([]);
+  });
+});
+
+test("node lifecycle is one value, and only it allows deleting Nodes", async () => {
+  const mayDelete = (chart) => rulesFor(chart, "nodes").some(({ verbs }) => verbs.includes("delete"));
+  const off = await render();
+  const on = await render({ cloudControllerManager: { nodeLifecycle: true } });
+  expect(argsOf(off.controller).join()).not.toContain("--controllers");
+  expect(argsOf(on.controller)).toContain("--controllers=*,-cloud-node");
+  expect([mayDelete(off), mayDelete(on)]).toEqual([false, true]);
+});
+
+test.each([
+  [undefined, undefined, true],
+  [false, undefined, false],
+  ["false", undefined, false],
+  [true, false, false],
+  [false, "true", true],
+])("with routes %j and waitRoutes %j, waiting is %j", async (configureCloudRoutes, waitRoutes, waits) => {
+  const { agent } = await render({
+    cloudControllerManager: { configureCloudRoutes },
+    cloudNodeManager: { waitRoutes },
+  });
+  expect(argsOf(agent)).toContain(`--wait-routes=${waits}`);
+});
+
+test("naming a Secret is all that it takes to use one", async () => {
+  const chart = await render({ cloudControllerManager: { cloudConfigSecretName: "azure" } });
+  expect(argsOf(chart.controller).filter((arg) => arg.startsWith("--cloud-config"))).toEqual([
+    "--cloud-config-secret-name=azure",
+  ]);
+  expect(hostPaths(chart.controller)).not.toContain("/etc/kubernetes");
+  expect(rulesFor(chart, "secrets")).toMatchObject([{ resourceNames: ["azure"] }]);
+  expect(rulesFor(await render(), "secrets")).toEqual([]);
+});
+
+test("takes every value of cloud-provider-azure's chart", async () => {
+  const { agent, controller, ofKind } = await render(GO_AZURE_VALUES);
+  expect(argsOf(controller)).toEqual(
+    expect.arrayContaining([
+      "--cluster-name=prod",
+      "--allocate-node-cidrs=false",
+      "--cluster-cidr=10.1.0.0/16,fd00:1::/48",
+      "--kube-api-qps=50.0",
+      "--leader-elect-retry-period=5s",
+      "--v=4",
+    ]),
+  );
+  expect(controller.containers[0]).toMatchObject({
+    image: "registry.example/kubernetes/controller:v1.2.3",
+    resources: { limits: { cpu: "4" }, requests: { memory: "200Mi" } },
+    livenessProbe: { httpGet: { host: "127.0.0.2", port: 10267 } },
+  });
+  expect(controller.affinity).toBeUndefined();
+  expect(controller.tolerations.map(({ key }) => key)).toEqual(
+    expect.arrayContaining(["dedicated", "node.cloudprovider.kubernetes.io/uninitialized"]),
+  );
+  expect(hostPaths(controller)).toEqual(["/etc/kubernetes", "/kubeconfig", "/etc/pki"]);
+  expect(hostPaths(agent)).toEqual(["/etc/kubernetes", "/kubeconfig"]);
+  expect(ofKind("Deployment")[0].spec.strategy).toEqual({ type: "Recreate" });
+  expect(agent.containers[1].args).toEqual(["--health-check-port=10400", "--target-port=10300"]);
+});
+
+test("takes every value of cloud-provider-osc's chart", async () => {
+  const { agent, controller, ofKind } = await render({ cloudProvider: "osc", ...GO_OSC_VALUES });
+  expect(envOf(controller)).toEqual({
+    OSC_ACCESS_KEY: { secretKeyRef: { name: "keys", key: "key_id" } },
+    OSC_SECRET_KEY: { secretKeyRef: { name: "keys", key: "access_key" } },
+    OSC_ENDPOINT_API: GO_OSC_VALUES.customEndpoint,
+    OSC_ENDPOINT_LBU: GO_OSC_VALUES.customEndpointLbu,
+    OSC_CLUSTER_ID: "prod",
+    HTTPS_PROXY: GO_OSC_VALUES.httpsProxy,
+    NO_PROXY: "localhost",
+    SSL_CERT_FILE: "/var/run/ca-bundle/roots.pem",
+  });
+  expect(argsOf(controller)).toContain("--v=5");
+  expect(controller.containers[0].resources).toEqual(GO_OSC_VALUES.resources);
+  expect(controller.containers[0].image).toBe("registry.example:5000/cloud/ccm:v1.2.3");
+  expect(agent.containers[0].image).toBe("registry.example:5000/cloud/osc-cloud-node-manager:v1.2.3");
+  expect(agent.imagePullSecrets).toEqual([{ name: "pull" }]);
+  expect(Object.keys(envOf(agent))).toEqual(["NODE_NAME"]);
+  expect(ofKind("Deployment")[0].spec).toMatchObject({
+    replicas: 2,
+    template: { metadata: { labels: { team: "network" } }, spec: { nodeSelector: { pool: "system" } } },
+  });
+});
+
+test("the disruption budget and the PodMonitors select the pods", async () => {
+  const { ofKind, agent } = await render({
+    podMonitor: { enabled: true, labels: { release: "prometheus" } },
+    cloudControllerManager: { podDisruptionBudget: { enabled: true } },
+  });
+  const [controllerLabels, agentLabels] = ["Deployment", "DaemonSet"].map(
+    (kind) => ofKind(kind)[0].spec.template.metadata.labels,
+  );
+  const [controllerMonitor, agentMonitor] = ofKind("PodMonitor");
+  expect(controllerLabels).toMatchObject(ofKind("PodDisruptionBudget")[0].spec.selector.matchLabels);
+  expect(controllerLabels).toMatchObject(controllerMonitor.spec.selector.matchLabels);
+  expect(agentLabels).toMatchObject(agentMonitor.spec.selector.matchLabels);
+  expect(agentMonitor.metadata.labels.release).toBe("prometheus");
+  expect(argsOf(agent)).toContain("--bind-address=0.0.0.0");
+});
+
+test.each([
+  ["cloud-provider-azure.infra.clusterName=prod", /cloud-provider-azure.*not allowed/],
+  ["clusterName=prod", /clusterName.*not allowed/],
+  ["cloudControllerManager.clusterCidr=10.0.0.0/8", /clusterCidr.*not allowed/],
+  ["cloudNodeManager.containerResourceManagement.limitsMemory=1Gi", /limitsMemory.*not allowed/],
+  ["cloudControllerManager.configureCloudRoutes=yes", /configureCloudRoutes/],
+  ["cloudControllerManager.routeReconciliationPeriod=10", /routeReconciliationPeriod/],
+  ["cloudProvider=aws", /cloudProvider/],
+  ["image.tag=v1", /image is a value for OUTSCALE/],
+  ["cloudControllerManager.cloudConfig=", /no cloud config/],
+  ["cloudControllerManager.replicas=2,cloudControllerManager.leaderElect=false", /Several controllers/],
+  ["cloudNodeManager.useInstanceMetadata=false", /needs cloudNodeManager.cloudConfig/],
+  ["cloudNodeManager.securePort=10268", /must differ/],
+  ["cloudProvider=osc,cloudControllerManager.configureCloudRoutes=true", /OUTSCALE has no cloud routes/],
+  ["cloudProvider=osc,cloudControllerManager.cloudConfigSecretName=a", /is a value for Azure/],
+  ["cloudProvider=osc,caBundle.name=ca", /needs caBundle.key/],
+])("refuses --set %s", async (setting, message) => {
+  // The first line of the error is the command, which holds the setting too.
+  const error = await render({}, ["--set", setting]).catch((error) => error.message.replace(/.*/, ""));
+  expect(error).toMatch(message);
+});
+
+test("text in values stays text", async () => {
+  const clusterName = 'a: b # "c"\n- --d';
+  const { controller } = await render({
+    infra: { clusterName },
+    cloudControllerManager: { imageTag: 20260101 },
+  });
+  expect(argsOf(controller)).toContain(`--cluster-name=${clusterName}`);
+  expect(controller.containers[0].image).toMatch(/:20260101$/);
+});
+
+test("the install page names every value", () => {
+  const keysOf = ({ properties = {} }) =>
+    Object.entries(properties).flatMap(([key, schema]) => [key, ...keysOf(schema)]);
+  const words = new Set(read("docs/install.md").match(/\w+/g));
+  const schema = JSON.parse(readFileSync(join(CHART, "values.schema.json"), "utf8"));
+  expect(keysOf(schema).filter((key) => !words.has(key))).toEqual([]);
+});
