@@ -9,9 +9,8 @@ import type { NodeView } from "./own-node.ts";
 import { isUninitialised, planChanges, type Changes, type Policy } from "./plan.ts";
 import type { AgentContext, Machine } from "./cloud.ts";
 
-const FIRST_RETRY_MS = 250;
 /** Pods wait for an uninitialised Node, so it is retried often. */
-const URGENT_RETRY_MS = 1250;
+const URGENT_RETRY_MS = { first: 250, max: 1250 };
 const RELAXED_RETRY_MS = 15_000;
 /** After a read of metadata this slow, the Node is read again too. */
 const STALE_MS = 2000;
@@ -186,8 +185,8 @@ export class NodeKeeper {
 
   #retryDelay(urgent: boolean): number {
     const { machine, refreshMs } = this.#options;
-    const urgentMs = machine.source.maxRetryMs ?? URGENT_RETRY_MS;
-    const maxMs = urgent ? urgentMs : Math.min(refreshMs, Math.max(RELAXED_RETRY_MS, urgentMs));
-    return backoff(++this.#failures, FIRST_RETRY_MS, maxMs);
+    const { first, max } = machine.source.retryMs ?? URGENT_RETRY_MS;
+    const maxMs = urgent ? max : Math.min(refreshMs, Math.max(RELAXED_RETRY_MS, max));
+    return backoff(++this.#failures, first, maxMs);
   }
 }

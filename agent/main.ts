@@ -6,8 +6,12 @@ import { readCommandLine, runProgram, VERSION } from "../shared/program.ts";
 import type { AgentCloud } from "./cloud.ts";
 import { Health } from "./health.ts";
 import { NodeKeeper } from "./keeper.ts";
+import { renderMetrics } from "./metrics.ts";
 import { agentFlags, setupFrom, type AgentFlags } from "./options.ts";
 import { OwnNode } from "./own-node.ts";
+import { favourMemory } from "./v8-flags.ts";
+
+const COMPONENT = "cloud-node-manager";
 
 type Modes = NonNullable<AgentCloud["modes"]>;
 
@@ -21,6 +25,7 @@ export function startAgent(cloud: AgentCloud): void {
     ...cloud.modes,
   };
   runProgram(name, async (argv, signal) => {
+    favourMemory();
     const modeNamed = (word: string) => (Object.hasOwn(modes, word) ? modes[word] : undefined);
     const alias = modeNamed(basename(process.argv[1] ?? ""));
     if (alias) return alias.run(argv, signal);
@@ -51,7 +56,7 @@ async function runAgent(cloud: AgentCloud, name: string, flags: AgentFlags, sign
   });
   const machine = await cloud.open(setup);
   const node = new OwnNode(kube, nodeName, log);
-  const events = new EventRecorder({ kube, component: "cloud-node-manager", host: nodeName, log, signal });
+  const events = new EventRecorder({ kube, component: COMPONENT, host: nodeName, log, signal });
   const context = { node, events, log, signal };
   const health = new Health(context);
   const keeper = new NodeKeeper(context, {
@@ -60,6 +65,11 @@ async function runAgent(cloud: AgentCloud, name: string, flags: AgentFlags, sign
     refreshMs: flags["node-status-update-frequency"],
     health,
   });
+  if (flags["secure-port"] > 0) {
+    const { serve } = await import("../shared/serving/server.ts");
+    const metrics = () => renderMetrics(health.whyNotReady() === undefined);
+    await serve({ flags, program: COMPONENT, kube, log, notReady: health.whyNotReady, metrics }, signal);
+  }
   log.info({ version: VERSION, node: nodeName }, `Starting ${name}`);
   await Promise.all([node.informer.run(signal), keeper.run(), machine.background?.(context)]);
   log.info("Stopped");

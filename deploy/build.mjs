@@ -1,55 +1,110 @@
 // Bundles each command into one executable file. Plain JavaScript, because npm runs it on whatever Node it has.
 import { chmodSync, mkdirSync, readdirSync, readFileSync, renameSync, writeFileSync } from "node:fs";
-import { basename, join, resolve } from "node:path";
+import { basename, dirname, join, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
-import { build } from "esbuild";
+import { brotliCompressSync, constants } from "node:zlib";
+import { build, transform } from "esbuild";
 
 const root = fileURLToPath(new URL("..", import.meta.url));
 const outDir = resolve(process.argv[2] ?? join(root, "dist"));
 const { engines } = JSON.parse(readFileSync(join(root, "package.json"), "utf8"));
-const [major, minor] = engines.node.slice(2).split(".").map(Number);
+const oldestNode = engines.node.slice(2).split(".").map(Number);
+const target = `node${oldestNode.join(".")}`;
+const loader = readFileSync(join(root, "deploy/bundle-loader.js"), "utf8");
 
+/** Such as "agent/azure/azure-cloud-node-manager.ts". */
 const entries = ["agent", "controller"].flatMap((part) =>
   readdirSync(join(root, part), { recursive: true })
     .filter((path) => /-cloud-(node|controller)-manager\.ts$/.test(path))
-    .map((path) => join(root, part, path)),
+    .map((path) => join(part, path)),
 );
+const cloudOf = (entry) => basename(dirname(entry));
 
-const banner = (command) => `#!/usr/bin/env node
-{
-  const [major, minor] = process.versions.node.split(".").map(Number);
-  if (major < ${major} || (major === ${major} && minor < ${minor})) {
-    console.error("${command} needs Node ${major}.${minor} or later, and this is Node " + process.versions.node + ".");
-    process.exit(1);
-  }
+/** Libraries load these functions eagerly, with parts of Node that are slow to start. We rarely call them. */
+const deferRarelyUsed = {
+  name: "deferred",
+  setup(plugin) {
+    plugin.onResolve({ filter: /^\.\/client-h2\.js$/, namespace: "file" }, ({ path, resolveDir }) => ({
+      path: join(resolveDir, path),
+      namespace: "deferred",
+    }));
+    plugin.onLoad({ filter: /./, namespace: "deferred" }, ({ path }) => ({
+      contents: `module.exports = (...args) => require(${JSON.stringify(path)})(...args);`,
+      resolveDir: root,
+    }));
+  },
+};
+
+function refuseOtherClouds(entry, inputs) {
+  const others = entries.map(cloudOf).filter((cloud) => cloud !== cloudOf(entry));
+  const stray = inputs.find((path) =>
+    others.some((cloud) => path.split("/")[1] === cloud || path.includes(`node_modules/@${cloud}/`)),
+  );
+  if (stray) throw new Error(`it would hold another cloud's code: ${stray}`);
 }
-const importMetaUrl = require("node:url").pathToFileURL(__filename).href;`;
 
-mkdirSync(outDir, { recursive: true });
-// The bundles have no extension, so the nearest package.json decides how Node reads them.
-writeFileSync(join(outDir, "package.json"), '{ "type": "commonjs" }\n');
+/** The chunks that load at once, as opposed to those behind an import(). */
+function eagerChunks(outputs, path, found = new Set()) {
+  found.add(path);
+  for (const { path: next, kind, external } of outputs[path].imports) {
+    if (kind === "import-statement" && !external && !found.has(next)) eagerChunks(outputs, next, found);
+  }
+  return found;
+}
+
+/** esbuild splits only ES modules, and the loader runs CommonJS. */
+async function asCommonJs(source) {
+  const options = { format: "cjs", minify: true, target, supported: { "dynamic-import": false } };
+  const { code } = await transform(source, options);
+  // One character outside ASCII, as in a regular expression, would double the memory that the text takes.
+  const escape = (char) => `\\u${char.charCodeAt(0).toString(16).padStart(4, "0")}`;
+  return `"use strict";${code.replace(/[\u0080-\uffff]/g, escape)}`;
+}
 
 async function bundle(entry) {
   const command = basename(entry, ".ts");
-  const { outputFiles } = await build({
+  const { outputFiles, metafile } = await build({
+    absWorkingDir: root,
     entryPoints: [entry],
-    bundle: true,
+    outdir: ".",
     write: false,
-    minify: true,
+    metafile: true,
+    bundle: true,
+    splitting: true,
+    format: "esm",
     platform: "node",
-    format: "cjs",
-    // Old enough that an old Node can parse the file and reach the version check.
-    target: "node16",
+    target,
     define: { "import.meta.url": "importMetaUrl" },
-    banner: { js: banner(command) },
+    plugins: [deferRarelyUsed],
   });
+  refuseOtherClouds(entry, Object.keys(metafile.inputs));
+
+  const eager = eagerChunks(metafile.outputs, `${command}.js`);
+  const chunks = outputFiles.map(async ({ path, text }) => {
+    const name = basename(path);
+    const code = await asCommonJs(text);
+    if (eager.has(name)) return `"./${name}": () => ${JSON.stringify(code)}`;
+    const packed = brotliCompressSync(code, { params: { [constants.BROTLI_PARAM_QUALITY]: 5 } });
+    return `"./${name}.br": () => "${packed.toString("base64")}"`;
+  });
+  const head = [command, oldestNode, `./${command}.js`].map((value) => JSON.stringify(value)).join(", ");
+  const call = `start(${head}, {\n${(await Promise.all(chunks)).join(",\n")}\n});\n`;
+
+  // A running command, or another build, never sees half a file.
   const partial = join(outDir, `.${command}.${process.pid}`);
-  writeFileSync(partial, outputFiles[0].contents);
+  writeFileSync(partial, `#!/usr/bin/env node\n${loader}\n${call}`);
   chmodSync(partial, 0o755);
   renameSync(partial, join(outDir, command));
 }
 
+mkdirSync(outDir, { recursive: true });
+// The commands have no extension, so the nearest package.json decides how Node reads them. This way is quicker.
+writeFileSync(join(outDir, "package.json"), '{ "type": "commonjs" }\n');
+
 for (const entry of entries) {
-  // esbuild has printed the reason. The other commands are still worth having.
-  await bundle(entry).catch(() => (process.exitCode = 1));
+  await bundle(entry).catch((error) => {
+    // esbuild prints its own reasons. The other commands are still worth having.
+    console.error(`Cannot build ${entry}${error.errors ? "" : `: ${error.message}`}`);
+    process.exitCode = 1;
+  });
 }

@@ -7,6 +7,7 @@ import { truncate } from "../text.ts";
 import { KubeError } from "./client.ts";
 import { credentialSource, type Credentials } from "./credentials.ts";
 import type { Access } from "./kubeconfig.ts";
+import { proxyFor } from "./proxy.ts";
 
 const CONNECT_TIMEOUT_MS = 10_000;
 
@@ -96,7 +97,8 @@ async function dispatcherFactory(access: Access): Promise<(credentials: Credenti
     servername: cluster.tlsServerName,
     rejectUnauthorized: !cluster.skipTLSVerify,
   });
-  const uri = cluster.proxyUrl;
+  // A pod's proxy is for the cloud, and its NO_PROXY seldom lists the API server's cluster IP.
+  const uri = cluster.proxyUrl || (access.inCluster ? undefined : proxyFor(url, process.env));
   if (!uri) return (credentials) => new Pool(url.origin, { ...common, connect: tls(credentials) });
   if (!URL.canParse(uri)) throw new UsageError("The API server's proxy is not a URL like http://HOST:3128.");
   const { default: ProxyAgent } = await import("undici/lib/dispatcher/proxy-agent.js");

@@ -1,0 +1,73 @@
+// From a Node's name to its VM, with the calls that Azure throttles least first.
+import type { VirtualMachine, VirtualMachineScaleSetVM } from "@azure/arm-compute";
+import type { ComputeManagementContext } from "@azure/arm-compute/api";
+import { get as getVm, list as listVms } from "@azure/arm-compute/api/virtualMachines";
+import { list as listScaleSets } from "@azure/arm-compute/api/virtualMachineScaleSets";
+import { get as getInstance, list as listInstances } from "@azure/arm-compute/api/virtualMachineScaleSetVMs";
+import { isRestError } from "@azure/core-rest-pipeline";
+import type { AzureConfig } from "../../shared/azure/config.ts";
+import { nameOf, parentOf, same } from "../../shared/azure/resource-id.ts";
+
+const WITH_VIEW = { expand: "instanceView" } as const;
+/** A uniform instance's computer name is a prefix and, normally, its ID in six base-36 digits. */
+const INSTANCE_NAME = /^(.+)([0-9a-z]{6})$/;
+
+export type Vm = VirtualMachine & Pick<VirtualMachineScaleSetVM, "sku">;
+
+export interface VmSearch {
+  readonly compute: ComputeManagementContext;
+  readonly config: AzureConfig;
+  readonly nodeName: string;
+}
+
+/** `knownId` is where the VM was last time. */
+export async function findVm(search: VmSearch, knownId: string | undefined): Promise<Vm | undefined> {
+  const { compute, config, nodeName } = search;
+  const known = knownId && (await readById(search, knownId));
+  const found = known || (config.vmType === "vmss" && (await findInstance(search)));
+  if (found) return found;
+  const named = await orAbsent(getVm(compute, config.resourceGroup, nodeName, WITH_VIEW));
+  if (named || config.vmType === "standard") return named;
+  // A flexible scale set's VM has a name that differs from its computer name.
+  return firstNamed(search, listVms(compute, config.resourceGroup));
+}
+
+async function findInstance(search: VmSearch): Promise<Vm | undefined> {
+  const { compute, config, nodeName } = search;
+  const [, prefix, digits = ""] = INSTANCE_NAME.exec(nodeName) ?? [];
+  if (!prefix) return undefined;
+  for await (const set of listScaleSets(compute, config.resourceGroup)) {
+    const { name = "", id = "", orchestrationMode, virtualMachineProfile } = set;
+    if (same(orchestrationMode, "Flexible")) continue;
+    if (!same(virtualMachineProfile?.osProfile?.computerNamePrefix ?? name, prefix)) continue;
+    const likely = await readById(search, `${id}/virtualMachines/${parseInt(digits, 36)}`);
+    if (same(likely?.osProfile?.computerName, nodeName)) return likely;
+    const listed = await firstNamed(search, listInstances(compute, config.resourceGroup, name));
+    if (listed) return listed;
+  }
+  return undefined;
+}
+
+async function firstNamed(search: VmSearch, vms: AsyncIterable<Vm>): Promise<Vm | undefined> {
+  for await (const { id, osProfile } of vms) {
+    if (id && same(osProfile?.computerName, search.nodeName)) return readById(search, id);
+  }
+  return undefined;
+}
+
+function readById({ compute, config }: VmSearch, id: string): Promise<Vm | undefined> {
+  return orAbsent<Vm>(
+    /\/virtualMachineScaleSets\/[^/]+\/virtualMachines\/[^/]+$/i.test(id)
+      ? getInstance(compute, config.resourceGroup, nameOf(parentOf(id)), nameOf(id), WITH_VIEW)
+      : getVm(compute, config.resourceGroup, nameOf(id), WITH_VIEW),
+  );
+}
+
+async function orAbsent<T>(read: Promise<T>): Promise<T | undefined> {
+  try {
+    return await read;
+  } catch (error) {
+    if (isRestError(error) && error.statusCode === 404) return undefined;
+    throw error;
+  }
+}
