@@ -1,6 +1,8 @@
-import { formatCidr, parseCidr, type Cidr } from "../../shared/cidr.ts";
+import { isDeepStrictEqual } from "node:util";
+import { formatCidr, overlaps, parseCidr, type Cidr } from "../../shared/cidr.ts";
 import { BlockTree } from "./block-tree.ts";
 import type { Masks } from "./machines.ts";
+import { allocations, releases, usage } from "./metrics.ts";
 import { DEFAULT_MASKS, maskProblem, type PodRanges } from "./pod-range-flags.ts";
 
 /** Which node holds which pod ranges, whether its Node shows them yet or not. */
@@ -23,9 +25,19 @@ export class Allocator {
   /** Replaces what the node holds. */
   hold(uid: string, ranges: readonly string[]): void {
     const blocks = ranges.flatMap((text) => parseCidr(text) ?? []);
+    const before = this.#held.get(uid) ?? [];
+    if (isDeepStrictEqual(blocks, before)) return;
     for (const { tree } of this.#pools) {
-      for (const block of this.#held.get(uid) ?? []) tree.release(block);
-      for (const block of blocks) tree.take(block);
+      const labels = { clusterCIDR: formatCidr(tree.range) };
+      for (const block of before.filter((item) => overlaps(item, tree.range))) {
+        tree.release(block);
+        releases.inc(labels);
+      }
+      for (const block of blocks.filter((item) => overlaps(item, tree.range))) {
+        tree.take(block);
+        allocations.inc(labels);
+      }
+      usage.set(labels, tree.taken);
     }
     if (blocks.length > 0) this.#held.set(uid, blocks);
     else this.#held.delete(uid);

@@ -6,6 +6,8 @@ interface Branch {
   readonly halves: readonly (Branch | undefined)[];
   /** The prefix length of the largest free block inside. */
   readonly room: number;
+  /** The share of it that is taken. */
+  readonly taken: number;
 }
 
 /** Which parts of a range are taken. Every operation costs one walk down the prefix, however full it is. */
@@ -15,6 +17,10 @@ export class BlockTree {
 
   constructor(range: Cidr) {
     this.range = range;
+  }
+
+  get taken(): number {
+    return this.#root?.taken ?? 0;
   }
 
   /** Blocks may overlap, repeat or lie outside the range. Each `take` is undone by one `release`. */
@@ -43,7 +49,8 @@ function adjust(branch: Branch | undefined, span: Cidr, block: Cidr, change: num
   else halves = halvesOf(span).map((half, at) => adjust(branch?.halves[at], half, block, change));
   if (holders === 0 && halves.every((half) => !half)) return undefined;
   const room = holders > 0 ? Infinity : Math.min(...halves.map((half) => half?.room ?? span.length + 1));
-  return { holders, halves, room };
+  const taken = holders > 0 ? 1 : halves.reduce((sum, half) => sum + (half?.taken ?? 0) / 2, 0);
+  return { holders, halves, room, taken };
 }
 
 function search(branch: Branch | undefined, span: Cidr, length: number, from: bigint): Cidr | undefined {

@@ -1,24 +1,13 @@
 // Gives each Node that has no pod range one block of each cluster range.
-import { isDeepStrictEqual } from "node:util";
-import { Counter } from "prom-client";
-import { formatCidr } from "../../shared/cidr.ts";
 import { describeError } from "../../shared/errors.ts";
 import { isStatus } from "../../shared/kube/client.ts";
 import type { Node } from "../cluster/node.ts";
 import type { LoopContext } from "../runtime/context.ts";
-import { registry } from "../runtime/metrics.ts";
 import { Allocator } from "./allocator.ts";
 import { eventSubject, nodePath, oldestFirst } from "./node-api.ts";
 import { NodeQueue } from "./node-queue.ts";
 
 const RETRY_EXHAUSTED_MS = 60_000;
-
-const allocations = new Counter({
-  name: "node_ipam_controller_cidrset_cidrs_allocations_total",
-  help: "Pod ranges given to Nodes.",
-  labelNames: ["clusterCIDR"],
-  registers: [registry],
-});
 
 export async function runIpam(context: LoopContext): Promise<void> {
   const { cloud, nodes, log, options, signal } = context;
@@ -34,15 +23,12 @@ export async function runIpam(context: LoopContext): Promise<void> {
     node?.podCidrs.length === 0 && !node.deleting && (!fromCloud || node.providerId !== "");
 
   function track(node: Node | undefined, previous?: Node): void {
-    const replaced = previous && previous.uid !== node?.uid;
-    if (replaced) {
+    if (previous && !node) {
       allocator.hold(previous.uid, []);
       for (const name of unserved) queue.add(name);
     }
-    if (needsRange(node)) queue.add(node.name);
-    else if (node?.podCidrs.length && (replaced || !isDeepStrictEqual(node.podCidrs, previous?.podCidrs))) {
-      allocator.hold(node.uid, node.podCidrs);
-    }
+    if (node?.podCidrs.length) allocator.hold(node.uid, node.podCidrs);
+    else if (needsRange(node)) queue.add(node.name);
   }
 
   async function reserve(node: Node): Promise<void> {
@@ -73,7 +59,6 @@ export async function runIpam(context: LoopContext): Promise<void> {
       if (podCIDRs.length === 0 || !needsRange(nodes.get(name))) return;
       const patch = { metadata: { uid: node.uid }, spec: { podCIDR: podCIDRs[0], podCIDRs } };
       await kube.patch(nodePath(node), "merge", patch, signal);
-      for (const range of podRanges.cluster) allocations.inc({ clusterCIDR: formatCidr(range) });
       log.info({ node: name, podCIDRs }, "Assigned pod ranges");
     } catch (error) {
       if (isStatus(error, 404) || signal.aborted) return;

@@ -1,30 +1,18 @@
 // The route table's one writer. It wakes when a node's ranges or addresses change, and now and then for drift.
-import { Counter, Gauge } from "prom-client";
 import { describeError } from "../../shared/errors.ts";
 import { backoff, Bell, pause } from "../../shared/time.ts";
 import type { Node } from "../cluster/node.ts";
 import { eventSubject } from "../nodes/node-api.ts";
 import type { LoopContext } from "../runtime/context.ts";
-import { registry } from "../runtime/metrics.ts";
 import { Batches } from "./batches.ts";
 import { RouteConditions, type Report } from "./conditions.ts";
+import { syncs, unroutable } from "./metrics.ts";
 import { NextHopCache, routingIdentity } from "./next-hops.ts";
 import { combine, planRoutes, type RoutePlan } from "./plan.ts";
 import { RouteWriteError, type Route, type RouteTable, type TableSnapshot } from "./route-table.ts";
 
 /** Node changes wake the loop, so reading the table only serves to notice what others did to it. */
 const DRIFT_MS = 30_000;
-
-const syncs = new Counter({
-  name: "route_controller_route_sync_total",
-  help: "Times that routes were planned.",
-  registers: [registry],
-});
-const unroutable = new Gauge({
-  name: "route_controller_unroutable_nodes",
-  help: "Nodes whose route cannot be created.",
-  registers: [registry],
-});
 
 const signature = ({ name, prefix, nextHop }: Route): string => `${name} ${prefix} ${nextHop}`.toLowerCase();
 
@@ -50,11 +38,10 @@ class RouteController {
   #failures = 0;
 
   constructor(context: LoopContext, table: RouteTable) {
-    const { routePeriodMs, cloudResyncMs } = context.options;
     const events = context.events("route_controller");
     this.#context = context;
     this.#table = table;
-    this.#periodMs = Math.max(routePeriodMs, Math.min(cloudResyncMs, DRIFT_MS));
+    this.#periodMs = Math.min(context.options.cloudResyncMs, DRIFT_MS);
     this.#hops = new NextHopCache(table, this.#bell.ring);
     this.#conditions = new RouteConditions(context);
     this.#warn = (node, message) =>
@@ -76,7 +63,7 @@ class RouteController {
   }
 
   async #loop(): Promise<void> {
-    const { log, signal } = this.#context;
+    const { log, options, signal } = this.#context;
     const retry = async (error: unknown): Promise<void> => {
       if (signal.aborted) return;
       const conflict = error instanceof RouteWriteError && error.kind === "conflict";
@@ -84,7 +71,7 @@ class RouteController {
         { error: describeError(error) },
         "Could not update the routes; will retry",
       );
-      await pause(backoff(++this.#failures, 200, DRIFT_MS), signal);
+      await pause(backoff(++this.#failures, 200, options.routePeriodMs), signal);
     };
     while (!signal.aborted) {
       await this.#pass().then((wakeAt) => this.#bell.wait(signal, wakeAt - performance.now()), retry);

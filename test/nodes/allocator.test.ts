@@ -1,4 +1,4 @@
-import fc from "fast-check";
+import * as fc from "fast-check";
 import { expect, test } from "vitest";
 import { Allocator } from "../../controller/nodes/allocator.ts";
 import { BlockTree } from "../../controller/nodes/block-tree.ts";

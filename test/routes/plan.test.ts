@@ -1,4 +1,4 @@
-import fc from "fast-check";
+import * as fc from "fast-check";
 import { expect, test } from "vitest";
 import { toNode } from "../../controller/cluster/node.ts";
 import { Batches } from "../../controller/routes/batches.ts";

@@ -1,0 +1,128 @@
+import { describeError, UsageError } from "../../shared/errors.ts";
+import { CommandLineError, flag } from "../../shared/flags.ts";
+import { plural, quote } from "../../shared/text.ts";
+import type { Cloud } from "../cloud.ts";
+import type { Subcommand } from "./command.ts";
+import type { Change, Leftovers } from "./inspector.ts";
+import { isUnreachable, liveLeader } from "./leader.ts";
+import { readNodes, readServices } from "./read-cluster.ts";
+import { countChanges, renderChange } from "./render.ts";
+import type { Session } from "./session.ts";
+
+const MAX_LISTINGS = 5;
+
+export const cleanup: Subcommand = {
+  summary: "List all that a cluster made in the cloud, and with --yes remove it. The cluster may be gone.",
+  flags: {
+    yes: flag.bool(false, "Remove what is listed. Without it, nothing changes."),
+    orphans: flag.bool(
+      false,
+      "Only what no live Service owns. Needs the cluster, and is safe while it runs.",
+    ),
+  },
+
+  async run(session) {
+    const { options, signal } = session;
+    const [yes, orphans] = [session.isOn("yes"), session.isOn("orphans")];
+    if (!session.typed.has("cluster-name")) {
+      throw new CommandLineError([
+        "cleanup needs --cluster-name, with the value that the controller ran with",
+      ]);
+    }
+    if (orphans) checkSameCluster(session);
+    const refusal = orphans ? undefined : await findRefusal(session);
+    if (refusal && yes) throw new UsageError(`Refusing to remove anything. ${refusal}`);
+    if (refusal) session.note(`With --yes, this would be refused. ${refusal}`);
+
+    const { cloud } = await session.open({ writable: yes, loops: false });
+    const leftovers = orphans
+      ? await findOrphans(session, cloud)
+      : await cloud.inspector.leftovers(undefined, signal, {
+          podRanges: options.loops.routes ? options.podRanges.cluster : [],
+        });
+    const { removals, kept } = leftovers;
+    const removed: Change[] = [];
+    let error: string | undefined;
+    if (yes && removals.length > 0) {
+      session.progress((paint) => [
+        paint(`Cleaning up after cluster ${options.clusterName}: ${countChanges(removals)}.`),
+      ]);
+      await leftovers
+        .remove((change) => {
+          removed.push(change);
+          session.progress((paint) => renderChange(change, paint));
+        }, signal)
+        .catch((cause: unknown) => (error = signal.aborted ? "interrupted" : describeError(cause)));
+      if (error) session.note(`Cleanup stopped: ${error}. Run the same command again to carry on.`);
+    }
+
+    const outcome = (): string => {
+      if (removals.length === 0) return `Nothing to remove for cluster ${options.clusterName}.`;
+      if (!yes) return `Cleanup: ${countChanges(removals)}. Nothing has changed; add --yes to go ahead.`;
+      return `${error ? "Stopped" : "Done"} after ${plural(removed.length, "change")}.`;
+    };
+    return {
+      exitCode: error ? 1 : 0,
+      json: { removals, removed, kept, error },
+      text: (paint) => [
+        ...(yes ? [] : removals.flatMap((change) => renderChange(change, paint))),
+        ...kept.flatMap(({ id, reason }) => [paint(`= keep ${id}`, "dim"), `    ${paint(reason)}`]),
+        ...(removals.length + kept.length > 0 ? [""] : []),
+        paint(outcome()),
+      ],
+    };
+  },
+};
+
+/** With another cluster's Services, all of this one's would look like orphans. */
+function checkSameCluster({ options, runningClusterName }: Session): void {
+  if (
+    runningClusterName === undefined ||
+    runningClusterName.toLowerCase() === options.clusterName.toLowerCase()
+  )
+    return;
+  throw new UsageError(
+    `The kubeconfig leads to cluster ${quote(runningClusterName)}, not ${quote(options.clusterName)}. ` +
+      "Pass the right --kubeconfig, or leave out --orphans if that cluster is gone.",
+  );
+}
+
+/** A live controller would put everything back, under new addresses. */
+async function findRefusal(session: Session): Promise<string | undefined> {
+  const { options, signal } = session;
+  const otherwise =
+    "If the cluster is gone and the kubeconfig leads to another, run this with KUBECONFIG=none.";
+  if (!session.hasCluster) {
+    session.note("No kubeconfig was found, so the cluster is taken to be gone.");
+    return undefined;
+  }
+  try {
+    const leader = await liveLeader(session.kube(), options.election, signal);
+    if (!leader) return undefined;
+    return (
+      `The cluster has a live leader, ${leader}. Uninstall the controller or scale it to 0 first, ` +
+      `or pass --orphans to remove only what no Service owns. ${otherwise}`
+    );
+  } catch (error) {
+    signal.throwIfAborted();
+    if (!isUnreachable(error))
+      return `Cannot tell whether a controller is running: ${describeError(error)}. ${otherwise}`;
+    session.note(`The cluster is taken to be gone: ${describeError(error)}`);
+    return undefined;
+  }
+}
+
+export async function findOrphans(session: Session, cloud: Cloud): Promise<Leftovers> {
+  const { options, signal } = session;
+  const kube = session.kube();
+  const hints = { podRanges: options.podRanges.cluster, nodes: await readNodes(kube, "", signal) };
+  let { services } = await readServices(kube, signal);
+  for (let listings = 0; listings < MAX_LISTINGS; listings++) {
+    const leftovers = await cloud.inspector.leftovers(services, signal, hints);
+    // A Service made while the cloud was being read would have been taken for a dead one.
+    const known = new Set(services.map(({ uid }) => uid));
+    ({ services } = await readServices(kube, signal));
+    if (leftovers.removals.length === 0 || services.every(({ uid }) => known.has(uid))) return leftovers;
+  }
+  throw new UsageError("Services keep being created, so orphans cannot be told from them. Try again later.");
+}

@@ -1,0 +1,107 @@
+import { UsageError } from "../../shared/errors.ts";
+import { CommandLineError } from "../../shared/flags.ts";
+import { nearest } from "../../shared/spelling.ts";
+import { quote } from "../../shared/text.ts";
+import type { Node } from "../cluster/node.ts";
+import { FOUND, type Subcommand } from "./command.ts";
+import { previewRoutes, type Subject } from "./forecast.ts";
+import { NOT_YET_WRITTEN, type Link } from "./inspector.ts";
+import { troublesOf } from "./node-checks.ts";
+import { withFinalizers, type ClusterView } from "./read-cluster.ts";
+import { isBroken, renderTree } from "./render.ts";
+import type { Session } from "./session.ts";
+
+export const explain: Subcommand = {
+  summary: "Trace the path of a Service's or a node's traffic, and mark where it breaks. Changes nothing.",
+  positionals: ["service|node", "[NAMESPACE/]NAME"],
+  found: "a link is broken",
+
+  async run(session) {
+    const [kind = "", name] = session.positionals;
+    const isService = /^(services?|svc)$/i.test(kind);
+    if (!name || !(isService || /^nodes?$/i.test(kind))) {
+      throw new CommandLineError([
+        'say what to explain: "explain service NAMESPACE/NAME" or "explain node NAME"',
+      ]);
+    }
+    const subject = await session.open();
+    const cluster = withFinalizers(await session.readCluster(subject.cloud));
+    const tree = isService
+      ? await explainService(subject, cluster, name.includes("/") ? name : `default/${name}`)
+      : await explainNode(session, subject, cluster, name);
+    const broken = isBroken(tree);
+    return { exitCode: broken ? FOUND : 0, json: { broken, tree }, text: (paint) => renderTree(tree, paint) };
+  },
+};
+
+function notFound(kind: string, name: string, known: readonly string[]): UsageError {
+  const bare = name.slice(name.indexOf("/"));
+  const guess = known.find((key) => key.endsWith(bare) && bare.length > 1) ?? nearest(name, known);
+  return new UsageError(
+    `The cluster has no ${kind} ${quote(name)}.${guess ? ` Did you mean ${guess}?` : ""}`,
+  );
+}
+
+async function explainService({ cloud, signal }: Subject, cluster: ClusterView, key: string): Promise<Link> {
+  const service = cluster.services.find((item) => item.key === key);
+  if (service) return cloud.inspector.explainService(cluster, service, signal);
+  const reason = cluster.ignored.get(key);
+  if (reason) return { label: `Service ${key}`, state: "note", actual: reason };
+  throw notFound("Service", key, [...cluster.services.map((item) => item.key), ...cluster.ignored.keys()]);
+}
+
+async function explainNode(
+  session: Session,
+  subject: Subject,
+  cluster: ClusterView,
+  name: string,
+): Promise<Link> {
+  const node = cluster.nodes.find((item) => item.name === name);
+  if (!node)
+    throw notFound(
+      "Node",
+      name,
+      cluster.nodes.map((item) => item.name),
+    );
+  const [tree, routes] = await Promise.all([
+    subject.cloud.inspector.explainNode(cluster, node, subject.signal),
+    routeLinks(subject, cluster.nodes, node),
+  ]);
+  const troubles = troublesOf(node, session.circumstances()).map(({ what, remedy }): Link => ({
+    label: `It ${what}`,
+    state: "broken",
+    remedy: remedy.replace("NODE", name),
+  }));
+  const readiness: Link[] = node.ready
+    ? []
+    : [{ label: "It is not Ready, so its probes may fail", state: "note" }];
+  return { ...tree, children: [...troubles, ...readiness, ...routes, ...(tree.children ?? [])] };
+}
+
+async function routeLinks(subject: Subject, nodes: readonly Node[], node: Node): Promise<Link[]> {
+  const table = subject.cloud.routes;
+  if (!table || !subject.options.loops.routes || node.podCidrs.length === 0) return [];
+  const label = `Route table ${table.name}`;
+  if (!table.manages(node)) return [{ label, state: "note", actual: "an unmanaged node gets no route" }];
+  const { snapshot, plan } = await previewRoutes(subject, table, nodes, [node]);
+  const verdict = plan.verdicts.get(node.name);
+  const own = snapshot.routes.filter((route) => route.node === node.name);
+  const edits = plan.edits.get(node.name)?.put ?? [];
+  const children = node.podCidrs.map((prefix): Link => {
+    const present = own.find((route) => route.prefix.toLowerCase() === prefix);
+    const wanted = edits.find((route) => route.prefix.toLowerCase() === prefix);
+    const actual = present && `via ${present.nextHop || "nothing"}`;
+    const link = { label: `Route for ${prefix}`, actual };
+    if (wanted) return { ...link, state: "broken", wanted: `via ${wanted.nextHop}`, remedy: NOT_YET_WRITTEN };
+    if (present) return { ...link, state: verdict?.state === "routed" ? "ok" : "note", wanted: actual };
+    return {
+      ...link,
+      state: "broken",
+      wanted: "a route",
+      remedy: verdict?.state === "unroutable" ? verdict.problem : undefined,
+    };
+  });
+  if (snapshot.state === "absent") return [{ label, state: "broken", actual: "does not exist", children }];
+  if (snapshot.state !== "failed") return [{ label, state: "ok", children }];
+  return [{ label, state: "broken", actual: "its last update failed", remedy: NOT_YET_WRITTEN, children }];
+}

@@ -1,0 +1,156 @@
+// All that the enabled loops would change now, from the planners that they use.
+import { describeError } from "../../shared/errors.ts";
+import type { Cloud, ClusterState, Verdict } from "../cloud.ts";
+import type { Node } from "../cluster/node.ts";
+import { planTaints } from "../nodes/taints.ts";
+import type { ControllerOptions } from "../options.ts";
+import { needsHops } from "../routes/next-hops.ts";
+import { combine, planRoutes, type HopAnswer, type RoutePlan } from "../routes/plan.ts";
+import type { NextHops, Route, RouteTable, TableSnapshot } from "../routes/route-table.ts";
+import { describeNoBackends } from "../services/no-backends.ts";
+import type { Change } from "./inspector.ts";
+import { withFinalizers } from "./read-cluster.ts";
+
+/** Something that would still be wrong after the changes. */
+export interface Problem {
+  /** "service NAMESPACE/NAME" or "node NAME". */
+  readonly object: string;
+  readonly reason: string;
+  readonly message: string;
+}
+
+export interface Forecast {
+  readonly changes: readonly Change[];
+  readonly problems: readonly Problem[];
+}
+
+export interface Subject {
+  readonly cloud: Cloud;
+  readonly options: ControllerOptions;
+  readonly signal: AbortSignal;
+}
+
+const NOTHING: Forecast = { changes: [], problems: [] };
+
+export async function forecast(subject: Subject, cluster: ClusterState): Promise<Forecast> {
+  const parts = await Promise.all([
+    forecastServices(subject, cluster),
+    forecastRoutes(subject, cluster.nodes),
+    forecastNodes(subject, cluster.nodes),
+  ]);
+  return { changes: parts.flatMap((part) => part.changes), problems: parts.flatMap((part) => part.problems) };
+}
+
+export async function forecastServices(
+  { cloud, options, signal }: Subject,
+  cluster: ClusterState,
+): Promise<Forecast> {
+  if (!options.loops.services) return NOTHING;
+  const { changes, verdicts } = await cloud.inspector.plan(withFinalizers(cluster), signal);
+  const problems = [...verdicts].flatMap(([key, verdict]) =>
+    problemsIn(verdict).map((problem) => ({ object: `service ${key}`, ...problem })),
+  );
+  return { changes, problems };
+}
+
+function problemsIn(verdict: Verdict): Omit<Problem, "object">[] {
+  const stop = verdict.state === "held" || verdict.state === "failed" ? verdict.message : undefined;
+  const warnings = verdict.notices.filter(
+    ({ type, message }) => type === "Warning" && !stop?.includes(message),
+  );
+  return [
+    ...(stop ? [{ reason: verdict.state === "held" ? "Held" : "Failed", message: stop }] : []),
+    ...(verdict.noBackends
+      ? [{ reason: "NoBackends", message: describeNoBackends(verdict.noBackends) }]
+      : []),
+    ...warnings.map(({ reason, message }) => ({ reason, message })),
+  ];
+}
+
+/** Plans for all `nodes`, but looks up the addresses of `lookUp` only. The others stay pending. */
+export async function previewRoutes(
+  { options, signal }: Subject,
+  table: RouteTable,
+  nodes: readonly Node[],
+  lookUp = nodes,
+): Promise<{ snapshot: TableSnapshot; plan: RoutePlan }> {
+  const lookups = table.nextHops(
+    lookUp.filter((node) => needsHops(node, table)),
+    signal,
+  );
+  const answer = async ([name, lookup]: [string, Promise<NextHops>]): Promise<[string, HopAnswer]> => [
+    name,
+    await lookup.then(
+      (hops) => ({ hops }),
+      (error: unknown) => ({ problem: describeError(error) }),
+    ),
+  ];
+  const [snapshot, answers] = await Promise.all([
+    table.read(signal),
+    Promise.all(Array.from(lookups, answer)),
+  ]);
+  const hops = new Map(answers);
+  const plan = planRoutes({
+    nodes,
+    routes: snapshot.routes,
+    clusterRanges: options.podRanges.cluster,
+    naming: table,
+    hopsOf: (node) => hops.get(node.name),
+  });
+  return { snapshot, plan };
+}
+
+export const describeRoute = ({ name, prefix, nextHop }: Route): string =>
+  `route ${name}: ${prefix}${nextHop && ` via ${nextHop}`}`;
+
+export async function forecastRoutes(subject: Subject, nodes: readonly Node[]): Promise<Forecast> {
+  const table = subject.cloud.routes;
+  if (!table || !subject.options.loops.routes) return NOTHING;
+  const { snapshot, plan } = await previewRoutes(subject, table, nodes);
+  const { remove, put } = combine(plan);
+  const before = new Map(snapshot.routes.map((route) => [route.name, route]));
+  const absent = snapshot.state === "absent";
+  const details = [
+    ...remove.map((route) => `- ${describeRoute(route)}`),
+    ...put.map((route) => {
+      const old = before.get(route.name);
+      return old
+        ? `~ ${describeRoute(route)} (was via ${old.nextHop || "nothing"})`
+        : `+ ${describeRoute(route)}`;
+    }),
+    ...(absent && put.length === 0 ? [] : snapshot.upkeep),
+  ];
+  const action = absent ? "create" : "update";
+  return {
+    changes:
+      details.length > 0 ? [{ action, kind: "route table", name: table.name, id: table.id, details }] : [],
+    problems: [...plan.verdicts].flatMap(([name, verdict]) =>
+      verdict.state === "unroutable"
+        ? [{ object: `node ${name}`, reason: "FailedToCreateRoute", message: verdict.problem }]
+        : [],
+    ),
+  };
+}
+
+async function forecastNodes({ cloud, options, signal }: Subject, nodes: readonly Node[]): Promise<Forecast> {
+  const { lifecycle, ipam } = options.loops;
+  const down = lifecycle ? nodes.filter((node) => !node.ready) : [];
+  const states = down.length > 0 ? await cloud.machines.states(down, signal) : undefined;
+  const changes = nodes.flatMap((node): Change[] => {
+    const subject = { kind: "Node", name: node.name, id: node.name };
+    const state = states?.get(node.name);
+    if (state === "gone")
+      return [{ action: "delete", ...subject, details: ["- its machine no longer exists"] }];
+    const condition = { ready: node.ready, shutdown: state === "shutdown" };
+    const taints =
+      (lifecycle ? planTaints(node.taints, condition, cloud.machines.liftsOutOfService) : undefined) ??
+      node.taints;
+    const details = [
+      ...node.taints.filter((taint) => !taints.includes(taint)).map(({ key }) => `- taint ${key}`),
+      ...taints.filter((taint) => !node.taints.includes(taint)).map(({ key }) => `+ taint ${key}`),
+      ...(ipam && node.podCidrs.length === 0 && !node.deleting ? ["+ a pod range"] : []),
+    ];
+    return details.length > 0 ? [{ action: "update", ...subject, details }] : [];
+  });
+  return { changes, problems: [] };
+}

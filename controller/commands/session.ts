@@ -1,0 +1,200 @@
+// What a subcommand works with: its flags, completed from the running controller's, the cluster and the cloud.
+import { describeError, UsageError } from "../../shared/errors.ts";
+import { parseFlags, type FlagTable, type ParsedFlags } from "../../shared/flags.ts";
+import type { KubeClient } from "../../shared/kube/client.ts";
+import { connectKube } from "../../shared/kube/connect.ts";
+import { createLogger, type Logger } from "../../shared/log.ts";
+import { VERSION } from "../../shared/program.ts";
+import { printable } from "../../shared/text.ts";
+import type { Cloud } from "../cloud.ts";
+import { controllerFlags, type ControllerFlags } from "../flags.ts";
+import { checkOptions, type CheckedOptions, type ControllerOptions } from "../options.ts";
+import type { CloudDefinition, Prepared } from "../runtime/definition.ts";
+import { loadCloud } from "../runtime/load-cloud.ts";
+import type { Subject } from "./forecast.ts";
+import type { Circumstances } from "./node-checks.ts";
+import { readCluster, type ClusterView } from "./read-cluster.ts";
+import { painter, type Paint } from "./render.ts";
+import { flagsOfDeployment, flagsOfThisPod, type RunningFlags } from "./running-flags.ts";
+
+const DISCOVERY_MS = 5000;
+
+const LEASE_FLAGS = ["leader-elect", "leader-elect-resource-name", "leader-elect-resource-namespace"];
+const SECRET_FLAGS = ["cloud-config-secret-name", "cloud-config-secret-namespace", "cloud-config-key"];
+
+/** The flags that describe the cluster, and mean the same on any machine. */
+export const CLUSTER_FLAGS = [
+  "cluster-name",
+  "controllers",
+  "node-filter-requirements",
+  "configure-cloud-routes",
+  "cluster-cidr",
+  "allocate-node-cidrs",
+  ...LEASE_FLAGS,
+];
+
+type Parsed = ParsedFlags<FlagTable>;
+
+interface Access {
+  /** Whether writes to the cloud are let through. */
+  readonly writable?: boolean;
+  /** False not to ask for the settings that only the controller's loops need. */
+  readonly loops?: boolean;
+}
+
+const note = (text: string): void => void process.stderr.write(`${printable(text)}\n`);
+
+export class Session {
+  readonly signal: AbortSignal;
+  readonly log: Logger;
+  readonly options: ControllerOptions;
+  readonly positionals: readonly string[];
+  /** The flags that were on this command line. */
+  readonly typed: ReadonlySet<string>;
+  readonly runningClusterName: string | undefined;
+  /** A remark on standard error, which leaves the report on standard output clean. */
+  readonly note = note;
+  readonly #definition: CloudDefinition;
+  readonly #flags: Parsed["flags"];
+  readonly #checked: CheckedOptions;
+  readonly #kube: KubeClient | UsageError;
+  readonly #routesKnown: boolean;
+
+  static async start(definition: CloudDefinition, parsed: Parsed, signal: AbortSignal): Promise<Session> {
+    const table = controllerFlags(definition);
+    const read = (running: RunningFlags | undefined) => {
+      try {
+        return running && { ...running, ...parseFlags(table, running.argv) };
+      } catch (error) {
+        note(`The flags of ${running?.origin ?? ""} are not used: ${describeError(error)}`);
+        return undefined;
+      }
+    };
+    const pod = read(flagsOfThisPod());
+    const location = (name: "kubeconfig" | "master") => (parsed.flags[name] as string) || pod?.flags[name];
+    const kube = await connectKube({
+      kubeconfig: location("kubeconfig"),
+      master: location("master"),
+      searchHome: true,
+      qps: -1,
+      burst: 1,
+      userAgent: `${definition.provider}-cloud-controller-manager/${VERSION}`,
+    }).catch((error: unknown) => {
+      // A kubeconfig that was named has to work: a typo must not pass for a cluster that is gone.
+      if (error instanceof UsageError && !location("kubeconfig")) return error;
+      throw error;
+    });
+    const limited = AbortSignal.any([signal, AbortSignal.timeout(DISCOVERY_MS)]);
+    const deployment = pod || kube instanceof Error ? undefined : flagsOfDeployment(kube, limited);
+    const running = pod ?? read(await deployment?.catch(() => undefined));
+    return new Session(definition, parsed, running, kube, signal);
+  }
+
+  private constructor(
+    definition: CloudDefinition,
+    parsed: Parsed,
+    running: (RunningFlags & Parsed) | undefined,
+    kube: KubeClient | UsageError,
+    signal: AbortSignal,
+  ) {
+    const taken = running ? inheritable(parsed, running) : [];
+    if (taken.length > 0) {
+      const shown = taken.filter((name) => CLUSTER_FLAGS.includes(name) || name.startsWith("cloud-config"));
+      const words = shown.map((name) => ` --${name}=${String(running?.flags[name])}`);
+      note(`Using the flags of ${running?.origin ?? ""}:${words.join("")}`);
+    }
+    const given = new Set([...parsed.given, ...taken]);
+    const flags = {
+      ...parsed.flags,
+      ...Object.fromEntries(taken.map((name) => [name, running?.flags[name]])),
+    };
+    this.#routesKnown =
+      !definition.hasRoutes || given.has("configure-cloud-routes") || given.has("cluster-cidr");
+    this.#flags = this.#routesKnown ? flags : { ...flags, "configure-cloud-routes": false };
+    this.#checked = checkOptions(definition, { flags: this.#flags as ControllerFlags, given });
+    this.#definition = definition;
+    this.#kube = kube;
+    this.signal = signal;
+    this.log = createLogger({ format: "text", verbosity: flags.v as number });
+    if (!flags.v) this.log.level = "warn";
+    this.options = this.#checked.options;
+    this.positionals = parsed.positionals;
+    this.typed = parsed.given;
+    this.runningClusterName = running?.flags["cluster-name"] as string | undefined;
+  }
+
+  get hasCluster(): boolean {
+    return !(this.#kube instanceof Error);
+  }
+
+  isOn(name: string): boolean {
+    return this.#flags[name] === true;
+  }
+
+  kube(): KubeClient {
+    if (this.#kube instanceof Error) throw this.#kube;
+    return this.#kube;
+  }
+
+  readCluster({ inspector }: Cloud): Promise<ClusterView> {
+    const { log, signal } = this;
+    return readCluster({ kube: this.kube(), log, signal }, this.options.nodeFilter, inspector.extras);
+  }
+
+  /** Checks the flags and the config. */
+  async prepare({ writable = false, loops = true }: Access = {}): Promise<Prepared> {
+    const none = { services: false, routes: false, ipam: false, lifecycle: false };
+    const setup = {
+      definition: this.#definition,
+      flags: this.#flags,
+      options: loops ? this.options : { ...this.options, loops: none },
+      kube: this.hasCluster ? this.kube() : undefined,
+      log: this.log,
+      mayWrite: () => writable,
+    };
+    if (loops && !this.#routesKnown) {
+      note("Routes are left out. Pass --cluster-cidr to include them, or --configure-cloud-routes=false.");
+    }
+    const loaded = await loadCloud(setup, this.signal);
+    return {
+      ...loaded,
+      problems: [...this.#checked.problems, ...loaded.problems],
+      warnings: [...this.#checked.warnings, ...loaded.warnings],
+    };
+  }
+
+  async open(access?: Access): Promise<Subject> {
+    const prepared = await this.prepare(access);
+    for (const warning of prepared.warnings) note(`Warning: ${warning}`);
+    if (prepared.problems.length > 0) throw UsageError.listing("cannot run", prepared.problems);
+    const { cloud } = await prepared.open(this.signal);
+    return { cloud, options: this.options, signal: this.signal };
+  }
+
+  circumstances(): Circumstances {
+    const { provider } = this.#definition;
+    return { provider, loops: this.options.loops, routesKnown: this.#routesKnown, now: Date.now() };
+  }
+
+  /** Lines of a report that is still being made. They keep out of the way of JSON. */
+  progress(lines: (paint: Paint) => readonly string[]): void {
+    const stream = this.#flags.output === "json" ? process.stderr : process.stdout;
+    stream.write(`${lines(painter(stream)).join("\n")}\n`);
+  }
+}
+
+/** The running controller's flags that this command should take over. */
+function inheritable(own: Parsed, running: RunningFlags & Parsed): string[] {
+  const sameCluster =
+    !own.given.has("cluster-name") || own.flags["cluster-name"] === running.flags["cluster-name"];
+  const ownConfig = own.given.has("cloud-config") || own.given.has("cloud-config-secret-name");
+  // What is removed from the cloud is never decided by whichever context kubectl happens to be in.
+  const secretApplies = !running.flags["cloud-config"] && own.flags.yes === undefined;
+  return [...running.given].filter((name) => {
+    if (own.given.has(name) || name === "v") return false;
+    if (CLUSTER_FLAGS.includes(name)) return sameCluster || LEASE_FLAGS.includes(name);
+    if (name === "cloud-config") return running.local && !ownConfig;
+    if (SECRET_FLAGS.includes(name)) return !ownConfig && (running.local || secretApplies);
+    return running.local;
+  });
+}
