@@ -1,0 +1,4 @@
+import { startAgent } from "../main.ts";
+import { outscale } from "./cloud.ts";
+
+startAgent(outscale);

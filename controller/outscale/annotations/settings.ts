@@ -1,0 +1,248 @@
+// What a Service asks for, read once from its spec and annotations.
+import { formatCidr } from "../../../shared/cidr.ts";
+import { plural, quote } from "../../../shared/text.ts";
+import type { Notice } from "../../cloud.ts";
+import type { Port, Service, ServiceSpec } from "../../cluster/service.ts";
+import { AnnotationReader } from "../../services/annotations/reader.ts";
+import { range } from "../../services/annotations/values.ts";
+import {
+  DEFAULT_ATTRIBUTES,
+  type Attributes,
+  type HealthCheck,
+  type Listener,
+  type Tags,
+} from "../api/resources.ts";
+import { attributes, catalogue, health, ignored, placement, status, traffic } from "./catalogue.ts";
+
+type Target = Pick<HealthCheck, "protocol" | "port" | "path">;
+
+export interface Settings {
+  /** One for each instance. */
+  readonly names: readonly string[];
+  readonly internal: boolean;
+  /** These three are empty, or go by instance. */
+  readonly subregions: readonly string[];
+  readonly subnetIds: readonly string[];
+  readonly ips: readonly string[];
+  readonly ipPool: string | undefined;
+  readonly groupIds: readonly string[];
+  readonly extraGroupIds: readonly string[];
+  readonly tags: Tags;
+  readonly role: string;
+  readonly nodeLabels: Tags;
+  readonly sourceRanges: readonly string[];
+  readonly listeners: readonly Listener[];
+  readonly proxyPorts: readonly number[];
+  /** Timings are present only where annotated. */
+  readonly healthCheck: Target & Partial<HealthCheck>;
+  readonly attributes: Attributes;
+  readonly address: "hostname" | "ip" | "both";
+  readonly ipMode: string;
+  readonly notices: readonly Notice[];
+  /** While there are any, the other fields serve only to find what the Service already has. */
+  readonly holds: readonly string[];
+}
+
+const MAX_NAME_LENGTH = 32;
+/** How much of the UID starts every default name. */
+export const UID_STEM_LENGTH = MAX_NAME_LENGTH - 2;
+
+export const instanceLetter = (index: number): string => String.fromCharCode(97 + index);
+
+export function defaultNames(uid: string, instances: number): string[] {
+  const bare = uid.replaceAll("-", "").slice(0, MAX_NAME_LENGTH);
+  if (instances === 1) return [bare];
+  return Array.from(
+    { length: instances },
+    (_, at) => `${bare.slice(0, UID_STEM_LENGTH)}-${instanceLetter(at)}`,
+  );
+}
+
+export function readSettings({ spec, uid }: Pick<Service, "spec" | "uid">): Settings {
+  const reader = new AnnotationReader(spec, catalogue);
+  checkSpec(reader, spec);
+  for (const { key, meaning } of ignored.filter((annotation) => reader.get(annotation))) {
+    reader.warn(`Annotation ${key} has no effect. ${meaning.replaceAll("`", "")}`);
+  }
+  const ports = spec.ports.filter(({ nodePort }) => nodePort > 0);
+  const settings = {
+    ...readPlacement(reader, uid),
+    role: reader.get(traffic.role) ?? "worker",
+    nodeLabels: reader.get(traffic.nodeLabels) ?? {},
+    sourceRanges: readSourceRanges(reader, spec),
+    listeners: readListeners(reader, ports),
+    proxyPorts: readProxyPorts(reader, ports),
+    healthCheck: readHealthCheck(reader, spec, ports),
+    attributes: readAttributes(reader),
+    address: reader.get(status.address) ?? "hostname",
+    ipMode: reader.get(status.ipMode) ?? "Proxy",
+  };
+  return { ...settings, notices: reader.notices, holds: reader.holds };
+}
+
+function checkSpec(reader: AnnotationReader, spec: ServiceSpec): void {
+  const hold = (problem: string) => reader.hold(problem, "InvalidService");
+  const warn = (problem: string) => reader.warn(problem, "InvalidService");
+  if (spec.clientIpAffinity)
+    hold("OUTSCALE load balancers have no session affinity. Set spec.sessionAffinity: None.");
+  if (spec.loadBalancerIp) hold(`spec.loadBalancerIP is not supported. Use annotation ${placement.ips.key}.`);
+  for (const { port, protocol } of spec.ports.filter((item) => item.protocol !== "TCP")) {
+    hold(`Port ${port} is ${protocol}, and OUTSCALE load balancers carry only TCP. Remove the port.`);
+  }
+  const skipped = spec.ports.filter(({ nodePort }) => nodePort === 0);
+  if (skipped.length === spec.ports.length) {
+    hold(
+      "The Service has no node port to forward to. Give it a port and allocateLoadBalancerNodePorts: true.",
+    );
+  } else {
+    for (const { port } of skipped)
+      warn(`Port ${port} gets no listener, because it has no node port. Give it one.`);
+  }
+  if (!spec.families.includes("IPv4"))
+    hold("OUTSCALE load balancers have no IPv6. Add IPv4 to spec.ipFamilies.");
+  else if (spec.families.includes("IPv6"))
+    warn("OUTSCALE load balancers have no IPv6, so the Service gets only IPv4.");
+}
+
+function readPlacement(reader: AnnotationReader, uid: string) {
+  const instances = reader.get(placement.instances) ?? 1;
+  const internal = reader.get(placement.internal) ?? false;
+  const given = reader.get(placement.name)?.slice(0, instances);
+  const names = given?.map((name) => name.slice(0, MAX_NAME_LENGTH).replace(/^-+|-+$/g, ""));
+  if (names && new Set(names.filter(Boolean)).size < instances) {
+    reader.hold(
+      `Annotation ${placement.name.key} needs ${plural(instances, "name")}, one for each instance, that differ in their first ${MAX_NAME_LENGTH} characters.`,
+    );
+  }
+  const [subregions = [], subnetIds = [], ips = []] = [
+    placement.subregions,
+    placement.subnets,
+    placement.ips,
+  ].map((annotation) => {
+    const values = reader.get(annotation);
+    if (values && instances > 1 && values.length !== instances) {
+      reader.hold(
+        `Annotation ${annotation.key} has ${plural(values.length, "value")} for ${instances} instances. Give one for each.`,
+      );
+    }
+    return values?.slice(0, instances);
+  });
+  if (new Set(ips).size < ips.length)
+    reader.hold(`Annotation ${placement.ips.key} names one IP twice. Give each instance its own.`);
+  const ipPool = reader.get(placement.ipPool);
+  if (internal && (ips.length > 0 || ipPool)) {
+    reader.warn(
+      `Annotation ${(ips.length > 0 ? placement.ips : placement.ipPool).key} has no effect on an internal load balancer. Remove it.`,
+    );
+  }
+  return {
+    names: names ?? defaultNames(uid, instances),
+    internal,
+    subregions,
+    subnetIds,
+    ips: internal ? [] : ips,
+    ipPool: internal ? undefined : ipPool,
+    groupIds: reader.get(placement.awsGroups) ?? reader.get(placement.groups) ?? [],
+    extraGroupIds: reader.get(placement.extraGroups) ?? [],
+    tags: reader.get(placement.tags) ?? {},
+  };
+}
+
+function readSourceRanges(reader: AnnotationReader, spec: ServiceSpec): string[] {
+  const reason = "InvalidSourceRanges";
+  const annotated = reader.get(traffic.sourceRanges);
+  if (spec.sourceRanges.length === 0 && !annotated) return ["0.0.0.0/0"];
+  const fromSpec = spec.sourceRanges.flatMap(
+    (text) => reader.parse("spec.loadBalancerSourceRanges", text, { type: range, reason }) ?? [],
+  );
+  const ranges = spec.sourceRanges.length > 0 ? fromSpec : (annotated ?? []);
+  if (ranges.some(({ family }) => family === "IPv6")) {
+    reader.warn("IPv6 source ranges have no effect, because OUTSCALE load balancers have no IPv6.", reason);
+  }
+  return [...new Set(ranges.filter(({ family }) => family === "IPv4").map(formatCidr))].sort();
+}
+
+function readListeners(reader: AnnotationReader, ports: readonly Port[]): Listener[] {
+  const backendProtocol = reader.get(traffic.backendProtocol) ?? "TCP";
+  const certificate = reader.get(traffic.certificate);
+  const tlsPorts = reader.get(traffic.tlsPorts);
+  const selects = (item: string, { port, name }: Port) => ["*", String(port), name].includes(item);
+  if (tlsPorts && !certificate)
+    reader.warn(`Annotation ${traffic.tlsPorts.key} has no effect without ${traffic.certificate.key}.`);
+  for (const item of tlsPorts?.filter((one) => !ports.some((port) => selects(one, port))) ?? []) {
+    const known = ports.map(({ port }) => port).join(", ");
+    reader.warn(
+      `Annotation ${traffic.tlsPorts.key} names ${quote(item)}, but the Service's ports are ${known}.`,
+    );
+  }
+  const secure = backendProtocol.startsWith("HTTP") ? "HTTPS" : "SSL";
+  const plain = backendProtocol === "HTTP" ? "HTTP" : "TCP";
+  return ports.map((port) => {
+    const tls = certificate !== undefined && (tlsPorts ?? ["*"]).some((item) => selects(item, port));
+    return {
+      port: port.port,
+      protocol: tls ? secure : plain,
+      backendPort: port.nodePort,
+      backendProtocol,
+      certificate: tls ? certificate : "",
+    };
+  });
+}
+
+function readProxyPorts(reader: AnnotationReader, ports: readonly Port[]): number[] {
+  const items = reader.get(traffic.proxyPorts) ?? [];
+  const nodePorts = ports.map(({ nodePort }) => nodePort);
+  for (const item of items.filter((one) => one !== "*" && !nodePorts.includes(Number(one)))) {
+    const meant = ports.find(({ port }) => port === Number(item))?.nodePort;
+    reader.warn(
+      `Annotation ${traffic.proxyPorts.key} names ${item}, which is not a node port of the Service. ` +
+        (meant
+          ? `Did you mean ${meant}, the node port of port ${item}?`
+          : `Allowed: *, ${nodePorts.join(", ")}.`),
+    );
+  }
+  return nodePorts.filter((port) => items.some((item) => item === "*" || Number(item) === port));
+}
+
+function readHealthCheck(
+  reader: AnnotationReader,
+  spec: ServiceSpec,
+  ports: readonly Port[],
+): Settings["healthCheck"] {
+  const timings = {
+    interval: reader.get(health.interval),
+    timeout: reader.get(health.timeout),
+    healthyThreshold: reader.get(health.healthy),
+    unhealthyThreshold: reader.get(health.unhealthy),
+  };
+  const port = reader.get(health.port);
+  const path = reader.get(health.path) ?? "";
+  if (port !== undefined) {
+    const protocol = reader.get(health.protocol) ?? (path ? "HTTP" : "TCP");
+    return { ...timings, protocol, port, path: protocol.startsWith("HTTP") ? path : "" };
+  }
+  for (const { key } of [health.protocol, health.path].filter((item) => reader.get<unknown>(item))) {
+    reader.warn(`Annotation ${key} has no effect without ${health.port.key}.`);
+  }
+  return spec.local && spec.healthCheckNodePort > 0
+    ? { ...timings, protocol: "HTTP", port: spec.healthCheckNodePort, path: "/healthz" }
+    : { ...timings, protocol: "TCP", port: ports[0]?.nodePort ?? 0, path: "" };
+}
+
+function readAttributes(reader: AnnotationReader): Attributes {
+  const given = {
+    ...(reader.get(attributes.log) && {
+      "AccessLog.Enabled": true,
+      "AccessLog.EmitInterval": reader.get(attributes.logInterval),
+      "AccessLog.S3BucketName": reader.get(attributes.logBucket),
+      "AccessLog.S3BucketPrefix": reader.get(attributes.logPrefix),
+    }),
+    ...(reader.get(attributes.draining) && {
+      "ConnectionDraining.Enabled": true,
+      "ConnectionDraining.Timeout": reader.get(attributes.drainingTimeout),
+    }),
+    "ConnectionSettings.IdleTimeout": reader.get(attributes.idleTimeout),
+  };
+  const set = Object.entries(given).filter(([, value]) => value !== undefined);
+  return { ...DEFAULT_ATTRIBUTES, ...Object.fromEntries(set.map(([name, value]) => [name, String(value)])) };
+}

@@ -1,0 +1,4 @@
+import { runController } from "../main.ts";
+import { OUTSCALE } from "./cloud.ts";
+
+runController(OUTSCALE);

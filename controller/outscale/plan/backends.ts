@@ -1,0 +1,95 @@
+// Which VMs get a Service's traffic, and why the other nodes get none.
+import { vmIdOf } from "../../../shared/outscale/provider-id.ts";
+import { quote, summarise } from "../../../shared/text.ts";
+import type { ExcludedNode, Notice } from "../../cloud.ts";
+import { exclusionsOf, type Exclusion, type Node } from "../../cluster/node.ts";
+import type { Tags, Vm } from "../api/resources.ts";
+import { exists, indexVms } from "../node-vms.ts";
+import { inCluster, NODE_NAME_TAG } from "../tags.ts";
+import { byId, type Home, type Snapshot } from "./snapshot.ts";
+
+export interface Backends {
+  /** By node name. */
+  readonly vms: ReadonlyMap<string, Vm>;
+  readonly vmIds: ReadonlySet<string>;
+  /** One VM for each distinct Net and set of security groups, which is all that rules depend on. */
+  readonly kinds: readonly Vm[];
+  readonly excluded: readonly ExcludedNode[];
+  readonly notices: readonly Notice[];
+}
+
+const isForeign = ({ providerId }: Node): boolean => providerId !== "" && !vmIdOf(providerId);
+
+/** Returns a function from target node labels to backends. Services with the same labels share the answer. */
+export function backendFinder(
+  nodes: readonly Node[],
+  snapshot: Snapshot,
+  home: Home,
+): (labels: Tags) => Backends {
+  const candidatesOf = indexVms(snapshot.vms);
+  const machines = nodes
+    .toSorted((a, b) => (a.name < b.name ? -1 : 1))
+    .map((node) => {
+      const found = candidatesOf(node).filter(
+        (vm) => exists(vm) && (node.providerId !== "" || inCluster(vm, home.clusterIds)),
+      );
+      const vm = found.length === 1 ? found[0] : undefined;
+      const refusal = vm && snapshot.refusedVms.get(vm.id);
+      const problem = vm ? refusal && { reason: `was refused as a backend (${refusal})` } : whyNoVm(node);
+      return { node, vm, problem: problem || undefined };
+    });
+
+  function find(labels: Tags): Backends {
+    const vms = new Map<string, Vm>();
+    const excluded: ExcludedNode[] = [];
+    const troubled: string[] = [];
+    for (const { node, vm, problem } of machines) {
+      const unwanted = [...exclusionsOf(node), ...missingLabels(node, labels)];
+      if (vm && !problem && unwanted.length === 0) vms.set(node.name, vm);
+      else excluded.push({ node: node.name, exclusions: problem ? [...unwanted, problem] : unwanted });
+      // A VM that is gone, or a Node that awaits its agent, is ordinary and passes by itself.
+      if (problem && unwanted.length === 0 && (vm || isForeign(node)))
+        troubled.push(`${node.name} ${problem.reason}`);
+    }
+    const sorted = [...vms.values()].sort(byId);
+    const message = `Left out of the load balancer: node ${summarise(troubled)}.`;
+    return {
+      vms,
+      vmIds: new Set(sorted.map(({ id }) => id)),
+      kinds: [...new Map(sorted.map((vm) => [[vm.netId, ...vm.groupIds].join(), vm])).values()],
+      excluded,
+      notices: troubled.length > 0 ? [{ type: "Warning", reason: "UnusableNode", message }] : [],
+    };
+  }
+
+  const answers = new Map<string, Backends>();
+  return (labels) => {
+    const key = JSON.stringify(labels);
+    const backends = answers.get(key) ?? find(labels);
+    answers.set(key, backends);
+    return backends;
+  };
+}
+
+function missingLabels(node: Node, labels: Tags): Exclusion[] {
+  return Object.entries(labels)
+    .filter(([key, value]) => node.labels[key] !== value)
+    .map(([key, value]) => ({
+      reason: `lacks the label ${key}=${value} that target-node-labels asks for`,
+      remedy: `label it (kubectl label --overwrite node NODE ${key}=${value})`,
+    }));
+}
+
+function whyNoVm(node: Node): Exclusion {
+  if (isForeign(node)) {
+    return {
+      reason: `has the provider ID ${quote(node.providerId)}, which is not an OUTSCALE VM's`,
+      remedy: "delete the Node and let it register again with --cloud-provider=external and no provider ID",
+    };
+  }
+  if (node.providerId) return { reason: "is a VM that is terminated, or not in this account and region" };
+  return {
+    reason: "has no provider ID, and its name identifies no VM with the cluster's tag",
+    remedy: `run osc-cloud-node-manager on it, or give its VM the cluster's tag and ${NODE_NAME_TAG}=NODE`,
+  };
+}

@@ -1,0 +1,103 @@
+// The differences between one load balancer and what its Service asks for.
+import { isDeepStrictEqual } from "node:util";
+import type { Settings } from "../annotations/settings.ts";
+import {
+  PROXY_POLICY,
+  type Attributes,
+  type BackendPolicies,
+  type Balancer,
+  type HealthCheck,
+  type Listener,
+} from "../api/resources.ts";
+import type { Write } from "../api/writes.ts";
+import { SERVICE_TAG } from "../tags.ts";
+
+const DEFAULT_TIMINGS = { interval: 10, timeout: 5, healthyThreshold: 2, unhealthyThreshold: 3 };
+
+const sameRoute = (a: Listener, b: Listener): boolean =>
+  isDeepStrictEqual({ ...a, certificate: "" }, { ...b, certificate: "" });
+
+export function planListeners({ name: balancer, listeners }: Balancer, wanted: readonly Listener[]): Write[] {
+  const stale = listeners.filter((listener) => !wanted.some((other) => sameRoute(listener, other)));
+  const missing = wanted.filter((listener) => !listeners.some((other) => sameRoute(listener, other)));
+  const recertified = wanted.filter(
+    (listener) =>
+      listener.certificate !== "" &&
+      listeners.some((other) => sameRoute(listener, other) && other.certificate !== listener.certificate),
+  );
+  const writes: Write[] = [];
+  if (stale.length > 0) writes.push({ call: "DeleteLoadBalancerListeners", balancer, listeners: stale });
+  if (missing.length > 0) writes.push({ call: "CreateLoadBalancerListeners", balancer, listeners: missing });
+  for (const { port, certificate } of recertified)
+    writes.push({ call: "UpdateLoadBalancer", balancer, port, certificate });
+  return writes;
+}
+
+/** Policies that others put on a backend port stay. */
+export function planProxyProtocol(
+  balancer: string,
+  actual: BackendPolicies,
+  ports: readonly number[],
+): Write[] {
+  const enabled = [...actual].flatMap(([port, policies]) => (policies.includes(PROXY_POLICY) ? [port] : []));
+  const set = (port: number, ...ours: string[]): Write => ({
+    call: "SetLoadBalancerPoliciesForBackendServer",
+    balancer,
+    port,
+    policies: [...(actual.get(port) ?? []).filter((name) => name !== PROXY_POLICY), ...ours],
+  });
+  const missing = [...new Set(ports)].filter((port) => !enabled.includes(port));
+  return [
+    ...(missing.length > 0 && enabled.length === 0
+      ? [{ call: "CreateLoadBalancerPolicy", balancer } as const]
+      : []),
+    ...missing.map((port) => set(port, PROXY_POLICY)),
+    ...enabled.filter((port) => !ports.includes(port)).map((port) => set(port)),
+  ];
+}
+
+export function wantedHealthCheck(
+  { healthCheck: given }: Settings,
+  balancer: Balancer | undefined,
+): HealthCheck {
+  // What v0 made, known by its lack of a Service tag, keeps the timings that v0 gave it.
+  const base = (balancer && !balancer.tags[SERVICE_TAG] && balancer.healthCheck) || DEFAULT_TIMINGS;
+  return {
+    ...given,
+    interval: given.interval ?? base.interval,
+    timeout: given.timeout ?? base.timeout,
+    healthyThreshold: given.healthyThreshold ?? base.healthyThreshold,
+    unhealthyThreshold: given.unhealthyThreshold ?? base.unhealthyThreshold,
+  };
+}
+
+export function planHealthCheck(balancer: Balancer, settings: Settings): Write[] {
+  const healthCheck = wantedHealthCheck(settings, balancer);
+  const effective = (check: HealthCheck) => ({
+    ...check,
+    path: check.protocol.startsWith("HTTP") ? check.path || "/" : "",
+  });
+  if (balancer.healthCheck && isDeepStrictEqual(effective(balancer.healthCheck), effective(healthCheck)))
+    return [];
+  return [{ call: "UpdateLoadBalancer", balancer: balancer.name, healthCheck }];
+}
+
+/** The access log goes by itself, so that a bad bucket holds up nothing else. */
+export function planAttributes(balancer: string, actual: Attributes, wanted: Attributes): Write[] {
+  return ["Connection", "AccessLog"].flatMap((prefix): Write[] => {
+    const entries = Object.entries(wanted).filter(([name]) => name.startsWith(prefix));
+    const differs = entries.some(([name, value]) => (actual[name] ?? "false") !== value);
+    return differs
+      ? [{ call: "ModifyLoadBalancerAttributes", balancer, attributes: Object.fromEntries(entries) }]
+      : [];
+  });
+}
+
+export function planMembers({ name: balancer, vmIds }: Balancer, wanted: ReadonlySet<string>): Write[] {
+  const actual = new Set(vmIds);
+  const changes = [
+    { call: "RegisterVmsInLoadBalancer", balancer, vmIds: [...wanted.difference(actual)] },
+    { call: "DeregisterVmsInLoadBalancer", balancer, vmIds: [...actual.difference(wanted)] },
+  ] as const;
+  return changes.filter((change) => change.vmIds.length > 0);
+}

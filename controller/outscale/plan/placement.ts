@@ -1,0 +1,159 @@
+// Where a new load balancer goes: its subnet, its public IP and its security group.
+import { crc32 } from "node:zlib";
+import { ROLE_TAG } from "../../../shared/outscale/node-labels.ts";
+import { quote } from "../../../shared/text.ts";
+import { placement } from "../annotations/catalogue.ts";
+import { instanceLetter, type Settings } from "../annotations/settings.ts";
+import type { Group, Subnet } from "../api/resources.ts";
+import { NEW_GROUP, type Write } from "../api/writes.ts";
+import * as tag from "../tags.ts";
+import type { Backends } from "./backends.ts";
+import type { Holding } from "./ownership.ts";
+import { byId, type Extra, type Home, type Snapshot } from "./snapshot.ts";
+
+/** Why a load balancer cannot be placed: a list that has not been read, a wait, or a problem in the cloud. */
+export type Obstacle = { readonly needs: Extra } | { readonly awaits: string } | { readonly problem: string };
+
+export const isObstacle = (value: object): value is Obstacle =>
+  "needs" in value || "awaits" in value || "problem" in value;
+
+const SERVICE_ROLES = [`${ROLE_TAG}service`, `${ROLE_TAG}loadbalancer`];
+const PUBLIC_ROLES = ["kubernetes.io/role/elb", ...SERVICE_ROLES];
+const INTERNAL_ROLES = ["kubernetes.io/role/internal-elb", `${ROLE_TAG}service.internal`, ...SERVICE_ROLES];
+
+/** The cluster's subnets. The nodes decide the Net, since the controller may run in another. */
+export function candidateSubnets({ subnets }: Snapshot, home: Home, nodeNets: readonly string[]): Subnet[] {
+  const tagged = subnets.filter((subnet) => tag.inCluster(subnet, home.clusterIds));
+  const within = (list: readonly Subnet[], nets: readonly (string | undefined)[]) =>
+    list.filter(({ netId }) => nets.includes(netId));
+  const choices = [
+    within(tagged, nodeNets),
+    tagged,
+    within(subnets, nodeNets),
+    within(subnets, [home.netId]),
+  ];
+  return (choices.find((list) => list.length > 0) ?? []).toSorted(byId);
+}
+
+export function discoverSubnet(
+  candidates: readonly Subnet[],
+  { internal, subregion }: { internal: boolean; subregion: string },
+  { routeTables }: Snapshot,
+): Subnet | Obstacle {
+  const roles = internal ? INTERNAL_ROLES : PUBLIC_ROLES;
+  const nameOf = ({ tags }: Subnet) => tags.Name ?? "";
+  const role = roles.find((key) => candidates.some(({ tags }) => key in tags));
+  let fitting = candidates.filter(({ tags }) => role !== undefined && role in tags);
+  if (role === undefined && candidates.length > 0) {
+    if (!routeTables) return { needs: "routeTables" };
+    const isPublic = ({ id, netId }: Subnet) =>
+      (
+        routeTables.find(({ subnetIds }) => subnetIds.includes(id)) ??
+        routeTables.find((table) => table.main && table.netId === netId)
+      )?.reachesInternet === true;
+    fitting = candidates
+      .filter((subnet) => isPublic(subnet) !== internal)
+      .sort((a, b) => Number(nameOf(a) > nameOf(b)) - Number(nameOf(a) < nameOf(b)));
+  }
+  const lacking =
+    candidates.length === 0
+      ? "No subnet has the cluster's tag, and no node is in a Net"
+      : `None of the cluster's subnets is ${internal ? "private" : "routed to an internet service"}`;
+  return (
+    fitting.find((subnet) => subnet.subregion === subregion) ??
+    fitting[0] ?? {
+      problem: `${lacking}. Give a subnet the cluster's tag and the tag ${roles[1] ?? ""}, or name one in annotation ${placement.subnets.key}.`,
+    }
+  );
+}
+
+/** `netId` is set once a security group or another instance has fixed the Net. */
+export function chooseSubnet(
+  settings: Settings,
+  index: number,
+  netId: string | undefined,
+  { snapshot, home, backends }: { snapshot: Snapshot; home: Home; backends: Backends },
+): Subnet | Obstacle {
+  const id = settings.subnetIds[index];
+  if (id !== undefined) {
+    const subnet = snapshot.subnets.find((item) => item.id === id);
+    const subject = `Subnet ${id}, which annotation ${placement.subnets.key} names,`;
+    if (!subnet) return { problem: `${subject} does not exist. Correct the annotation.` };
+    if (subnet.netId === (netId ?? subnet.netId)) return subnet;
+    return {
+      problem: `${subject} is in ${subnet.netId}, but the Service's security group or other subnets are in ${netId ?? ""}.`,
+    };
+  }
+  const nets = netId === undefined ? backends.kinds.map((vm) => vm.netId) : [netId];
+  const candidates = candidateSubnets(snapshot, home, nets).filter(
+    (item) => item.netId === (netId ?? item.netId),
+  );
+  const subregion = settings.subregions[index] ?? home.region + instanceLetter(index);
+  return discoverSubnet(candidates, { internal: settings.internal, subregion }, snapshot);
+}
+
+/** An empty address leaves the choice to the cloud. `taken` holds addresses and IDs that are spoken for. */
+export function choosePublicIp(
+  { service, settings }: Holding,
+  index: number,
+  { publicIps }: Snapshot,
+  taken: ReadonlySet<string>,
+): { readonly address: string } | Obstacle {
+  const named = settings.ips[index];
+  const pool = settings.ipPool;
+  if (named === undefined ? pool === undefined : !named.includes("ipalloc-")) return { address: named ?? "" };
+  if (!publicIps) return { needs: "publicIps" };
+  if (named !== undefined) {
+    const ip = publicIps.find(({ id }) => id === named);
+    const subject = `Public IP ${named}, which annotation ${placement.ips.key} names,`;
+    if (!ip) return { problem: `${subject} does not exist. Correct the annotation.` };
+    return ip.linked ? { problem: `${subject} is in use. Unlink it, or name another.` } : ip;
+  }
+  const members = publicIps.filter(({ tags }) => tags[tag.IP_POOL_TAG] === pool).sort(byId);
+  // Each Service starts elsewhere, so that clusters that share the pool seldom reach for the same address.
+  const start = crc32(service.uid) % Math.max(members.length, 1);
+  return (
+    [...members.slice(start), ...members.slice(0, start)].find(
+      ({ id, address, linked }) => !linked && !taken.has(address) && !taken.has(id),
+    ) ?? {
+      problem: `None of the ${members.length} public IPs of pool ${quote(pool ?? "")} is free. Give a free one the tag ${tag.IP_POOL_TAG} with that value.`,
+    }
+  );
+}
+
+/** The security group to make for a Service that names none, or the one that an earlier attempt left. */
+export function provideGroup(
+  { service, settings, groups }: Holding,
+  netId: string,
+  { snapshot, home }: { snapshot: Snapshot; home: Home },
+): { readonly group: Group; readonly writes: readonly Write[] } | Obstacle {
+  const name = tag.GROUP_PREFIX + (settings.names[0] ?? "");
+  const tags = tag.clusterTag(home.clusterIds);
+  const own = groups.find((item) => item.netId === netId);
+  const group = own ?? snapshot.groups.values().find((item) => item.name === name && item.netId === netId);
+  if (!group) {
+    const fields = { name, description: tag.groupDescription(service), netId };
+    return {
+      group: { id: NEW_GROUP, ...fields, rules: [], tags },
+      writes: [
+        { call: "CreateSecurityGroup", group: NEW_GROUP, ...fields },
+        { call: "CreateTags", group: NEW_GROUP, tags },
+      ],
+    };
+  }
+  const [cluster] = tag.clusterIdsOf(group.tags);
+  if (cluster === undefined && (own || tag.ownerOfGroup(group) === undefined)) {
+    return { group, writes: [{ call: "CreateTags", group: group.id, tags }] };
+  }
+  if (own) return { group, writes: [] };
+  if (tag.inCluster(group, home.clusterIds) && tag.DELETE_TAG in group.tags) {
+    return { awaits: `the old security group ${name} (${group.id}) to be deleted` };
+  }
+  const holder =
+    cluster === undefined || tag.inCluster(group, home.clusterIds)
+      ? "another Service"
+      : `cluster ${quote(cluster)}`;
+  return {
+    problem: `Security group ${name} (${group.id}) belongs to ${holder}. Delete it if it is unused, or choose another name with annotation ${placement.name.key}.`,
+  };
+}

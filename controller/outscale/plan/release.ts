@@ -1,0 +1,89 @@
+// Taking things away, in the order that the cloud allows.
+import type { Balancer, Group } from "../api/resources.ts";
+import type { Write } from "../api/writes.ts";
+import { DELETE_TAG, inCluster, UID_TAG } from "../tags.ts";
+import { planMembers } from "./balancer.ts";
+import { managedGroup, type Context, type ServicePlan } from "./context.ts";
+import type { Holding } from "./ownership.ts";
+import { backendPortsOf, nodeRuleRemovals, ruleWrites } from "./security.ts";
+
+/** No setting is checked here: whatever the annotations say, a Service can be deleted. */
+export function planRelease(holding: Holding, context: Context): ServicePlan {
+  const { service, balancers, groups } = holding;
+  const live = balancers.filter(({ deleting }) => !deleting);
+  const isLeaving = (balancer: Balancer) => context.ownerOf(balancer)?.service.spec.intent === "release";
+  const unshared = groups.filter(
+    (group) => context.naming(group).length === 0 && context.attachedTo(group).every(isLeaving),
+  );
+  // Once the load balancer is gone, only these tags still tie the group to the Service.
+  const tags = { [DELETE_TAG]: "", [UID_TAG]: service.uid };
+  const marks = groups
+    .filter((group) => !(DELETE_TAG in group.tags && group.tags[UID_TAG] === service.uid))
+    .map((group): Write => ({ call: "CreateTags", group: group.id, tags }));
+
+  const writes = [
+    ...live.flatMap((balancer) => planMembers(balancer, new Set())),
+    ...marks,
+    ...closeNodePorts(
+      live,
+      (balancer) => managedGroup(holding, balancer, context.snapshot),
+      unshared,
+      isLeaving,
+      context,
+    ),
+    ...live.map(({ name }): Write => ({ call: "DeleteLoadBalancer", balancer: name })),
+    ...(live.length === balancers.length ? unshared.flatMap((group) => removeGroup(group, context)) : []),
+  ];
+  const verdict =
+    live.length === balancers.length
+      ? ({ state: "released" } as const)
+      : ({ state: "waiting", message: "the load balancer to be deleted" } as const);
+  return { holding, writes, verdict: { ...verdict, notices: [] } };
+}
+
+/** For groups that outlive their load balancers: the rules that let those reach the nodes. */
+export function closeNodePorts(
+  balancers: readonly Balancer[],
+  groupOf: (balancer: Balancer) => string | undefined,
+  doomed: readonly Group[],
+  isLeaving: (balancer: Balancer) => boolean,
+  context: Context,
+): Write[] {
+  return [...Map.groupBy(balancers, groupOf)].flatMap(([id, users]) => {
+    const group = context.snapshot.groups.get(id ?? "");
+    if (!group || doomed.includes(group)) return [];
+    const staying = context.attachedTo(group).filter((balancer) => !isLeaving(balancer));
+    const ports = new Set(users.flatMap(backendPortsOf)).difference(new Set(staying.flatMap(backendPortsOf)));
+    return nodeRuleRemovals(group.id, context.citing(group), (port) => ports.has(port));
+  });
+}
+
+/** A rule that cites the group would keep it alive, and means nothing without it, whoever's group holds it. */
+export function removeGroup(group: Group, context: Context): Write[] {
+  const citations = context
+    .citing(group)
+    .filter((other) => other !== group)
+    .flatMap((other) =>
+      ruleWrites(
+        "DeleteSecurityGroupRule",
+        other,
+        other.rules.filter(({ source }) => source === group.id),
+      ),
+    );
+  return [...citations, { call: "DeleteSecurityGroup", group: group.id }];
+}
+
+/** By group ID: marked groups that nothing uses and no Service waits for, such as those that Go left. */
+export function planGarbage(context: Context): Map<string, Write[]> {
+  const { snapshot, home, holdings } = context;
+  const held = new Set(holdings.flatMap(({ groups }) => groups));
+  const onNodes = new Set(snapshot.vms.flatMap(({ groupIds }) => groupIds));
+  const garbage = snapshot.groups
+    .values()
+    .filter((group) => DELETE_TAG in group.tags && inCluster(group, home.clusterIds) && !held.has(group))
+    .filter(
+      (group) =>
+        context.attachedTo(group).length + context.naming(group).length === 0 && !onNodes.has(group.id),
+    );
+  return new Map(garbage.map((group) => [group.id, removeGroup(group, context)]));
+}
