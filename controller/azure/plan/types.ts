@@ -1,0 +1,115 @@
+// What the planner takes and gives. All of it is data, or a lookup in data.
+import type { ArmResource, ArmWrite, Query } from "../../../shared/azure/arm.ts";
+import type { AzureConfig } from "../../../shared/azure/config.ts";
+import type { ClusterState, Verdict } from "../../cloud.ts";
+import type { Node } from "../../cluster/node.ts";
+
+/** One read: a whole collection, or a single resource. */
+export interface Scope {
+  readonly id: string;
+  readonly list: boolean;
+  readonly query?: Query;
+}
+
+/** Times here are ticks of a counter. They only say what happened before what. */
+export interface Listing {
+  /** By lower-case ID. Undefined until a read has succeeded; a later failure leaves it as it was. */
+  readonly items: ReadonlyMap<string, ArmResource> | undefined;
+  /** When the read that gave `items` began. */
+  readonly asOf: number;
+  readonly error?: { readonly asOf: number; readonly status: number | undefined; readonly message: string };
+}
+
+/** By the lower-case ID of the scope. */
+export type Observed = ReadonlyMap<string, Listing>;
+
+/** Who a change is for: a Service's UID, or one of these. */
+export const NODES = "@nodes";
+export const UPKEEP = "@upkeep";
+
+/** What only a running engine knows. */
+export interface History {
+  /** When this Service or Node last changed. Nothing is concluded about it from an earlier read. */
+  seenAt(uid: string): number;
+  /** Whether a write for an earlier version of the Service is still running. */
+  overtaken(uid: string): boolean;
+  /** Whether the Service is as it was when we started, so that a predecessor may have left it half done. */
+  inherited(uid: string): boolean;
+  writing(resource: string): boolean;
+  /** The load balancer that a running write puts the Service on. */
+  placedOn(uid: string): string | undefined;
+  /** Which of the parties that want to change a resource may be in its next write. */
+  admit(resource: string, parties: readonly string[]): readonly string[];
+  /** Why the party's last write to the resource failed. */
+  failure(resource: string, party: string): string | undefined;
+  /** Whether we made this pool and have yet to fill it. */
+  filling(pool: string): boolean;
+  /** Nodes that were deleted while we ran. */
+  readonly departed: readonly Node[];
+  /** Whether to clear away harmless leftovers. Not at first, so that a takeover writes nothing. */
+  readonly tidy: boolean;
+}
+
+/** For a single look at the cloud, with no engine. */
+export const NO_HISTORY: History = {
+  seenAt: () => 0,
+  overtaken: () => false,
+  inherited: () => true,
+  writing: () => false,
+  placedOn: () => undefined,
+  admit: (_, parties) => parties,
+  failure: () => undefined,
+  filling: () => false,
+  departed: [],
+  tidy: false,
+};
+
+export interface PlanInput {
+  readonly config: AzureConfig;
+  readonly clusterName: string;
+  readonly cluster: ClusterState;
+  readonly observed: Observed;
+  readonly history: History;
+}
+
+export type Kind =
+  | "public IP"
+  | "load balancer"
+  | "backend pool"
+  | "security group"
+  | "subnet"
+  | "Private Link service"
+  | "scale set"
+  | "scale set instance"
+  | "network interface";
+
+export interface Write extends ArmWrite {
+  readonly kind: Kind;
+  /** What the write occupies: `id`, or the parent of a child. It has one write at a time. */
+  readonly resource: string;
+  readonly parties: readonly string[];
+  /** The reads that it outdates. The first shows the resource itself. */
+  readonly outdates: readonly [Scope, ...Scope[]];
+  readonly createsPools?: readonly string[];
+}
+
+export interface Need {
+  readonly scope: Scope;
+  /** The read must have begun after this. */
+  readonly since: number;
+  /** The plan waits for someone else to change what is there, so it should be read again now and then. */
+  readonly recheck: boolean;
+}
+
+/** The next step. Planning again once its writes are confirmed gives the one after. */
+export interface Plan {
+  readonly needs: readonly Need[];
+  /** None of them depends on another. */
+  readonly writes: readonly Write[];
+  /** By lower-case resource ID, all who want it changed, whether or not they were admitted. */
+  readonly outstanding: ReadonlyMap<string, ReadonlySet<string>>;
+  /** By Service UID. */
+  readonly verdicts: ReadonlyMap<string, Verdict>;
+  /** Whether any pool still lacks, or has yet to lose, a member. */
+  readonly poolsBusy: boolean;
+}
