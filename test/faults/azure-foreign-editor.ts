@@ -1,3 +1,4 @@
+import { handMadeRule } from "../azure/e2e/lookups.ts";
 import type { Azure } from "../azure/simulator/index.ts";
 import { describeWrite } from "../azure/world.ts";
 import type { Random } from "./drivers/seeds.ts";
@@ -13,13 +14,7 @@ const EDITS = {
     ({ properties: { securityRules } }, mark) => {
       let priority = 500;
       while (securityRules.some(({ properties }) => properties.priority === priority)) priority++;
-      securityRules.push({
-        name: mark,
-        properties: {
-          ...{ priority, access: "Allow", direction: "Inbound", protocol: "Tcp", sourcePortRange: "*" },
-          ...{ sourceAddressPrefix: "*", destinationAddressPrefix: "10.1.0.200", destinationPortRange: "22" },
-        },
-      });
+      securityRules.push(handMadeRule(mark, priority));
     },
   ],
   publicIPAddresses: [],

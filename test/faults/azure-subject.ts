@@ -1,3 +1,4 @@
+import { EXCLUDE } from "../azure/e2e/lookups.ts";
 import { baseOf, basesIn, asks, isInternal, isWanted, sendersTo } from "../azure/e2e/wanted.ts";
 import { faults, type Machine } from "../azure/simulator/index.ts";
 import { valuesOf } from "../azure/simulator/kinds/security-group.ts";
@@ -5,8 +6,6 @@ import { addressesOf } from "../harness/services.ts";
 import { foreignEditor } from "./azure-foreign-editor.ts";
 import type { Random } from "./drivers/seeds.ts";
 import type { Subject } from "./drivers/subject.ts";
-
-const EXCLUDE = "node.kubernetes.io/exclude-from-external-load-balancers";
 
 const ANY_REQUEST = [
   faults.throttled(1),

@@ -5,7 +5,7 @@ import { churn } from "./drivers/churn.ts";
 import { interrupt, killAtEveryWrite, PHASES, randomInterruption, WHILE_DOWN } from "./drivers/kills.ts";
 import { seededRandom, seeds, SOAK } from "./drivers/seeds.ts";
 
-const newWorld = useWorlds();
+const { newWorld } = useWorlds();
 const LONG = { timeout: 900_000 };
 const POOL_TYPES = ["nodeIPConfiguration", "nodeIP"];
 

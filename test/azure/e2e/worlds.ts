@@ -3,8 +3,10 @@ import { GO_CONTROLLER_RULES, startCluster } from "../../harness/index.ts";
 import { startWorld, type WorldOptions } from "../world.ts";
 import { watchInvariants } from "./invariants.ts";
 
+type Options = WorldOptions & { exposure?: boolean };
+
 /**
- * One cluster for the file, and a function that makes a test's own world on it. The controller has only
+ * One cluster for the file, and functions that make a test's own world on it. The controller has only
  * the rights that the Go provider's chart grants, and the invariants are checked throughout.
  */
 export function useWorlds() {
@@ -27,9 +29,19 @@ export function useWorlds() {
   }
   afterEach(close);
 
-  return async function newWorld({ exposure, ...options }: WorldOptions & { exposure?: boolean } = {}) {
+  async function newWorld({ exposure, ...options }: Options = {}) {
     await close();
     const world = await startWorld({ cluster, kubeconfig, ...options });
     return (open = { ...world, invariants: watchInvariants(world, { exposure }) });
-  };
+  }
+
+  /** With the scale set "pool", whose three instances are `machines`, and a running controller. */
+  async function runningWorld({ ipv6, ...options }: Options & { ipv6?: boolean } = {}) {
+    const world = await newWorld(options);
+    const machines = await world.addScaleSet("pool", 3, { ipv6 });
+    world.startController();
+    return { ...world, machines };
+  }
+
+  return { newWorld, runningWorld };
 }

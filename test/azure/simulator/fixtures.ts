@@ -91,12 +91,13 @@ export function fixtures(store: Store, azure: ReturnType<typeof estate>) {
       });
     },
 
-    /** Options: `flexible`, `ipv6`, `tags`, `subnet`, `group`, `subscription`. Returns its machines. */
+    /** Options: `flexible`, `ipv6`, `tags`, `extendedLocation`, `subnet`, `group`, `subscription`. */
     addScaleSet(name: string, count: number, options = {}): Machine[] {
       const nic = { name: "nic", properties: { primary: true, ipConfigurations: ipConfigurations(options) } };
       azure.put(azure.id(`virtualMachineScaleSets/${name}`, options), {
         sku: { name: SIZE, tier: "Standard" },
         tags: options.tags,
+        extendedLocation: options.extendedLocation,
         properties: {
           orchestrationMode: options.flexible ? "Flexible" : "Uniform",
           upgradePolicy: { mode: "Manual" },

@@ -1,0 +1,52 @@
+import { writeFileSync } from "node:fs";
+import { expect, onTestFinished, test } from "vitest";
+import { useWorlds } from "../azure/e2e/worlds.ts";
+import { connectApi, startProxy, tempFile } from "../harness/index.ts";
+import { azureSubject } from "./azure-subject.ts";
+import { OUTAGES, surviveOutage } from "./drivers/api-server.ts";
+
+const { newWorld } = useWorlds();
+
+test.each(Object.keys(OUTAGES))(
+  "F26: no change to a Service is missed in %s",
+  { timeout: 400_000 },
+  async (outage) => {
+    await surviveOutage(await azureSubject(await newWorld()), outage);
+  },
+);
+
+test("F27: after a token rotation, watches, status writes and the Lease go on with no restart", async () => {
+  const world = await newWorld();
+  const { cluster, services } = world;
+  const secrets = "/api/v1/namespaces/kube-system/secrets";
+  const lease = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/cloud-controller-manager";
+  async function tokenBoundTo(name: string) {
+    await cluster.post(secrets, { metadata: { name } });
+    return cluster.token("cloud-controller-manager", { apiVersion: "v1", kind: "Secret", name });
+  }
+  const old = await tokenBoundTo("old");
+  const tokenFile = tempFile("token", old);
+  const proxy = await startProxy(cluster.url);
+  onTestFinished(proxy.stop);
+  await world.addScaleSet();
+  const controller = world.startController({
+    kubeconfig: cluster.writeKubeconfig({ tokenFile }, proxy.url),
+    flags: ["--leader-elect=true"],
+  });
+  await services.serve("before");
+
+  writeFileSync(tokenFile, await tokenBoundTo("new"));
+  await cluster.delete(`${secrets}/old`);
+  const withOldToken = connectApi(cluster.url, cluster.tls.cert, old);
+  await expect.poll(() => withOldToken.get(lease).catch(({ status }) => status)).toBe(401);
+  // A watch is authenticated only when it opens.
+  proxy.cut();
+  const { spec } = await cluster.get(lease);
+  await services.serve("after");
+  await expect.poll(async () => (await cluster.get(lease)).spec.renewTime).not.toBe(spec.renewTime);
+  expect([(await cluster.get(lease)).spec.holderIdentity, controller.running()]).toEqual([
+    spec.holderIdentity,
+    true,
+  ]);
+  await world.converged();
+});
