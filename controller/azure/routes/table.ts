@@ -11,6 +11,7 @@ import {
   type RouteTable,
   type TableSnapshot,
 } from "../../routes/route-table.ts";
+import { operationFailures, operationSeconds } from "../apply/metrics.ts";
 import type { AzureContext } from "../cloud.ts";
 import { isManaged, locate } from "../machines/locate.ts";
 import { Survey } from "../machines/survey.ts";
@@ -113,11 +114,20 @@ function snapshotOf(
       ...(tags === before ? {} : { tags }),
       properties: { ...table?.properties, routes: [...routes.values()] },
     };
-    await arm
-      .write({ method: "PUT", id, body, etag: table?.etag, create: !table }, signal)
-      .catch((error: unknown) => {
-        throw classify(error);
-      });
+    const labels = {
+      request: put.length > 0 ? "routes_create_route" : "routes_delete_route",
+      resource_group: config.resourceGroup,
+      subscription_id: config.subscriptionId,
+      source: "",
+    };
+    const finish = operationSeconds.startTimer(labels);
+    try {
+      await arm.write({ method: "PUT", id, body, etag: table?.etag, create: !table }, signal);
+      finish();
+    } catch (error) {
+      operationFailures.inc(labels);
+      throw classify(error);
+    }
   }
 
   return {

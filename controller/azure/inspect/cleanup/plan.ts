@@ -3,7 +3,9 @@
 import { keyOf, nameOf, parentOf } from "../../../../shared/azure/resource-id.ts";
 import { canonicalAddress } from "../../../../shared/cidr.ts";
 import { baseOf } from "../../names.ts";
-import type { Frontend, InterfaceProperties, LoadBalancer, NetworkProfile } from "../../resources.ts";
+import { bodyOf, interfacesIn, kindOf, laneOf, type Carrier } from "../../plan/carriers.ts";
+import { poolsHeldBy } from "../../plan/memberships.ts";
+import type { Frontend, LoadBalancer } from "../../resources.ts";
 import { stripBalancer } from "./balancer.ts";
 import { isInstanceInterface, type Estate } from "./estate.ts";
 import { clusterPools, isOurName } from "./ownership.ts";
@@ -42,7 +44,7 @@ export function planCleanup(remit: Remit, estate: Estate): CleanupPlan {
   const security = stripSecurityGroup(remit, estate.securityGroup, addresses);
   const routes = stripRouteTable(remit, estate.routeTable, nodeAddresses);
   const connections = links.flatMap(({ properties }) => properties.privateEndpointConnections ?? []);
-  const { models, members } = leavePools(estate, pools);
+  const { models, members } = leavePools(remit, estate, pools);
 
   return {
     stages: [
@@ -96,49 +98,24 @@ function membersOf(
   ].map(canonicalAddress);
 }
 
-function leavePools({ scaleSets, instances, interfaces }: Estate, pools: ReadonlySet<string>) {
-  const detailsOf = (nics: readonly { properties: InterfaceProperties }[] = []): string[] =>
-    nics
-      .flatMap(({ properties }) => properties.ipConfigurations ?? [])
-      .flatMap(({ properties }) => properties.loadBalancerBackendAddressPools ?? [])
-      .filter(({ id }) => pools.has(keyOf(id)))
-      .map(({ id }) => `- backend pool ${nameOf(parentOf(id))}/${nameOf(id)}`);
-  const leave = <T extends { properties: InterfaceProperties }>(nic: T): T => {
-    const ipConfigurations = nic.properties.ipConfigurations?.map((item) => {
-      const left = item.properties.loadBalancerBackendAddressPools?.filter(({ id }) => !pools.has(keyOf(id)));
-      return { ...item, properties: { ...item.properties, loadBalancerBackendAddressPools: left } };
-    });
-    return { ...nic, properties: { ...nic.properties, ipConfigurations } };
+function leavePools({ config }: Remit, estate: Estate, pools: ReadonlySet<string>) {
+  const scaleSets = new Map(estate.scaleSets.map((set) => [keyOf(set.id), set]));
+  const leave = (carrier: Carrier): Step[] => {
+    const body = bodyOf(carrier, { join: [], leave: pools });
+    if (!body) return [];
+    const held = [...poolsHeldBy(interfacesIn(carrier)).intersection(pools)];
+    const details = held.map((id) => `- backend pool ${nameOf(parentOf(id))}/${nameOf(id)}`);
+    const { change, write } = update(kindOf(carrier.id), carrier, details, body);
+    return [
+      {
+        change,
+        write: { ...write, lane: laneOf(config, carrier.id, scaleSets.get(keyOf(parentOf(carrier.id)))) },
+      },
+    ];
   };
-  const leaveAll = (profile: NetworkProfile | undefined): NetworkProfile => ({
-    ...profile,
-    networkInterfaceConfigurations: profile?.networkInterfaceConfigurations?.map(leave),
-  });
-  const needed = (step: Step): boolean => step.change.details.length > 0;
-
-  const models = scaleSets.map((set) => {
-    const model = set.properties.virtualMachineProfile;
-    const properties = {
-      ...set.properties,
-      virtualMachineProfile: { ...model, networkProfile: leaveAll(model?.networkProfile) },
-    };
-    return update("scale set", set, detailsOf(model?.networkProfile?.networkInterfaceConfigurations), {
-      ...set,
-      properties,
-    });
-  });
-  const members = [
-    ...instances.map((instance) => {
-      const profile = instance.properties.networkProfileConfiguration;
-      const properties = { ...instance.properties, networkProfileConfiguration: leaveAll(profile) };
-      return update("scale set instance", instance, detailsOf(profile?.networkInterfaceConfigurations), {
-        ...instance,
-        properties,
-      });
-    }),
-    ...interfaces
-      .filter(({ id }) => !isInstanceInterface(id))
-      .map((nic) => update("network interface", nic, detailsOf([nic]), leave(nic))),
-  ];
-  return { models: models.filter(needed), members: members.filter(needed) };
+  const writable = estate.interfaces.filter(({ id }) => !isInstanceInterface(id));
+  return {
+    models: estate.scaleSets.flatMap(leave),
+    members: [...estate.instances, ...writable].flatMap(leave),
+  };
 }

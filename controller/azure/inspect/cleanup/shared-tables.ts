@@ -5,23 +5,14 @@ import { summarise } from "../../../../shared/text.ts";
 import { describeRoute } from "../../../commands/forecast.ts";
 import { isInside } from "../../../routes/plan.ts";
 import type { Route } from "../../../routes/route-table.ts";
-import type { SecurityGroup, SecurityRule } from "../../resources.ts";
+import { readManaged, renderRules } from "../../plan/security-rules.ts";
+import type { SecurityGroup } from "../../resources.ts";
 import { routeName, toRoute, type ArmRouteTable } from "../../routes/table.ts";
 import { update, type Kept, type Remit, type Step } from "./types.ts";
 
 interface Edit {
   readonly steps: readonly Step[];
   readonly kept: readonly Kept[];
-}
-
-function isManagedRule({ name, properties: { priority } }: SecurityRule): boolean {
-  return name.startsWith("k8s-azure-lb") && priority >= 500 && priority <= 4096;
-}
-
-function destinationsOf({ properties }: SecurityRule): string[] {
-  return [properties.destinationAddressPrefix ?? [], properties.destinationAddressPrefixes ?? []]
-    .flat()
-    .filter(Boolean);
 }
 
 /** Rules carry no cluster name, so an entry is ours only if its address is. */
@@ -31,29 +22,17 @@ export function stripSecurityGroup(
   ours: ReadonlySet<string>,
 ): Edit {
   if (!group) return { steps: [], kept: [] };
+  const current = group.properties.securityRules ?? [];
   const details: string[] = [];
   const kept: Kept[] = [];
-  const securityRules = (group.properties.securityRules ?? []).flatMap((rule) => {
-    if (!isManagedRule(rule)) return rule;
-    const { gone = [], left = [] } = Object.groupBy(destinationsOf(rule), (address) =>
-      ours.has(canonicalAddress(address)) ? "gone" : "left",
-    );
-    const unknown = left.filter((address) => !remit.living?.mentions.has(canonicalAddress(address)));
-    if (unknown.length > 0) {
-      const reason = `Nothing shows that ${summarise(unknown)} is this cluster's. Another may share the group.`;
-      kept.push({ id: `${group.id}/securityRules/${rule.name}`, reason });
-    }
-    if (gone.length === 0) return rule;
-    const emptied = left.length === 0 && !rule.properties.destinationApplicationSecurityGroups?.length;
-    details.push(`- ${emptied ? "" : `${summarise(gone)} from `}rule ${rule.name}`);
-    const [only, several] = left.length === 1 ? [left[0], []] : [undefined, left];
-    const properties = {
-      ...rule.properties,
-      destinationAddressPrefix: only,
-      destinationAddressPrefixes: several,
-    };
-    return emptied ? [] : { ...rule, properties };
-  });
+  for (const { name, destinations } of current.flatMap((rule) => readManaged(rule) ?? [])) {
+    const { gone, left } = Object.groupBy(destinations, (address) => (ours.has(address) ? "gone" : "left"));
+    if (gone) details.push(`- ${left ? `${summarise(gone)} from ` : ""}rule ${name}`);
+    const unknown = left?.filter((address) => !remit.living?.mentions.has(address)) ?? [];
+    const reason = `Nothing shows that ${summarise(unknown)} is this cluster's. Another may share the group.`;
+    if (unknown.length > 0) kept.push({ id: `${group.id}/securityRules/${name}`, reason });
+  }
+  const securityRules = renderRules(current, new Map(Array.from(ours, (address) => [address, []])));
   const body = { ...group, properties: { ...group.properties, securityRules } };
   return { steps: details.length > 0 ? [update("security group", group, details, body)] : [], kept };
 }
