@@ -180,7 +180,7 @@ function screen(table: FlagTable, argv: readonly string[]) {
   const rest = [...argv];
   for (let word = rest.shift(); word !== undefined; word = rest.shift()) {
     if (word === "--") return { known: [...known, word, ...rest], problems };
-    const [, typed, inline] = /^--?([^=]+)(?:=(.*))?$/s.exec(word.replace(/^-v(?=\d)/, "-v=")) ?? [];
+    const [, typed, inline] = /^--?(?=.)([^=]*)(?:=(.*))?$/s.exec(word.replace(/^-v(?=\d)/, "-v=")) ?? [];
     // Kubernetes programs take "_" for "-".
     const name = typed?.replaceAll("_", "-");
     if (name === undefined) {

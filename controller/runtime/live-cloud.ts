@@ -1,18 +1,11 @@
 // The cloud that the last good config describes.
-import { Gauge } from "prom-client";
 import { describeError, UsageError } from "../../shared/errors.ts";
 import { backoff, Bell } from "../../shared/time.ts";
 import type { Cloud } from "../cloud.ts";
 import { loadCloud, problemOf, sourceOf, type CloudSetup, type LoadedCloud } from "./load-cloud.ts";
-import { registry } from "./metrics.ts";
+import { configAccepted } from "./process-metrics.ts";
 
 const VERIFY_TIMEOUT_MS = 10_000;
-
-const configAccepted = new Gauge({
-  name: "cloudprovider_config_last_reload_successful",
-  help: "0 while the cloud config is refused and an earlier one is in use.",
-  registers: [registry],
-});
 
 export interface Generation {
   /** Undefined while the config disables the provider. */

@@ -1,4 +1,4 @@
-// Metrics of the process and its election, under the names that Kubernetes' own programs use.
+// Metrics of the process, its election and its config.
 import { Counter, Gauge } from "prom-client";
 import { VERSION } from "../../shared/program.ts";
 import { registry } from "./metrics.ts";
@@ -9,6 +9,12 @@ export const leaderStatus = new Gauge({
   name: "leader_election_master_status",
   help: "1 on the leader, 0 on a standby.",
   labelNames: ["name"],
+  registers,
+});
+
+export const configAccepted = new Gauge({
+  name: "cloudprovider_config_last_reload_successful",
+  help: "0 while the cloud config is refused and an earlier one is in use.",
   registers,
 });
 

@@ -39,7 +39,15 @@ async function asPem(bytes: Buffer, password: string, subject: string): Promise<
 /** Node can serve TLS from PKCS#12, but cannot export the key. */
 async function unpackPkcs12(bytes: Buffer, password: string): Promise<string> {
   const { default: forge } = await import("node-forge");
-  const archive = forge.pkcs12.pkcs12FromAsn1(forge.asn1.fromDer(bytes.toString("binary")), password);
+  const structure = forge.asn1.fromDer(bytes.toString("binary"));
+  let archive;
+  try {
+    archive = forge.pkcs12.pkcs12FromAsn1(structure, password);
+  } catch {
+    // Modern ciphers take the password as UTF-8 and the checksum takes UTF-16, but forge has one form for both.
+    const unchecked = { ...structure, value: structure.value.slice(0, 2) };
+    archive = forge.pkcs12.pkcs12FromAsn1(unchecked, forge.util.encodeUtf8(password));
+  }
   return archive.safeContents
     .flatMap(({ safeBags }) => safeBags)
     .map(({ key, cert }) =>

@@ -46,15 +46,18 @@ const SELECTOR_KEYS = {
   matchExpressions: key.list(key.object(REQUIREMENT_KEYS, ""), "Further conditions."),
 };
 
+// A selector whose keys were ignored would match everything.
+const selector = (help: string) => key.object(SELECTOR_KEYS, help, { strict: true });
+
 export type LabelSelector = KeyValues<typeof SELECTOR_KEYS>;
 
 export const LOAD_BALANCER_ENTRY_KEYS = {
   name: key.string("Name of the public load balancer; the internal one adds `-internal`. Required."),
   primaryVMSet: key.string("Scale set or availability set whose nodes always go here. Required."),
   allowServicePlacement: key.bool("Whether new Services may be placed here.", true),
-  serviceLabelSelector: key.object(SELECTOR_KEYS, "Label selector for Services."),
-  serviceNamespaceSelector: key.object(SELECTOR_KEYS, "Label selector for Services' namespaces."),
-  nodeSelector: key.object(SELECTOR_KEYS, "Label selector for Nodes."),
+  serviceLabelSelector: selector("Label selector for Services."),
+  serviceNamespaceSelector: selector("Label selector for Services' namespaces."),
+  nodeSelector: selector("Label selector for Nodes."),
 };
 
 export type LoadBalancerEntry = KeyValues<typeof LOAD_BALANCER_ENTRY_KEYS>;

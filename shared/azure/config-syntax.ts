@@ -46,7 +46,7 @@ function parseJson(text: string): Attempt {
 }
 
 async function parseYaml(text: string): Promise<Attempt> {
-  const { parseDocument } = await import("yaml");
+  const { parseDocument } = (await import("yaml")).default;
   const faultAt = (offset: number, code: string) => {
     const lines = text.slice(0, offset).split("\n");
     const reason = `not valid YAML (${code.replaceAll("_", " ").toLowerCase()})`;

@@ -7,6 +7,8 @@ export interface Place {
   readonly path: string;
   readonly problems: string[];
   readonly warnings: string[];
+  /** An unknown key is a problem here, not a warning. */
+  readonly strict?: boolean;
 }
 
 export interface Key<T> {
@@ -63,8 +65,13 @@ export function readKeys<Table extends KeyTable>(
     const [name, key] = keys.get(typed.trim().toLowerCase()) ?? [];
     if (value === null) continue;
     if (name === undefined || !key) {
-      const shown = /^[$\w -]{1,64}$/.test(typed) ? quote(prefix + typed) : "with an odd name";
-      place.warnings.push(`The unknown key ${shown} is ignored${suggest(typed, Object.keys(table))}`);
+      const shown = /^[$\w. /-]{1,64}$/.test(typed) ? quote(prefix + typed) : "with an odd name";
+      const hint = suggest(typed, Object.keys(table));
+      if (place.strict)
+        place.problems.push(
+          `the key ${shown} is unknown${hint || `. Use ${Object.keys(table).join(" or ")}`}`,
+        );
+      else place.warnings.push(`The unknown key ${shown} is ignored${hint}`);
       continue;
     }
     if (seen.has(name)) place.warnings.push(`${prefix}${name} is given twice. The last one counts`);
@@ -153,13 +160,19 @@ export const key = {
         : refuse(place, value, "a map of names to text", {}),
   }),
 
-  object: <Table extends KeyTable>(fields: Table, help: string): Key<KeyValues<Table> | undefined> => ({
+  object: <Table extends KeyTable>(
+    fields: Table,
+    help: string,
+    { strict = false } = {},
+  ): Key<KeyValues<Table> | undefined> => ({
     type: "object",
     preset: undefined,
     help,
     fields,
     read: (value, place) =>
-      isRecord(value) ? readKeys(fields, value, place) : refuse(place, value, "an object", undefined),
+      isRecord(value)
+        ? readKeys(fields, value, { ...place, strict })
+        : refuse(place, value, "an object", undefined),
   }),
 
   list: <T>(item: Key<T | undefined>, help: string): Key<readonly T[]> => ({

@@ -40,7 +40,7 @@ export interface AzureConnection {
 /** Makes no request, except for the metadata of `resourceManagerEndpoint`. */
 export async function connectAzure(options: AzureOptions, signal: AbortSignal): Promise<AzureConnection> {
   const { config, env, throttle = new Throttle() } = options;
-  const http = proxiedHttp(env);
+  const http = await proxiedHttp(env);
   const endpoints = await findEndpoints(config, env, http, signal);
   const home = { ...endpoints, config, env, http, tenant: config.tenantId };
   const main = new TokenCache(() => signIn(home));

@@ -82,8 +82,9 @@ const metadataChannel = new Channel(directHttp());
 
 /** IMDS_ENDPOINT moves the metadata service for sign-in as it does for the agent. */
 export function metadataUrl(url: URL, env: Environment): URL {
-  const moved = url.host === METADATA_HOST && env.IMDS_ENDPOINT;
-  return moved ? new URL(moved.replace(/\/+$/, "") + url.pathname + url.search) : url;
+  const base = (url.host === METADATA_HOST && env.IMDS_ENDPOINT) || url.origin;
+  // The library adds a slash that the documented path lacks.
+  return new URL([base, url.pathname].map((part) => part.replace(/\/+$/, "")).join("") + url.search);
 }
 
 export function describeIdentity(config: AzureConfig, tenant = config.tenantId): string {

@@ -2,7 +2,7 @@
 import { createSecureContext, getCACertificates } from "node:tls";
 import type { Dispatcher } from "undici";
 import Agent from "undici/lib/dispatcher/agent.js";
-import EnvHttpProxyAgent from "undici/lib/dispatcher/env-http-proxy-agent.js";
+
 import { UsageError } from "../errors.ts";
 import type { Environment } from "./config.ts";
 
@@ -37,12 +37,14 @@ export function directHttp(): Http {
 }
 
 /** Honours HTTPS_PROXY and NO_PROXY. */
-export function proxiedHttp(env: Environment): Http {
+export async function proxiedHttp(env: Environment): Promise<Http> {
   const proxy = proxyOf(env);
   // The Go chart mounts the host's CAs for private clouds and inspecting proxies; Node alone ignores them.
   const ca = [...new Set([...getCACertificates("default"), ...getCACertificates("system")])];
   const tls = { secureContext: createSecureContext({ ca }) };
   if (!proxy) return httpOver(new Agent({ ...POOLING, connect: tls }), "");
+  // Tunnelling needs all of undici, which is much larger than its agent.
+  const { EnvHttpProxyAgent } = (await import("undici")).default;
   const agent = new EnvHttpProxyAgent({
     ...POOLING,
     connect: tls,

@@ -1,9 +1,5 @@
-// Types for the parts of undici that only the Azure client imports.
+// Types for undici's agent, which is imported without the rest.
 
 declare module "undici/lib/dispatcher/agent.js" {
   export { Agent as default } from "undici";
-}
-
-declare module "undici/lib/dispatcher/env-http-proxy-agent.js" {
-  export { EnvHttpProxyAgent as default } from "undici";
 }
