@@ -90,7 +90,9 @@ export class Inventory {
 
   /** Has the scopes that match read again. What is known stays in use meanwhile. */
   refresh(matches: (scope: Scope) => boolean): void {
-    for (const reader of this.#readers.values()) if (matches(reader.scope)) reader.since = this.tick();
+    for (const reader of this.#readers.values()) {
+      if (matches(reader.scope)) Object.assign(reader, { since: this.tick(), streak: 0 });
+    }
   }
 
   /** Makes rechecks frequent again, when there is reason to think that something has changed. */
