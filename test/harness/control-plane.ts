@@ -19,6 +19,15 @@ const WORKLOAD_ADMISSION = [
   "TaintNodesByCondition",
 ];
 
+const CONTROLLERS = [
+  "daemonset",
+  "deployment",
+  "replicaset",
+  "serviceaccount",
+  "garbagecollector",
+  "validatingadmissionpolicy-status-controller",
+];
+
 const AUDIT_POLICY = {
   apiVersion: "audit.k8s.io/v1",
   kind: "Policy",
@@ -88,7 +97,7 @@ export function apiserverStarter({
 /** kube-controller-manager and kube-scheduler: enough to turn DaemonSets and Deployments into bound Pods. */
 export function startWorkloadControllers(kubeconfig: string, version?: string) {
   const common = [`--kubeconfig=${kubeconfig}`, "--leader-elect=false", "--secure-port=0"];
-  const controllers = "--controllers=daemonset,deployment,replicaset,serviceaccount,garbagecollector";
+  const controllers = `--controllers=${CONTROLLERS}`;
   return [
     startProcess(toolPath("kube-controller-manager", version), [...common, controllers], { env }),
     startProcess(toolPath("kube-scheduler", version), common, { env }),

@@ -43,10 +43,6 @@ rules:
     resources: [leases]
     resourceNames: [cloud-controller-manager{{ if $azure }}, aks-managed-resource-locker{{ end }}]
     verbs: [get, update]
-  - apiGroups: [""]
-    resources: [configmaps]
-    resourceNames: [extension-apiserver-authentication]
-    verbs: [get]
   {{- with $c.cloudConfigSecretName }}
   - apiGroups: [""]
     resources: [secrets]

@@ -1,0 +1,95 @@
+// A simulated Azure with slow writes, and a controller on it with all of its timers at their defaults.
+import { createHash } from "node:crypto";
+import { nodeOf, startWorld } from "../azure/world.ts";
+import { freePort } from "../harness/index.ts";
+import { secondsFor } from "./subject.ts";
+
+const PATIENCE = { timeoutMs: 3_600_000, intervalMs: 10 };
+
+// A kubelet lists up to 50 images, which make up most of a real Node's 8 KB.
+const IMAGES = Array.from({ length: 42 }, (_, index) => {
+  const name = `registry.example/team/image-${index}`;
+  const digest = createHash("sha256").update(name).digest("hex");
+  return { names: [`${name}@sha256:${digest}`, `${name}:v1.2.3`], sizeBytes: 100_000_000 + index };
+});
+
+export async function startRig(cluster, subject, { latencyMs }) {
+  const world = await startWorld({ cluster, settings: { latencyMs, retryAfterSeconds: 1 } });
+  const { azure, services } = world;
+  let controller;
+  let nodes = 0;
+
+  const waitFor = (what, probe) => controller.waitFor(what, probe, PATIENCE);
+
+  /** Registers the machines, each with a pod range, which is returned. */
+  async function addNodes(machines) {
+    return Promise.all(
+      machines.map(async (machine) => {
+        const index = nodes++;
+        const podCIDR = `10.${128 + (index >> 8)}.${index & 255}.0/24`;
+        const node = nodeOf(machine, { podCIDR });
+        await cluster.post("/api/v1/nodes", { ...node, status: { ...node.status, images: IMAGES } });
+        return podCIDR;
+      }),
+    );
+  }
+
+  /** Only flags that cloud-provider-azure has too. */
+  async function start({ config = {}, routes = false } = {}) {
+    await controller?.stop();
+    const args = [
+      "--cloud-provider=azure",
+      "--controllers=*,-cloud-node",
+      "--leader-elect=false",
+      "--bind-address=127.0.0.1",
+      "--cluster-cidr=10.128.0.0/9",
+      `--configure-cloud-routes=${routes}`,
+      `--secure-port=${await freePort()}`,
+      `--cloud-config=${world.configFile(config)}`,
+      `--kubeconfig=${cluster.kubeconfig}`,
+    ];
+    controller = subject(args, azure.env);
+  }
+
+  /** Waits until Azure has seen no write for a while. */
+  async function settle() {
+    const lastWrite = () => azure.calls.findLast(({ kind }) => kind === "write")?.at ?? 0;
+    await waitFor(
+      "end to the writes",
+      () => !azure.busy() && Date.now() - lastWrite() > 2 * latencyMs + 1500,
+    );
+  }
+
+  return {
+    azure,
+    addNodes,
+    start,
+    waitFor,
+    settle,
+    usage: () => controller.usage(),
+
+    /** Creates the Services at once, and waits for every address. Each has a port of its own. */
+    async serve(names: string[], firstPort = 80) {
+      await Promise.all(names.map((name, index) => services.create(name, { ports: [firstPort + index] })));
+      await waitFor("addresses", () => names.every((name) => services.addresses(name).length > 0));
+    },
+
+    async remove(names: string[]) {
+      await Promise.all(names.map(services.delete));
+      await waitFor("deletions", () => !names.some(services.get));
+    },
+
+    /** The time that `action` takes, and the calls to Azure until they have ended. Polls are not reads. */
+    async cost(action: () => Promise<unknown>) {
+      azure.clearCalls();
+      const seconds = await secondsFor(action);
+      await settle();
+      return { seconds, writes: azure.writes().length, reads: azure.reads().length };
+    },
+
+    async stop() {
+      await controller?.stop();
+      await world.stop();
+    },
+  };
+}
