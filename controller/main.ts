@@ -1,8 +1,10 @@
 // The controller's command line. Each cloud's entry file calls `runController`.
+import { loggerFor } from "../shared/common-flags.ts";
 import { readCommandLine, runProgram } from "../shared/program.ts";
 import { COMMANDS_HELP, isCommand, runCommand } from "./commands/main.ts";
 import { controllerFlags } from "./flags.ts";
 import type { CloudDefinition } from "./runtime/definition.ts";
+import { problemOf } from "./runtime/load-cloud.ts";
 import { runManager } from "./runtime/manager.ts";
 
 export function runController(definition: CloudDefinition): void {
@@ -13,7 +15,15 @@ export function runController(definition: CloudDefinition): void {
     const summary = `Gives Kubernetes Services their ${duties} on ${definition.title}.`;
     const command = { name, summary, details: COMMANDS_HELP, flags: controllerFlags(definition) };
     const parsed = await readCommandLine(command, argv);
-    if (parsed) await runManager(definition, parsed, signal);
-    return 0;
+    if (!parsed) return 0;
+    try {
+      await runManager(definition, parsed, signal);
+      return 0;
+    } catch (error) {
+      // A log collector must be able to read the last line too.
+      if (parsed.flags["log-format"] !== "json" || signal.aborted) throw error;
+      loggerFor(parsed.flags).error(problemOf(error));
+      return 1;
+    }
   });
 }

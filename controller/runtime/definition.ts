@@ -1,5 +1,6 @@
 // What a cloud's entry file hands to the controller.
 import type { FlagTable, FlagValues } from "../../shared/flags.ts";
+import type { KubeClient } from "../../shared/kube/client.ts";
 import type { Logger } from "../../shared/log.ts";
 import type { Cloud } from "../cloud.ts";
 import type { ControllerOptions } from "../options.ts";
@@ -25,6 +26,8 @@ export interface CloudContext<Table extends FlagTable = FlagTable> {
   readonly options: ControllerOptions;
   /** Present if the definition `readsConfig`. */
   readonly config: ConfigText | undefined;
+  /** For reading. Absent when a subcommand runs without a cluster. */
+  readonly kube: KubeClient | undefined;
   readonly log: Logger;
   /**
    * False in a dry run, on a standby and past the lease's renew deadline. It reads the clock, so it is

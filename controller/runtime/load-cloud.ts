@@ -1,13 +1,11 @@
 // Reading the config and building a cloud from it: at start, at a reload, and for the subcommands.
 import { describeError, UsageError } from "../../shared/errors.ts";
-import type { KubeClient } from "../../shared/kube/client.ts";
+
 import { configSource, type ConfigFlags, type ConfigSource } from "./config-source.ts";
 import type { CloudContext, CloudDefinition, ConfigText, Prepared } from "./definition.ts";
 
 export interface CloudSetup extends Omit<CloudContext, "config"> {
   readonly definition: CloudDefinition;
-  /** Needed only for a config in a Secret. */
-  readonly kube: KubeClient | undefined;
 }
 
 export interface LoadedCloud extends Prepared {

@@ -62,7 +62,9 @@ export async function runLoops(
       try {
         if (cloud) await run({ ...shared, cloud, events, signal });
       } catch (cause) {
-        if (!signal.aborted) throw new Error(`the ${name} controller stopped`, { cause });
+        if (signal.aborted) return;
+        log.debug({ err: cause }, `The ${name} controller threw`);
+        throw new Error(`the ${name} controller stopped`, { cause });
       }
     };
     // All of the old loops end before any new one starts, so that no resource ever has two writers.

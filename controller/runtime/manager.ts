@@ -20,8 +20,8 @@ import { leaderStatus } from "./process-metrics.ts";
 import { guardWrites } from "./write-guard.ts";
 
 const PROGRAM = "cloud-controller-manager";
-/** How long loops get to wind down. They can no longer write, so the Lease need not wait for more. */
-const WIND_DOWN_MS = 500;
+/** How long loops get to wind down before the Lease is released, which also ends their right to write. */
+const WIND_DOWN_MS = 1000;
 
 export async function runManager(
   definition: CloudDefinition,
@@ -42,7 +42,7 @@ export async function runManager(
 
   const elects = options.leaderElect && !options.dryRun;
   const election = kube && elects ? new Election(kube.fork(), options.election, log) : undefined;
-  const mayWrite = () => !options.dryRun && !stop.aborted && (election?.isLeader() ?? true);
+  const mayWrite = () => !options.dryRun && (election?.isLeader() ?? true);
   const setup = { definition, flags, options, kube, log, mayWrite };
   const loaded = await loadCloud(setup, stop);
   problems.push(...loaded.problems, ...(await filterProblems(kube, options.nodeFilter, stop)));
@@ -57,7 +57,9 @@ export async function runManager(
     if (nodes.problem) return "Nodes cannot be watched; see the log";
     return nodes.hasSynced ? undefined : "Nodes have not been listed yet";
   };
-  await serve({ flags, program: PROGRAM, kube, log, notReady, metrics: () => registry.metrics() }, stop);
+  const metrics = () => registry.metrics();
+  const trustsClusterCa = !flags["authentication-skip-lookup"];
+  await serve({ flags, program: PROGRAM, kube, log, notReady, metrics, trustsClusterCa }, stop);
   const live = new LiveCloud(setup);
   await live.adopt(loaded, stop);
   void live.follow(stop);

@@ -52,8 +52,10 @@ async function parseYaml(text: string): Promise<Attempt> {
     const reason = `not valid YAML (${code.replaceAll("_", " ").toLowerCase()})`;
     return { fault: { line: lines.length, column: (lines.at(-1) ?? "").length + 1, reason } };
   };
+  // Copying from a web page brings no-break spaces along.
+  const spaced = text.replace(/^[ \u00a0]*(?:[\w-]+:\u00a0)?/gm, (start) => start.replaceAll("\u00a0", " "));
   // Scalars stay text, so that a secret or a name such as 0123 or 1e5 is not read as a number.
-  const document = parseDocument(text.replace(/\n---\s*$/, "\n"), {
+  const document = parseDocument(spaced.replace(/\n---\s*$/, "\n"), {
     schema: "failsafe",
     customTags: ["null"],
     merge: true,

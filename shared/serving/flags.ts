@@ -39,6 +39,7 @@ export function servingFlags(port: number) {
       "",
       "CA of the client certificates that may identify a reader of /metrics.",
     ),
+    "authentication-skip-lookup": flag.bool(false, "Do not fall back on the cluster's own client CA."),
     "authentication-kubeconfig": flag.string("", "Kubeconfig for TokenReviews, if not the main one."),
     "authorization-kubeconfig": flag.string("", "Kubeconfig for SubjectAccessReviews, if not the main one."),
     "authorization-always-allow-paths": flag.list(
@@ -48,7 +49,7 @@ export function servingFlags(port: number) {
     ...flag.ignored("int", "http2-max-streams-per-connection"),
     ...flag.ignored(
       "bool",
-      "authentication-skip-lookup",
+
       "authentication-tolerate-lookup-failure",
       "disable-http2-serving",
       "permit-address-sharing",

@@ -5,7 +5,7 @@ import { createServer } from "node:https";
 import type { TLSSocket } from "node:tls";
 import { isDeepStrictEqual } from "node:util";
 import { describeError, errorCode, UsageError } from "../errors.ts";
-import type { KubeClient } from "../kube/client.ts";
+import { isStatus, type KubeClient } from "../kube/client.ts";
 import { connectKube } from "../kube/connect.ts";
 import type { Logger } from "../log.ts";
 import { AccessReviews, ANONYMOUS, type User } from "./access.ts";
@@ -25,6 +25,8 @@ export interface ServingOptions {
   readonly notReady: () => string | undefined;
   /** In Prometheus' text format. */
   readonly metrics: () => string | Promise<string>;
+  /** With no --client-ca-file, client certificates that the API server knows are known here too. */
+  readonly trustsClusterCa?: boolean;
 }
 
 type Answer = readonly [status: number, text: string, type?: string];
@@ -37,7 +39,8 @@ export async function serve(options: ServingOptions, signal: AbortSignal): Promi
   const readTls = tlsSource(flags, options.program);
   let tls = readTls();
   const answer = await createRouter(options);
-  const clients = { requestCert: flags["client-ca-file"] !== "", rejectUnauthorized: false };
+  const ownCa = flags["client-ca-file"] !== "";
+  const clients = { requestCert: ownCa || options.trustsClusterCa, rejectUnauthorized: false };
   const server = createServer({ ...tls, ...clients }, (request, response) => {
     void answer(request)
       .catch((error: unknown): Answer => [500, describeError(error)])
@@ -56,18 +59,31 @@ export async function serve(options: ServingOptions, signal: AbortSignal): Promi
   }
   server.on("error", (error) => log.warn(`The secure port failed: ${describeError(error)}`));
 
-  const rotation = setInterval(() => {
+  let clusterCa: string | undefined;
+  const refresh = async () => {
+    if (options.trustsClusterCa && !ownCa) clusterCa ??= await readClusterCa(options.kube, signal);
     try {
-      const next = readTls();
+      const next = { ...readTls(), ...(clusterCa && { ca: clusterCa }) };
       if (!isDeepStrictEqual(next, tls)) server.setSecureContext((tls = next));
     } catch (error) {
       log.warn(`Keeping the previous serving certificate: ${describeError(error)}`);
     }
-  }, CERTIFICATE_CHECK_MS);
+  };
+  void refresh();
+  const rotation = setInterval(() => void refresh(), CERTIFICATE_CHECK_MS);
   signal.addEventListener("abort", () => {
     clearInterval(rotation);
     server.close().closeAllConnections();
   });
+}
+
+/** Empty if there is none that we may read, and undefined if the API server did not say. */
+function readClusterCa(kube: KubeClient, signal: AbortSignal): Promise<string | undefined> {
+  const path = "/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication";
+  return kube.get<{ data?: Record<string, string> }>(path, signal).then(
+    ({ data }) => data?.["client-ca-file"] ?? "",
+    (error: unknown) => (isStatus(error, 403, 404) ? "" : undefined),
+  );
 }
 
 async function createRouter(options: ServingOptions): Promise<(request: IncomingMessage) => Promise<Answer>> {

@@ -20,7 +20,8 @@ export function tlsSource(flags: ServingFlags, program: string): () => SecureCon
   return () => {
     const settings = {
       ...fixed,
-      ...(clientCa && { ca: readUserFile(clientCa, "--client-ca-file") }),
+      // With no list at all, Node would take any public CA's word for who a client is.
+      ca: clientCa ? readClientCa(clientCa) : [],
       ...(files && {
         cert: readUserFile(files.cert, "the serving certificate"),
         key: readUserFile(files.key, "the serving key"),
@@ -35,6 +36,12 @@ export function tlsSource(flags: ServingFlags, program: string): () => SecureCon
     }
     return settings;
   };
+}
+
+function readClientCa(path: string): string {
+  const text = readUserFile(path, "--client-ca-file");
+  if (text.includes("-----BEGIN CERTIFICATE-----")) return text;
+  throw new UsageError(`--client-ca-file ${quote(path)} holds no PEM certificate`);
 }
 
 function certificateFiles(flags: ServingFlags, program: string): { cert: string; key: string } | undefined {

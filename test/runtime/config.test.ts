@@ -56,6 +56,7 @@ describe("as people save it", () => {
       JSON_TEXT.replace("tenantId", "tenantID").replace("aadClientId", "AADClientID"),
     ],
     ["YAML", `---\n${stringify(GOOD)}`],
+    ["YAML with no-break spaces", stringify(GOOD).replaceAll(" ", "\u00a0")],
     ["YAML with no quotes", stringify(GOOD).replace('"0123"', "0123").replace("false", "no") + "cloud:\n"],
     [
       "Go's cache and rate keys",

@@ -95,7 +95,11 @@ describe("start", () => {
   });
 
   test("a wrong secret is refused with Entra's reason", async () => {
-    const log = await refusal({ config: { aadClientSecret: "hunter2" }, flags: ["--leader-elect", "--v=9"] });
+    const log = await refusal({
+      config: { aadClientSecret: "hunter2" },
+      flags: ["--leader-elect", "--v=9", "--log-format=json"],
+    });
+    expect(JSON.parse(log).level).toBe("error");
     expect(log).toContain(`client secret of application ${CLIENT_ID}`);
     expect(log).toContain("AADSTS7000215");
     expect(log).not.toContain("hunter2");
@@ -189,6 +193,29 @@ describe("secure port", () => {
     const { get, waitForLog } = await startServing({ kubeconfig });
     expect((await get("/metrics", token)).status).toBe(500);
     await waitForLog("system:auth-delegator");
+  });
+
+  test("the cluster's client certificates are known, and those of a CA that is merely trusted are not", async () => {
+    const issuer = makeCertificate();
+    const [admin, outsider] = [cluster.tls, issuer].map((issuer) =>
+      makeCertificate({ subject: "/O=system:masters/CN=admin", issuer }),
+    );
+    const env = { NODE_EXTRA_CA_CERTS: issuer.certFile };
+    const go = await startServing({
+      env,
+      kubeconfig: (await cluster.user("go", GO_CONTROLLER_RULES)).kubeconfig,
+    });
+    await go.waitFor("the admin's metrics", async () => (await go.get("/metrics", "", admin)).status === 200);
+    const wary = await startServing({ env, flags: ["--authentication-skip-lookup"] });
+    const unaware = await startServing({
+      env,
+      kubeconfig: (await cluster.user("nodes", [rule("nodes", "*")])).kubeconfig,
+    });
+    const replies = [
+      wary.get("/metrics", "", admin),
+      ...[go, unaware].map(({ get }) => get("/metrics", "", outsider)),
+    ];
+    expect((await Promise.all(replies)).map(({ status }) => status)).toEqual([403, 403, 403]);
   });
 
   test("it serves the given certificate, follows its rotation and knows clients by theirs", async () => {
