@@ -88,8 +88,8 @@ const publicIp = z
 const rules = z
   .object({
     IpProtocol: text,
-    FromPortRange: number,
-    ToPortRange: number,
+    FromPortRange: or(z.number(), -1),
+    ToPortRange: or(z.number(), -1),
     IpRanges: list(z.string()),
     SecurityGroupsMembers: groupIds,
   })

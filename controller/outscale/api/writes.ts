@@ -88,7 +88,8 @@ function ruleList(rules: readonly Rule[], idOf: (group: string) => string) {
     const sources = same.map(({ source }) => source);
     return same.slice(0, 1).map(({ protocol, from, to, source }) => ({
       IpProtocol: protocol,
-      ...(protocol !== "-1" && { FromPortRange: from, ToPortRange: to }),
+      FromPortRange: from,
+      ToPortRange: to,
       ...(isRange(source)
         ? { IpRanges: sources }
         : { SecurityGroupsMembers: sources.map((id) => ({ SecurityGroupId: idOf(id) })) }),

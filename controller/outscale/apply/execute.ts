@@ -44,14 +44,18 @@ export async function execute(
     };
     await attempt(write.vmIds);
     for (const [id, reason] of refused) memory.refusedVms.set(id, reason);
+    const vmIds = write.vmIds.filter((id) => !refused.has(id));
+    if (vmIds.length > 0) onDone({ ...write, vmIds });
   }
 
   for (const write of writes) {
     if (proceed?.(write) === false) return false;
-    await memory.during(write, () =>
-      write.call === "RegisterVmsInLoadBalancer" ? register(write) : sender.send(write, signal),
-    );
-    onDone(write);
+    if (write.call === "RegisterVmsInLoadBalancer") {
+      await register(write);
+    } else {
+      await memory.during(write, () => sender.send(write, signal));
+      onDone(write);
+    }
   }
   return true;
 }

@@ -143,13 +143,11 @@ export class Tracker {
     const made: string[] = [];
     if (!this.#failing) this.#report(plan, { state: "waiting", message: "OUTSCALE to make the changes" });
 
+    let creating: string | undefined;
     const proceed = (write: Write) => {
       if (this.#service.spec !== spec) return false;
-      const name =
-        write.call === "CreateLoadBalancer"
-          ? write.balancer
-          : write.call === "CreateSecurityGroup" && write.name;
-      if (name) this.#unlisted.set(name, Infinity);
+      creating = nameCreatedBy(write);
+      if (creating) this.#unlisted.set(creating, Infinity);
       return true;
     };
     const onDone = (write: Write) => {
@@ -163,8 +161,8 @@ export class Tracker {
       this.#afterWrites(plan);
     } catch (error) {
       // A plain refusal created nothing, so there is nothing to look out for.
-      if (isKind(error, "denied", "invalid", "quota", "not-found") && made.length === 0)
-        this.#unlisted.clear();
+      if (creating && isKind(error, "denied", "invalid", "quota", "not-found"))
+        this.#unlisted.delete(creating);
       this.#fail(plan, error);
     }
     for (const [name, until] of this.#unlisted)
@@ -230,4 +228,9 @@ export class Tracker {
       if (listed || until < performance.now()) this.#unlisted.delete(name);
     }
   }
+}
+
+function nameCreatedBy(write: Write): string | undefined {
+  if (write.call === "CreateLoadBalancer") return write.balancer;
+  return write.call === "CreateSecurityGroup" ? write.name : undefined;
 }
