@@ -97,11 +97,9 @@ export class NodeKeeper {
     }
     health.unsettle();
     log.info(`Waiting for Node ${node.name} to be registered`);
-    // A rehearsal, so that the code is warm when the Node appears. Its answer would be stale by then.
-    machine.source
-      .fetch(signal)
-      .then((raw) => machine.source.facts(raw))
-      .catch(() => undefined);
+    // A rehearsal, so that code and connections are warm when the Node appears. The answers would be stale.
+    const facts = machine.source.fetch(signal).then((raw) => machine.source.facts(raw));
+    void Promise.allSettled([facts, node.reread(signal)]);
     return GRACE_MS;
   }
 

@@ -9,7 +9,6 @@ import { NodeKeeper } from "./keeper.ts";
 import { renderMetrics } from "./metrics.ts";
 import { agentFlags, setupFrom, type AgentFlags } from "./options.ts";
 import { OwnNode } from "./own-node.ts";
-import { favourMemory } from "./v8-flags.ts";
 
 const COMPONENT = "cloud-node-manager";
 
@@ -25,7 +24,6 @@ export function startAgent(cloud: AgentCloud): void {
     ...cloud.modes,
   };
   runProgram(name, async (argv, signal) => {
-    favourMemory();
     const modeNamed = (word: string) => (Object.hasOwn(modes, word) ? modes[word] : undefined);
     const alias = modeNamed(basename(process.argv[1] ?? ""));
     if (alias) return alias.run(argv, signal);

@@ -12,6 +12,14 @@ const oldestNode = engines.node.slice(2).split(".").map(Number);
 const target = `node${oldestNode.join(".")}`;
 const loader = readFileSync(join(root, "deploy/bundle-loader.js"), "utf8");
 
+/** Optimising undici's HTTP parser, which is WebAssembly, costs over 10 MiB and gains nothing at our rates. */
+const PLAIN_WASM = "--no-wasm-tier-up --no-wasm-dynamic-tiering";
+const V8_FLAGS = {
+  // It runs on every node and is nearly always idle, so it does without compilers and keeps its heap small.
+  agent: `${PLAIN_WASM} --no-turbofan --no-maglev --no-sparkplug --optimize-for-size --semi-space-growth-factor=1`,
+  controller: PLAIN_WASM,
+};
+
 /** Such as "agent/azure/azure-cloud-node-manager.ts". */
 const entries = ["agent", "controller"].flatMap((part) =>
   readdirSync(join(root, part), { recursive: true })
@@ -20,18 +28,14 @@ const entries = ["agent", "controller"].flatMap((part) =>
 );
 const cloudOf = (entry) => basename(dirname(entry));
 
-/** Libraries load these functions eagerly, with parts of Node that are slow to start. We rarely call them. */
-const deferRarelyUsed = {
-  name: "deferred",
+/** undici loads Node's HTTP/2 module, which is slow to start, even where HTTP/2 is switched off. */
+const deferHttp2 = {
+  name: "defer-http2",
   setup(plugin) {
-    plugin.onResolve({ filter: /^\.\/client-h2\.js$/, namespace: "file" }, ({ path, resolveDir }) => ({
-      path: join(resolveDir, path),
-      namespace: "deferred",
-    }));
-    plugin.onLoad({ filter: /./, namespace: "deferred" }, ({ path }) => ({
-      contents: `module.exports = (...args) => require(${JSON.stringify(path)})(...args);`,
-      resolveDir: root,
-    }));
+    const contents = 'module.exports = (...args) => require("./client-h2.js?original")(...args);';
+    plugin.onLoad({ filter: /undici.lib.dispatcher.client-h2\.js$/ }, ({ suffix }) =>
+      suffix ? undefined : { contents },
+    );
   },
 };
 
@@ -75,7 +79,7 @@ async function bundle(entry) {
     platform: "node",
     target,
     define: { "import.meta.url": "importMetaUrl" },
-    plugins: [deferRarelyUsed],
+    plugins: [deferHttp2],
   });
   refuseOtherClouds(entry, Object.keys(metafile.inputs));
 
@@ -87,7 +91,10 @@ async function bundle(entry) {
     const packed = brotliCompressSync(code, { params: { [constants.BROTLI_PARAM_QUALITY]: 5 } });
     return `"./${name}.br": () => "${packed.toString("base64")}"`;
   });
-  const head = [command, oldestNode, `./${command}.js`].map((value) => JSON.stringify(value)).join(", ");
+  const v8Flags = V8_FLAGS[dirname(dirname(entry))];
+  const head = [command, oldestNode, v8Flags, `./${command}.js`]
+    .map((value) => JSON.stringify(value))
+    .join(", ");
   const call = `start(${head}, {\n${(await Promise.all(chunks)).join(",\n")}\n});\n`;
 
   // A running command, or another build, never sees half a file.
@@ -101,10 +108,11 @@ mkdirSync(outDir, { recursive: true });
 // The commands have no extension, so the nearest package.json decides how Node reads them. This way is quicker.
 writeFileSync(join(outDir, "package.json"), '{ "type": "commonjs" }\n');
 
-for (const entry of entries) {
-  await bundle(entry).catch((error) => {
+const builds = entries.map((entry) =>
+  bundle(entry).catch((error) => {
     // esbuild prints its own reasons. The other commands are still worth having.
     console.error(`Cannot build ${entry}${error.errors ? "" : `: ${error.message}`}`);
     process.exitCode = 1;
-  });
-}
+  }),
+);
+await Promise.all(builds);

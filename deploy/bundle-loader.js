@@ -6,7 +6,7 @@
  * A chunk is compiled when it is first needed, so an unused feature costs no time and little memory.
  */
 // eslint-disable-next-line no-unused-vars
-function start(command, oldestNode, entry, chunks) {
+function start(command, oldestNode, v8Flags, entry, chunks) {
   var running = process.versions.node.split(".").map(Number);
   if (running[0] < oldestNode[0] || (running[0] === oldestNode[0] && running[1] < oldestNode[1])) {
     var needed = command + " needs Node " + oldestNode.join(".") + " or later";
@@ -40,5 +40,10 @@ function start(command, oldestNode, entry, chunks) {
     return modules.get(name).exports;
   }
 
+  // Node's own modules come first: their precompiled code is void once a flag has changed.
+  ["http", "tls"].forEach(function (name) {
+    builtin(name);
+  });
+  builtin("v8").setFlagsFromString(v8Flags);
   load(entry);
 }

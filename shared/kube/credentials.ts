@@ -1,6 +1,7 @@
 // What identifies us to the API server, and it to us. Files are read again while we run, because they rotate.
+import { createSecureContext } from "node:tls";
 import type { Cluster, User } from "@kubernetes/client-node";
-import { describeError, UsageError } from "../errors.ts";
+import { describeError, errorCode, UsageError } from "../errors.ts";
 import { quote, truncate } from "../text.ts";
 import { readUserFile } from "../user-file.ts";
 
@@ -19,7 +20,7 @@ export interface Credentials {
 export interface CredentialSource {
   current(signal: AbortSignal): Promise<Credentials>;
   /** Forgets what the API server has just refused. */
-  expire(): void;
+  expire(refused: Credentials): void;
 }
 
 /** Throws a UsageError if the files can't be read now. Later, the last good reading stays in use. */
@@ -39,9 +40,9 @@ export async function credentialSource(cluster: Cluster, account: Account): Prom
       }
       return plugin && !stored.authorization ? { ...stored, ...(await plugin.current(signal)) } : stored;
     },
-    expire() {
+    expire(refused) {
       readAt = -Infinity;
-      plugin?.expire();
+      plugin?.expire(refused);
     },
   };
 }
@@ -53,6 +54,14 @@ function readStored(cluster: Cluster, account: Account): Credentials {
   const key = readPem("client-key", account.keyData, account.keyFile);
   if (Boolean(cert) !== Boolean(key)) {
     throw new UsageError("The kubeconfig's user needs both client-certificate and client-key, or neither.");
+  }
+  try {
+    if (cert) createSecureContext({ cert, key });
+  } catch (error) {
+    const reason = errorCode(error) ?? describeError(error);
+    throw new UsageError(
+      `The kubeconfig's client-certificate and client-key are damaged or no pair: ${reason}.`,
+    );
   }
   return {
     authorization:
@@ -102,6 +111,7 @@ async function execPlugin(account: Account): Promise<CredentialSource> {
   const env = [...(config.env ?? []), { name: "KUBERNETES_EXEC_INFO", value: JSON.stringify(info) }];
   const subject = `The kubeconfig's credential plugin ${quote(config.command)}`;
   let auth = new ExecAuth();
+  let issued: Credentials | undefined;
   let running: Promise<Credentials> | undefined;
 
   async function run(): Promise<Credentials> {
@@ -116,7 +126,7 @@ async function execPlugin(account: Account): Promise<CredentialSource> {
       throw new UsageError(`${subject} failed: ${reason}. Check that kubectl works with this kubeconfig.`);
     }
     const { headers, ...certificate } = result;
-    return { authorization: headers?.Authorization, ...certificate };
+    return (issued = { authorization: headers?.Authorization, ...certificate });
   }
 
   return {
@@ -136,7 +146,10 @@ async function execPlugin(account: Account): Promise<CredentialSource> {
         signal.removeEventListener("abort", abort);
       }
     },
-    expire() {
+    expire({ authorization, cert }) {
+      // Many requests are refused together, and one new run serves them all.
+      if (!issued || issued.authorization !== authorization || (issued.cert && issued.cert !== cert)) return;
+      issued = undefined;
       auth = new ExecAuth();
     },
   };

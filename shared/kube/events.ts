@@ -11,7 +11,7 @@ const MAX_REMEMBERED = 4096;
 const MAX_MESSAGE_LENGTH = 1024;
 const MAX_ATTEMPTS = 8;
 /** Writes for one object and reason: a burst, then one a minute. A noisy reason can't crowd out another. */
-const BURST = 10;
+const BURST = 25;
 const REFILL_PER_SECOND = 1 / 60;
 /** How long to send nothing to a namespace that has forbidden Events. */
 const FORBIDDEN_MS = 60_000;

@@ -161,10 +161,31 @@ function selectContext(files: readonly Kubeconfig[], origin: string, master: str
       `${origin}: user ${quote(account.name)} has an auth-provider, which is not supported. Use an exec plugin (for Azure, "kubelogin convert-kubeconfig"), a token or a client certificate.`,
     );
   }
-  const texts = [cluster.caData, cluster.tlsServerName, account.token, account.certData, account.keyData];
-  if (texts.some((value: unknown) => value && typeof value !== "string")) {
-    throw new UsageError(`${origin}: a token, certificate or server name is not text. Put it in quotes.`);
+  if (!isWellTyped(cluster, account)) {
+    throw new UsageError(`${origin}: an entry has the wrong type. Compare it with "kubectl config view".`);
   }
   const server = master ? serverUrl(master, "--master") : serverUrl(cluster.server, origin);
   return { cluster: { ...cluster, server }, account, inCluster: false };
+}
+
+/** client-node passes on whatever the file holds. */
+function isWellTyped({ caData, tlsServerName, proxyUrl }: Cluster, account: Account): boolean {
+  const { token, certData, keyData, username, impersonateUser } = account;
+  const exec = account.exec as { command?: unknown; args?: unknown; env?: unknown } | undefined;
+  const texts: unknown[] = [
+    caData,
+    tlsServerName,
+    proxyUrl,
+    token,
+    certData,
+    keyData,
+    username,
+    impersonateUser,
+  ];
+  return (
+    texts.every((value) => !value || typeof value === "string") &&
+    (!exec ||
+      (typeof exec.command === "string" &&
+        [exec.args, exec.env].every((list) => !list || Array.isArray(list))))
+  );
 }

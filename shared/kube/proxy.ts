@@ -1,4 +1,4 @@
-import { containsAddress, parseCidr } from "../cidr.ts";
+import { containsAddress, familyOf, parseCidr } from "../cidr.ts";
 
 /** The proxy that kubectl would take from the environment. NO_PROXY often holds ranges, which undici ignores. */
 export function proxyFor(server: URL, env: NodeJS.ProcessEnv): string | undefined {
@@ -12,7 +12,11 @@ export function proxyFor(server: URL, env: NodeJS.ProcessEnv): string | undefine
     const range = parseCidr(entry);
     if (range) return containsAddress(range, host);
     const name = entry.replace(new RegExp(`:${port}$`), "").replace(/^\[|\]$|^\*(?=\.)/g, "");
-    return entry === "*" || name === host || (name !== "" && host.endsWith(`.${name.replace(/^\./, "")}`));
+    return (
+      entry === "*" ||
+      name === host ||
+      (!familyOf(host) && name !== "" && host.endsWith(`.${name.replace(/^\./, "")}`))
+    );
   });
   return exempt ? undefined : proxy.includes("://") ? proxy : `http://${proxy}`;
 }

@@ -1,4 +1,5 @@
 // Authenticated HTTP to the API server.
+import { createSecureContext } from "node:tls";
 import type { Dispatcher } from "undici";
 import request from "undici/lib/api/api-request.js";
 import Pool from "undici/lib/dispatcher/pool.js";
@@ -71,7 +72,7 @@ export async function openTransport(access: Access, userAgent: string): Promise<
     let reply = await send(kubeRequest, used);
     if (reply.statusCode === 401) {
       await reply.body.dump();
-      source.expire();
+      source.expire(used);
       const fresh = await source.current(kubeRequest.signal);
       const rotated = fresh.authorization !== used.authorization || !sameCertificates(fresh, used);
       if (rotated) reply = await send(kubeRequest, fresh);
@@ -91,17 +92,16 @@ async function dispatcherFactory(access: Access): Promise<(credentials: Credenti
   // With HTTP/1.1 a dead connection takes one request with it, and a large list can't delay a Lease.
   const common = { allowH2: false, connectTimeout: CONNECT_TIMEOUT_MS };
   const tls = ({ ca, cert, key }: Credentials) => ({
-    ca,
-    cert,
-    key,
+    secureContext: createSecureContext({ ca, cert, key }),
     servername: cluster.tlsServerName,
     rejectUnauthorized: !cluster.skipTLSVerify,
   });
   // A pod's proxy is for the cloud, and its NO_PROXY seldom lists the API server's cluster IP.
   const uri = cluster.proxyUrl || (access.inCluster ? undefined : proxyFor(url, process.env));
   if (!uri) return (credentials) => new Pool(url.origin, { ...common, connect: tls(credentials) });
-  if (!URL.canParse(uri)) throw new UsageError("The API server's proxy is not a URL like http://HOST:3128.");
-  const { default: ProxyAgent } = await import("undici/lib/dispatcher/proxy-agent.js");
+  if (!/^(https?|socks5):$/.test(URL.parse(uri)?.protocol ?? ""))
+    throw new UsageError("The API server's proxy is not a URL like http://HOST:3128.");
+  const { ProxyAgent } = await import("undici");
   return (credentials) => new ProxyAgent({ ...common, uri, requestTls: tls(credentials) });
 }
 
