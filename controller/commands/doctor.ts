@@ -19,6 +19,7 @@ export const doctor: Subcommand = {
 
   async run(session) {
     const findings = await examine(session);
+    session.noteMissingRoutes();
     return {
       exitCode: findings.some(({ severity }) => severity === "error") ? FOUND : 0,
       json: { findings },

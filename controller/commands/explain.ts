@@ -1,8 +1,12 @@
+import type { V1EndpointSlice } from "@kubernetes/client-node";
 import { UsageError } from "../../shared/errors.ts";
 import { CommandLineError } from "../../shared/flags.ts";
+import { apiPath, isStatus } from "../../shared/kube/client.ts";
+import { listEach } from "../../shared/kube/list-watch.ts";
 import { nearest } from "../../shared/spelling.ts";
-import { quote } from "../../shared/text.ts";
+import { quote, summarise } from "../../shared/text.ts";
 import type { Node } from "../cluster/node.ts";
+import type { Service } from "../cluster/service.ts";
 import { FOUND, type Subcommand } from "./command.ts";
 import { previewRoutes, type Subject } from "./forecast.ts";
 import { NOT_YET_WRITTEN, type Link } from "./inspector.ts";
@@ -26,10 +30,11 @@ export const explain: Subcommand = {
     }
     const subject = await session.open();
     const cluster = withFinalizers(await session.readCluster(subject.cloud));
-    const tree = isService
-      ? await explainService(subject, cluster, name.includes("/") ? name : `default/${name}`)
+    const path = isService
+      ? await explainService(session, subject, cluster, name.includes("/") ? name : `default/${name}`)
       : await explainNode(session, subject, cluster, name);
-    const broken = isBroken(tree);
+    const broken = isBroken(path);
+    const tree: Link = broken && path.state === "ok" ? { ...path, state: "note" } : path;
     return { exitCode: broken ? FOUND : 0, json: { broken, tree }, text: (paint) => renderTree(tree, paint) };
   },
 };
@@ -42,12 +47,52 @@ function notFound(kind: string, name: string, known: readonly string[]): UsageEr
   );
 }
 
-async function explainService({ cloud, signal }: Subject, cluster: ClusterView, key: string): Promise<Link> {
+async function explainService(
+  session: Session,
+  { cloud, signal }: Subject,
+  cluster: ClusterView,
+  key: string,
+): Promise<Link> {
   const service = cluster.services.find((item) => item.key === key);
-  if (service) return cloud.inspector.explainService(cluster, service, signal);
+  if (service) {
+    const [tree, pods] = await Promise.all([
+      cloud.inspector.explainService(cluster, service, signal),
+      endpointLinks(session, service),
+    ]);
+    return { ...tree, children: [...(tree.children ?? []), ...pods] };
+  }
   const reason = cluster.ignored.get(key);
   if (reason) return { label: `Service ${key}`, state: "note", actual: reason };
   throw notFound("Service", key, [...cluster.services.map((item) => item.key), ...cluster.ignored.keys()]);
+}
+
+/** The path ends at pods. They are not the controller's business, so having none is only a remark. */
+async function endpointLinks(session: Session, { namespace, name, spec }: Service): Promise<Link[]> {
+  const path = apiPath`/apis/discovery.k8s.io/v1/namespaces/${namespace}/endpointslices`;
+  const query = { labelSelector: `kubernetes.io/service-name=${name}` };
+  const nodes = new Set<string>();
+  const visit = ({ endpoints }: Partial<V1EndpointSlice>): void => {
+    for (const { conditions, nodeName = "no node" } of endpoints ?? [])
+      if (conditions?.ready !== false) nodes.add(nodeName);
+  };
+  const label = "Ready endpoints";
+  try {
+    await listEach({ kube: session.kube(), path, query }, visit, session.signal);
+  } catch (error) {
+    if (isStatus(error, 403)) return [];
+    throw error;
+  }
+  if (nodes.size === 0)
+    return [
+      {
+        label,
+        state: "note",
+        actual: "none, so nothing answers",
+        remedy: "Check the Service's selector and its pods",
+      },
+    ];
+  const local = spec.local ? "; with externalTrafficPolicy Local, only these pass the probe" : "";
+  return [{ label, state: "ok", actual: `on ${summarise([...nodes].sort())}${local}` }];
 }
 
 async function explainNode(
@@ -63,6 +108,7 @@ async function explainNode(
       name,
       cluster.nodes.map((item) => item.name),
     );
+  session.noteMissingRoutes();
   const [tree, routes] = await Promise.all([
     subject.cloud.inspector.explainNode(cluster, node, subject.signal),
     routeLinks(subject, cluster.nodes, node),

@@ -9,6 +9,7 @@ export const plan: Subcommand = {
   async run(session) {
     const subject = await session.open();
     const { changes, problems } = await forecast(subject, await session.readCluster(subject.cloud));
+    session.noteMissingRoutes();
     return {
       exitCode: changes.length > 0 ? FOUND : 0,
       json: { changes, problems },

@@ -46,7 +46,9 @@ export function renderTree(link: Link, paint: Paint): string[] {
 /** Keeps the first few leaves of each state, so that a broken one is never crowded out by sound ones. */
 function shorten(links: readonly Link[]): Link[] {
   const counts = { ok: 0, broken: 0, note: 0 };
-  const shown = links.filter((link) => link.children?.length ?? ++counts[link.state] <= MAX_SIBLINGS);
+  const shown = links.filter(
+    (link) => Boolean(link.children?.length) || ++counts[link.state] <= MAX_SIBLINGS,
+  );
   const rest = (["broken", "note", "ok"] as const)
     .filter((state) => counts[state] > MAX_SIBLINGS)
     .map((state) => ({ state, label: `and ${counts[state] - MAX_SIBLINGS} more; --output json lists all` }));

@@ -152,9 +152,6 @@ export class Session {
       log: this.log,
       mayWrite: () => writable,
     };
-    if (loops && !this.#routesKnown) {
-      note("Routes are left out. Pass --cluster-cidr to include them, or --configure-cloud-routes=false.");
-    }
     const loaded = await loadCloud(setup, this.signal);
     return {
       ...loaded,
@@ -169,6 +166,12 @@ export class Session {
     if (prepared.problems.length > 0) throw UsageError.listing("cannot run", prepared.problems);
     const { cloud } = await prepared.open(this.signal);
     return { cloud, options: this.options, signal: this.signal };
+  }
+
+  /** For a report that would otherwise seem to vouch for the routes. */
+  noteMissingRoutes(): void {
+    if (this.#routesKnown) return;
+    note("Routes are left out. Pass --cluster-cidr to include them, or --configure-cloud-routes=false.");
   }
 
   circumstances(): Circumstances {

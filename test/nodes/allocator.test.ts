@@ -55,13 +55,13 @@ test("a node gets a block of each family in the flag's order, or none", () => {
   expect(next("b")).toBe("fd00:0:0:1::/64,10.244.0.0/24");
 });
 
-test("the tree finds what trying every block finds", () => {
+test("the tree finds what trying every block finds", async () => {
   const range = parseCidr("0.0.0.64/26");
   const block = fc
     .tuple(fc.bigInt(0n, 160n), fc.integer({ min: 25, max: 32 }))
     .map((at) => cidrAt("IPv4", ...at));
   const blocks = fc.array(block, { maxLength: 8 });
-  fc.assert(
+  await fc.assert(
     fc.property(
       blocks,
       blocks,

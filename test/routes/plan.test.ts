@@ -102,8 +102,8 @@ const routes = fc
   )
   .filter((items) => new Set(items.map(({ name }) => name)).size === items.length);
 
-test("any table converges in one write, whatever the order, with one route per range", () => {
-  fc.assert(
+test("any table converges in one write, whatever the order, with one route per range", async () => {
+  await fc.assert(
     fc.property(nodes, routes, (cluster, before) => {
       const edit = combine(plan(cluster, before));
       const after = apply(before, edit);
@@ -148,8 +148,8 @@ function play(count, bad, capacity) {
   throw new Error("the writer never came to rest");
 }
 
-test("refused nodes are found, and all others get their routes", () => {
-  fc.assert(
+test("refused nodes are found, and all others get their routes", async () => {
+  await fc.assert(
     fc.property(fc.uniqueArray(fc.integer({ min: 0, max: 39 }), { maxLength: 4 }), (ids) => {
       const bad = ids.map((id) => `n${id}`);
       const { table, writes, batches } = play(40, bad, Infinity);

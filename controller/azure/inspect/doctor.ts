@@ -36,6 +36,8 @@ export async function examine(
   const guarded = (check: string, work: Promise<Finding[]>): Promise<Finding[]> =>
     work.catch((error: unknown) => {
       signal.throwIfAborted();
+      // The controller reads only the subnet, so its role need not cover the network.
+      if (check === "virtual-network" && error instanceof ArmError && error.status === 403) return [];
       const message = `Could not be checked: ${describeError(error)}`;
       return [
         { check, severity: "warning", message, remedy: "Run doctor as an identity that may read this" },
