@@ -36,6 +36,7 @@ export function fillWithAddresses(pass: Pass, pool: Pool, current: BackendPool, 
   );
   const taken = new Set(joining.length > 0 ? kept.map(({ name }) => keyOf(name)) : []);
   const added = joining.map(([ipAddress, node]) => {
+    filling.joining.add(node);
     // Another node may have had this name's address before, and an entry keeps its name.
     const name = taken.has(node.name) ? ipAddress.replaceAll(":", "-") : node.name;
     return withAdminState(pass, node, { name, properties: { ipAddress } });

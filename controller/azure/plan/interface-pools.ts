@@ -95,12 +95,19 @@ export class InterfacePools {
     return stops.find((stop) => stop?.state === "failed") ?? stops.find((stop) => stop !== undefined);
   }
 
-  /** Proposes the writes. A model goes before its machines, so that an upgrade in between loses nothing. */
-  flush(): void {
+  /**
+   * Proposes the writes, less any join of a `closed` pool.
+   * A model goes before its machines, so that an upgrade in between loses nothing.
+   */
+  flush(closed: ReadonlySet<Pool>): void {
     const pass = this.#pass;
     const { config, history } = pass;
     const changes = [...this.#wishes].flatMap(([key, wish]) => {
-      const body = carriers.bodyOf(wish.carrier, wish, wish);
+      const body = carriers.bodyOf(
+        wish.carrier,
+        { ...wish, join: wish.join.filter((pool) => !closed.has(pool)) },
+        wish,
+      );
       return body ? [{ key, body, ...wish }] : [];
     });
     const changing = new Set(changes.map(({ key }) => key));
@@ -193,6 +200,7 @@ export class InterfacePools {
       const wish = this.#wish(carrier, machine.scaleSetId);
       wish.join.push(pool);
       wish.again ||= holds;
+      filling.joining.add(node);
       note(filling, this.#progress(carrier));
     }
   }

@@ -112,6 +112,12 @@ export class Pass {
     if (parties.length > 0) this.writes.push({ ...write, parties });
   }
 
+  /** Puts off a write that was proposed. The change stays outstanding. */
+  withdraw(id: string): void {
+    const at = this.writes.findIndex((write) => write.id === id);
+    if (at >= 0) this.writes.splice(at, 1);
+  }
+
   /** The gravest stop is the one reported; among equals, the first. */
   stop(party: string, { state, message }: Stop): void {
     const earlier = this.stops.get(party);

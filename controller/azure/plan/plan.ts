@@ -34,7 +34,7 @@ export function plan(input: PlanInput): WorkedPlan {
   planPrivateLinks(pass, claims);
   planReleasedIps(pass, site, claims, unfinished.union(security.unsettled));
   planIpRepairs(pass, site);
-  pools.flush();
+  pools.flush(security.exposed);
 
   const verdicts = new Map(claims.map((claim) => [claim.uid, verdictOn(pass, pools, claim)]));
   const { writes, outstanding } = pass;

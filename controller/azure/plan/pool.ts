@@ -19,6 +19,8 @@ export interface Pool {
 export interface Filling {
   /** The nodes that are in it. */
   readonly present: Node[];
+  /** The nodes that a planned write puts in. */
+  readonly joining: Set<Node>;
   /** Wanted nodes that cannot join as things are. */
   readonly unable: Map<Node, Exclusion>;
   /** Whether a node is still on its way in. */
@@ -28,6 +30,7 @@ export interface Filling {
 
 export const newFilling = (): Filling => ({
   present: [],
+  joining: new Set(),
   unable: new Map(),
   pending: false,
   failure: undefined,

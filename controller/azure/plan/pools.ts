@@ -85,8 +85,9 @@ export class Pools {
   backendsOf(claim: Claim): Node[] | undefined {
     const lists = (this.#byClaim.get(claim) ?? []).map((entry) => {
       const members = this.#membersOf(entry);
+      const { joining, unable } = entry.filling;
       const coming = entry.managed
-        ? entry.pool.wanted.filter((node) => node.ready && !entry.filling.unable.has(node))
+        ? entry.pool.wanted.filter((node) => joining.has(node) || (node.ready && !unable.has(node)))
         : [];
       return members && [...members, ...coming];
     });
@@ -143,8 +144,16 @@ export class Pools {
     return stops.find((stop) => stop?.state === "failed") ?? stops.find((stop) => stop !== undefined);
   }
 
-  flush(): void {
-    this.#interfaces.flush();
+  /** Without floating IP a Service's deny rule names the nodes, so a node joins only once that rule covers it. */
+  flush(exposed: ReadonlySet<string>): void {
+    const pass = this.#pass;
+    const awaitsDeny = ({ uid, settings }: Claim) =>
+      !settings.floatingIp && exposed.has(uid) && pass.stops.get(uid)?.state === "waiting";
+    const closed = [...this.#entries.values()]
+      .filter(({ users }) => users.some(awaitsDeny))
+      .map(({ pool }) => pool);
+    for (const { id } of closed) pass.withdraw(id);
+    this.#interfaces.flush(new Set(closed));
   }
 
   get busy(): boolean {

@@ -3,6 +3,7 @@ import { keyOf, same } from "../../../shared/azure/resource-id.ts";
 import { clusterPoolName } from "../names.ts";
 import { stateOf } from "../resources.ts";
 import { CLUSTER_TAG, ownershipTag, withClusterTags } from "../tags.ts";
+import { poolsOf } from "./balancer.ts";
 import type { Claim } from "./claim.ts";
 import { waitingFor, type Pass } from "./pass.ts";
 import type { Pools } from "./pools.ts";
@@ -166,12 +167,12 @@ function isAnotherClusters(pass: Pass, site: Site, address: string): boolean {
   const ip = site.ipsIn(pass.layout.publicIps()).byAddress.get(address);
   const owner = ownershipTag(ip?.tags, CLUSTER_TAG);
   if (owner) return !same(owner, pass.clusterName);
-  const balancer = site.frontendAt(ip?.id ?? address)?.balancer;
-  return (
-    balancer !== undefined &&
-    !balancer.pool(pass.clusterName) &&
-    !balancer.pool(clusterPoolName(pass.clusterName, "IPv6"))
+  const holder = site.frontendAt(ip?.id ?? address);
+  const ourPools = (["IPv4", "IPv6"] as const).map((family) =>
+    keyOf(clusterPoolName(pass.clusterName, family)),
   );
+  const pools = holder?.balancer.rulesOn(holder.frontend.name).flatMap(poolsOf);
+  return pools !== undefined && !pools.some((pool) => ourPools.includes(pool));
 }
 
 function differenceAt(address: string, rules: readonly ManagedRule[], stakes: readonly Stake[]): Difference {

@@ -6,12 +6,12 @@ import type { ServiceSpec } from "../../cluster/service.ts";
 import type { Annotation, Catalogue } from "./definition.ts";
 import type { ValueType } from "./values.ts";
 
-const PORT = /(?<=(?:^|\/)port[_-])\d+/i;
+const PORT = /(?<=(?:^|\/|\.io\W?)port[_-])\d+/i;
 /** Charts often carry the annotations of several clouds, and some are only a letter or two from ours. */
 const OTHER_CLOUD = /^(aws|azure|cce|do|ibm|oci|osc|ovh|scw)-/;
 const HELD = "Nothing is created or changed for this Service until that is fixed.";
 
-const lastPart = (key: string): string => key.slice(key.lastIndexOf("/") + 1);
+const lastPart = (key: string): string => key.replace(/^.*(\/|kubernetes\.io\W?)/, "");
 
 export class AnnotationReader {
   readonly notices: Notice[] = [];
@@ -61,6 +61,11 @@ export class AnnotationReader {
       } else {
         this.#values.set(key, this.parse(`Annotation ${written}`, value, annotation));
       }
+    }
+    for (const key of Object.keys(spec.labels).filter((label) => !winners.has(canonical(label)))) {
+      if (!all.some((item) => item.limitsExposure && item.key === canonical(key).replace(PORT, "{port}")))
+        continue;
+      this.hold(`${key} is set as a label, where it has no effect. Move it to metadata.annotations.`);
     }
   }
 
