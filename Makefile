@@ -46,7 +46,7 @@ test-packaging: $(MODULES) ## Install the package and build the images, and run 
 	$(BIN)/vitest run -c .config/vitest.packaging.config.ts $(ARGS)
 
 soak: $(MODULES) ## Run the fault tests with many more seeds
-	SOAK=1 $(VITEST) test/faults test/outscale $(ARGS)
+	SOAK=1 $(VITEST) $(or $(ARGS),$$(grep -rl SOAK --include='*.test.ts' test))
 
 bench: $(MODULES) ## Measure time, calls and memory (ARGS=--help for options)
 	@node test/bench/bench.ts $(ARGS)
@@ -55,7 +55,7 @@ image: ## Build both images (IMAGE_REGISTRY=, IMAGE_TAG=, CLOUD=osc, PLATFORMS=l
 	@CONTAINER_TOOL='$(CONTAINER_TOOL)' CLOUD='$(CLOUD)' deploy/images.sh '$(IMAGE_REGISTRY)' '$(IMAGE_TAG)'
 
 docs: $(MODULES) ## Regenerate the reference pages
-	$(VITEST) --update test/docs
+	$(VITEST) $$(grep -rlE 'expectGenerated|toMatchFileSnapshot' --include='*.test.ts' test) --update
 
 manifests: programs ## Render deploy/manifests/ from the chart
 	for cloud in azure osc; do \

@@ -140,10 +140,6 @@ rules:
     resources: [leases]
     resourceNames: [cloud-controller-manager, aks-managed-resource-locker]
     verbs: [get, update]
-  - apiGroups: [""]
-    resources: [configmaps]
-    resourceNames: [extension-apiserver-authentication]
-    verbs: [get]
 
 ---
 # Source: cloud-provider-ts/templates/agent-rbac.yaml

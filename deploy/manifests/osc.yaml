@@ -138,10 +138,6 @@ rules:
     resources: [leases]
     resourceNames: [cloud-controller-manager]
     verbs: [get, update]
-  - apiGroups: [""]
-    resources: [configmaps]
-    resourceNames: [extension-apiserver-authentication]
-    verbs: [get]
 
 ---
 # Source: cloud-provider-ts/templates/agent-rbac.yaml

@@ -1,7 +1,7 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
-import { ROOT } from "../harness/index.ts";
+import { ROOT, runCommand } from "../harness/index.ts";
 import { CHART, GO_AZURE_VALUES, GO_OSC_VALUES, parseManifests, render } from "./chart.ts";
 
 const read = (path) => readFileSync(join(ROOT, path), "utf8");
@@ -131,6 +131,19 @@ test("takes every value of cloud-provider-osc's chart", async () => {
     replicas: 2,
     template: { metadata: { labels: { team: "network" } }, spec: { nodeSelector: { pool: "system" } } },
   });
+});
+
+test.each([
+  ["Azure", GO_AZURE_VALUES, /Cannot read|does not exist|no such file/i],
+  ["OUTSCALE", { cloudProvider: "osc", ...GO_OSC_VALUES }, /kubeconfig|OSC_ACCESS_KEY/],
+])("the commands accept every flag that the chart passes on %s", async (_, values, laterFailure) => {
+  const { agent, controller } = await render(values);
+  for (const { name, args } of [agent.containers[0], controller.containers[0]]) {
+    const words = args.map((word) => word.replace("$(NODE_NAME)", "worker"));
+    const { code, log } = await runCommand(`${values.cloudProvider ?? "azure"}-${name}`, words);
+    // A bad command line ends with 2. These get further, to what only a pod has.
+    expect({ code, log }).toEqual({ code: 1, log: expect.stringMatching(laterFailure) });
+  }
 });
 
 test("the disruption budget and the PodMonitors select the pods", async () => {
