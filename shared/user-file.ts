@@ -1,9 +1,10 @@
-// Files that people save: any common encoding and line ending, and a size limit.
+// Files that people save: any common encoding and line ending, and limits on size and depth.
 import { closeSync, openSync, readSync } from "node:fs";
 import { describeError, errorCode, UsageError } from "./errors.ts";
 import { quote } from "./text.ts";
 
 const MAX_BYTES = 1024 * 1024;
+const MAX_DEPTH = 32;
 
 /** `what` names the file's role in messages: "the cloud config". Failures are UsageErrors with a `cause`. */
 export function readUserFile(path: string, what: string): string {
@@ -67,4 +68,30 @@ function decode(bytes: Buffer): string {
   } catch {
     return new TextDecoder("windows-1252").decode(bytes);
   }
+}
+
+/** For JSON and YAML. The YAML parser recurses, so depth is measured before it runs. */
+export function refuseDeepNesting(text: string, subject: string): void {
+  let depth = 0;
+  for (const [token] of text.matchAll(/"(?:[^"\\\n]|\\.)*"?|[[\]{}]/g)) {
+    if (token === "[" || token === "{") depth++;
+    else if (token === "]" || token === "}") depth = Math.max(depth - 1, 0);
+    if (depth > MAX_DEPTH) break;
+  }
+  if (
+    depth > MAX_DEPTH ||
+    new RegExp(`^ *(?:[-?] +){${MAX_DEPTH + 1}}`, "m").test(text) ||
+    nestsByIndent(text)
+  ) {
+    throw new UsageError(`${subject} is nested over the limit of ${MAX_DEPTH} levels`);
+  }
+}
+
+function nestsByIndent(text: string): boolean {
+  const open: number[] = [];
+  for (const [indent] of text.matchAll(/^ *(?=\S)/gm)) {
+    while ((open.at(-1) ?? -1) >= indent.length) open.pop();
+    if (open.push(indent.length) > MAX_DEPTH + 1) return true;
+  }
+  return false;
 }

@@ -46,7 +46,9 @@ function fileSource(path: string, reloads: boolean): ConfigSource {
     }
   };
   const watch = async (onChange: () => void, signal: AbortSignal) => {
-    for (let previous, reported; !signal.aborted; await pause(FILE_POLL_MS, signal)) {
+    let previous: string | undefined;
+    let reported: string | undefined;
+    while (!signal.aborted) {
       const current = glance();
       // Half a YAML file is valid too, so a change counts once it has lasted for two looks.
       if (current === previous && current !== reported) {
@@ -54,6 +56,7 @@ function fileSource(path: string, reloads: boolean): ConfigSource {
         onChange();
       }
       previous = current;
+      await pause(FILE_POLL_MS, signal);
     }
   };
   return { read: () => Promise.resolve().then(read), ...(reloads && { watch }) };

@@ -57,12 +57,11 @@ export class LiveCloud {
     for (;;) {
       // A refused config is tried again: a new secret takes a while to reach every sign-in server.
       await changed.wait(signal, failures > 0 ? backoff(failures, 2000, 60_000) : Infinity);
+      const problem = signal.aborted ? "" : await this.#reload(signal).then(() => "", problemOf);
       if (signal.aborted) return watching;
-      const problem = await this.#reload(signal).then(() => "", problemOf);
       failures = problem ? failures + 1 : 0;
       configAccepted.set(problem ? 0 : 1);
-      if (problem && problem !== told && !signal.aborted)
-        this.#setup.log.warn(`Keeping the last good cloud config: ${problem}`);
+      if (problem && problem !== told) this.#setup.log.warn(`Keeping the last good cloud config: ${problem}`);
       told = problem;
     }
   }

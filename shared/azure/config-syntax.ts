@@ -1,9 +1,8 @@
 // azure.json's syntax: JSON with comments and trailing commas, or YAML. Errors never quote the file.
 import JSON5 from "json5";
 import { UsageError } from "../errors.ts";
+import { refuseDeepNesting } from "../user-file.ts";
 import { isRecord } from "./config-types.ts";
-
-const MAX_DEPTH = 32;
 
 interface Attempt {
   readonly value?: unknown;
@@ -12,7 +11,7 @@ interface Attempt {
 
 export async function parseSettings(text: string, origin: string): Promise<Record<string, unknown>> {
   if (text.trim() === "") throw new UsageError(`${origin} is empty`);
-  if (nestsTooDeep(text)) throw new UsageError(`${origin} is nested over the limit of ${MAX_DEPTH} levels`);
+  refuseDeepNesting(text, origin);
 
   const json = parseJson(text);
   if (isRecord(json.value)) return json.value;
@@ -53,7 +52,9 @@ async function parseYaml(text: string): Promise<Attempt> {
     return { fault: { line: lines.length, column: (lines.at(-1) ?? "").length + 1, reason } };
   };
   // Copying from a web page brings no-break spaces along.
-  const spaced = text.replace(/^[ \u00a0]*(?:[\w-]+:\u00a0)?/gm, (start) => start.replaceAll("\u00a0", " "));
+  const spaced = text.replace(/^[ \u00a0]*(?:[^\s:"']+:\u00a0)?/gm, (start) =>
+    start.replaceAll("\u00a0", " "),
+  );
   // Scalars stay text, so that a secret or a name such as 0123 or 1e5 is not read as a number.
   const document = parseDocument(spaced.replace(/\n---\s*$/, "\n"), {
     schema: "failsafe",
@@ -70,15 +71,4 @@ async function parseYaml(text: string): Promise<Attempt> {
   } catch {
     return faultAt(Math.max(text.search(/(?<=\s)\*\S/), 0), "BAD_ALIAS");
   }
-}
-
-/** The YAML parser recurses, so depth is measured before it runs. */
-function nestsTooDeep(text: string): boolean {
-  let depth = 0;
-  for (const [token] of text.matchAll(/"(?:[^"\\\n]|\\.)*"?|[[\]{}]/g)) {
-    if (token === "[" || token === "{") depth++;
-    else if (token === "]" || token === "}") depth = Math.max(depth - 1, 0);
-    if (depth > MAX_DEPTH) return true;
-  }
-  return new RegExp(`^ *(?:[-?] +){${MAX_DEPTH + 1}}`, "m").test(text);
 }

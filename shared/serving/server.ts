@@ -2,7 +2,7 @@
 import { once } from "node:events";
 import type { IncomingMessage } from "node:http";
 import { createServer } from "node:https";
-import type { TLSSocket } from "node:tls";
+import { TLSSocket } from "node:tls";
 import { isDeepStrictEqual } from "node:util";
 import { describeError, errorCode, UsageError } from "../errors.ts";
 import { isStatus, type KubeClient } from "../kube/client.ts";
@@ -138,8 +138,9 @@ async function createRouter(options: ServingOptions): Promise<(request: Incoming
 }
 
 function callerOf(request: IncomingMessage): string | User {
-  const socket = request.socket as TLSSocket;
-  const { CN, O = [] } = socket.authorized ? socket.getPeerCertificate().subject : {};
+  const { socket } = request;
+  const { CN, O = [] } =
+    socket instanceof TLSSocket && socket.authorized ? socket.getPeerCertificate().subject : {};
   if (typeof CN === "string") return { username: CN, groups: [O, "system:authenticated"].flat() };
   return /^Bearer +(\S+)$/i.exec(request.headers.authorization ?? "")?.[1] ?? ANONYMOUS;
 }

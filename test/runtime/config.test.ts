@@ -93,6 +93,7 @@ describe("as people save it", () => {
     [Buffer.from([1, 2, 0, 4]), "is not text"],
     ["[".repeat(100_000), "limit of 32 levels"],
     ["- ".repeat(100_000), "limit of 32 levels"],
+    [Array.from({ length: 1000 }, (_, at) => `${" ".repeat(at)}a:\n`).join(""), "limit of 32 levels"],
     [`{"a": "${"x".repeat(1024 * 1024)}"}`, "limit of 1 MiB"],
   ])("a broken file is refused with its place and no secret (%#)", async (content, message) => {
     const error = await read(content).catch((error) => error);
