@@ -158,7 +158,8 @@ class Engine {
     for (const pool of write.createsPools ?? []) this.#filling.add(keyOf(pool));
     if (!(await this.#writer.run(write))) {
       if (drifted.length > 0) this.#inventory.changedByOthers.add(keyOf(write.resource));
-      return operationFailures.inc(this.#labels(concerned[0]));
+      operationFailures.inc(this.#labels(concerned[0]));
+      return;
     }
     const message = `Something else changed ${write.kind} ${nameOf(write.resource)}. This Service's part of it has been put back.`;
     for (const service of drifted)
@@ -227,8 +228,10 @@ class Engine {
     };
     try {
       const attempt = await this.#locker.take();
-      if (!attempt.taken)
-        return lockOut({ state: "waiting", message: `${attempt.holder} to release ${LOCKER}` });
+      if (!attempt.taken) {
+        lockOut({ state: "waiting", message: `${attempt.holder} to release ${LOCKER}` });
+        return;
+      }
       if (attempt.afterAnother) this.#inventory.refresh(() => true);
       this.#lockedOut = undefined;
       this.#releaseAt = Date.now() + LINGER_MS;

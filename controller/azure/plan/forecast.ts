@@ -66,7 +66,7 @@ export class Forecast {
         this.#withAddresses(kind, { ...before, ...body, id, name: before?.name ?? nameOf(id), properties }),
       );
     }
-    if (kind === "load balancer") this.#detachIps(before as LoadBalancer | undefined);
+    if (kind === "load balancer") this.#detachIps(before);
     if (kind === "scale set instance" || kind === "network interface")
       this.#mirror(before as Carrier, this.find(id) as Carrier);
   }
@@ -115,8 +115,7 @@ export class Forecast {
   /** The planner tells from the load balancers which of their IPs are attached, so it is enough to forget. */
   #detachIps(balancer: LoadBalancer | undefined): void {
     for (const { properties } of balancer?.properties.frontendIPConfigurations ?? []) {
-      const ip =
-        properties.publicIPAddress && (this.find(properties.publicIPAddress.id) as PublicIp | undefined);
+      const ip = properties.publicIPAddress && this.find(properties.publicIPAddress.id);
       if (!ip?.properties.ipConfiguration) continue;
       this.#store({ resource: ip.id }, {
         ...ip,
@@ -126,7 +125,7 @@ export class Forecast {
   }
 
   #changePools(balancerId: string, change: (pool: BackendPool) => BackendPool): void {
-    const balancer = this.find(balancerId) as LoadBalancer | undefined;
+    const balancer = this.find(balancerId);
     const backendAddressPools = balancer?.properties.backendAddressPools?.map(change);
     if (balancer)
       this.#store({ resource: balancerId }, {
