@@ -65,6 +65,10 @@ async function asCommonJs(source) {
   return `"use strict";${code.replace(/[\u0080-\uffff]/g, escape)}`;
 }
 
+/** An import() of a CommonJS package gives its named exports under Node, but only `default` once split off. */
+const NAMED_EXPORTS =
+  ";module.exports = { ...module.exports.default, default: module.exports.default, __esModule: true };";
+
 async function bundle(entry) {
   const command = basename(entry, ".ts");
   const { outputFiles, metafile } = await build({
@@ -86,7 +90,8 @@ async function bundle(entry) {
   const eager = eagerChunks(metafile.outputs, `${command}.js`);
   const chunks = outputFiles.map(async ({ path, text }) => {
     const name = basename(path);
-    const code = await asCommonJs(text);
+    const wrapsCommonJs = metafile.inputs[metafile.outputs[name].entryPoint]?.format === "cjs";
+    const code = (await asCommonJs(text)) + (wrapsCommonJs ? NAMED_EXPORTS : "");
     if (eager.has(name)) return `"./${name}": () => ${JSON.stringify(code)}`;
     const packed = brotliCompressSync(code, { params: { [constants.BROTLI_PARAM_QUALITY]: 5 } });
     return `"./${name}.br": () => "${packed.toString("base64")}"`;

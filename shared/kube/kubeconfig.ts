@@ -7,7 +7,7 @@ import type { Cluster, Context } from "@kubernetes/client-node";
 import { newClusters, newContexts, newUsers } from "@kubernetes/client-node/dist/config_types.js";
 import { describeError, UsageError } from "../errors.ts";
 import { quote, summarise } from "../text.ts";
-import { readUserFile } from "../user-file.ts";
+import { readUserFile, refuseDeepNesting } from "../user-file.ts";
 import type { Account } from "./credentials.ts";
 
 const SERVICE_ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount";
@@ -118,18 +118,21 @@ async function readKubeconfig(file: string): Promise<Kubeconfig> {
 }
 
 async function parseDocument(text: string, file: string): Promise<unknown> {
+  refuseDeepNesting(text, file);
   try {
     return JSON.parse(text);
   } catch {
     // The YAML parser is large, so it is loaded only when needed.
     const { parse, YAMLParseError } = await import("yaml");
     try {
-      return parse(text.replace(/\r\n?/g, "\n"), { merge: true, uniqueKeys: false, logLevel: "error" });
+      return parse(text, { merge: true, uniqueKeys: false, logLevel: "error" });
     } catch (error) {
       // The parser's own message quotes the line, which may hold a key or token.
       const at = error instanceof YAMLParseError ? error.linePos?.[0] : undefined;
       const place = at ? ` at line ${at.line}, column ${at.col}` : "";
-      throw new UsageError(`${file} is not valid YAML or JSON${place}. Correct it, or export it again.`);
+      throw new UsageError(
+        `${file} is not valid YAML or JSON${place}. Look for a tab, an odd space or pasted text there.`,
+      );
     }
   }
 }

@@ -1,7 +1,18 @@
+import { readFileSync } from "node:fs";
 import { afterAll, beforeAll, describe, test } from "vitest";
+import { stringify } from "yaml";
 import { loneVm } from "../azure/imds.ts";
 import { SUBSCRIPTION } from "../azure/simulator/settings.ts";
-import { GO_AGENT_RULES, rule, sleep, startCluster, startProxy, type Cluster } from "../harness/index.ts";
+import {
+  GO_AGENT_RULES,
+  rule,
+  sleep,
+  startCluster,
+  startProxy,
+  tempFile,
+  type Cluster,
+} from "../harness/index.ts";
+import { startTunnel } from "../runtime/scripted-azure.ts";
 import { addressesOf, agentRig, conditionOf, isTainted, TAINT } from "./rig.ts";
 
 const OFTEN = "--node-status-update-frequency=200ms";
@@ -334,6 +345,20 @@ describe.concurrent("the agent", () => {
     expect(second.log()).not.toMatch(/WARN|ERROR/);
   });
 });
+
+scenario(
+  "loads the YAML parser and the proxy client when its kubeconfig needs them",
+  "yaml",
+  async (rig, expect) => {
+    const tunnel = await startTunnel();
+    const config = JSON.parse(readFileSync(rig.user.kubeconfig, "utf8"));
+    config.clusters[0].cluster["proxy-url"] = tunnel.url;
+    await rig.register();
+    rig.start([`--kubeconfig=${tempFile("config", stringify(config))}`]);
+    await rig.initialised();
+    expect(tunnel.targets).toContain(new URL(cluster.url).host);
+  },
+);
 
 scenario("outlasts an API server that is down at its start", "restart", async (rig, expect) => {
   await rig.register();

@@ -87,7 +87,7 @@ describe("planning", () => {
       expect([again.addresses, again.providerId, again.labels]).toEqual([undefined, undefined, {}]);
       expect(again.liftTaint || again.markNetworkUnavailable).toBe(false);
     });
-    fc.assert(property, SEEDED);
+    return fc.assert(property, SEEDED);
   });
 
   test("the three kinds of label overwrite, defer and persist", () => {
@@ -179,7 +179,7 @@ describe("IMDS's documents", () => {
         expect(["10.0.0.4", "fd00::4", "2001:db8::1"]).toEqual(expect.arrayContaining(ips));
       },
     );
-    fc.assert(property, SEEDED);
+    return fc.assert(property, SEEDED);
   });
 
   test("provider IDs have the fixed words in their usual case, and compare loosely", () => {
@@ -236,5 +236,5 @@ test("a PROXY header is found wherever the stream is cut", () => {
       expect(["incomplete", header.length]).toContain(headerLength(stream.subarray(0, cut % stream.length)));
     },
   );
-  fc.assert(property, SEEDED);
+  return fc.assert(property, SEEDED);
 });

@@ -1,8 +1,5 @@
 // The client, the informer and the Event recorder against a real API server.
-import { once } from "node:events";
 import { chmodSync, readFileSync, writeFileSync } from "node:fs";
-import { createServer } from "node:http";
-import { connect } from "node:net";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { connectKube } from "../../shared/kube/connect.ts";
 import { EventRecorder } from "../../shared/kube/events.ts";
@@ -120,26 +117,6 @@ users:
 
     tempFile("answer", "bare-secret", dir);
     await expect(whoAmI(await open(kubeconfig))).rejects.toThrow(/failed: it printed no ExecCredential\./);
-  });
-
-  test("goes through the kubeconfig's proxy-url", async () => {
-    const tunnels = [];
-    const proxy = createServer().on("connect", ({ url }, client) => {
-      tunnels.push(url);
-      const upstream = connect(Number(new URL(cluster.url).port), "127.0.0.1");
-      client.write("HTTP/1.1 200 OK\r\n\r\n");
-      for (const [from, to] of [
-        [client, upstream],
-        [upstream, client],
-      ])
-        from.on("error", () => to.destroy()).pipe(to);
-    });
-    await once(proxy.listen(0, "127.0.0.1"), "listening");
-    onTestFinished(() => void proxy.close());
-    const config = JSON.parse(readFileSync((await cluster.user("proxied")).kubeconfig, "utf8"));
-    config.clusters[0].cluster["proxy-url"] = `http://127.0.0.1:${proxy.address().port}`;
-    expect(await whoAmI(await open(tempFile("config", config)))).toBe("proxied");
-    expect(tunnels).toEqual([new URL(cluster.url).host]);
   });
 
   test("gives up on a request that gets no answer, and the next one works", async () => {
