@@ -58,7 +58,7 @@ const LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration";
 
 /** Undefined for a Service that is no concern of ours. */
 export function toService({ metadata, spec, status }: V1Service): Service | undefined {
-  const { namespace = "", name = "", uid = "" } = metadata ?? {};
+  const [namespace, name, uid] = [metadata?.namespace ?? "", metadata?.name ?? "", metadata?.uid ?? ""];
   // A class hands the Service to another controller, which may use the same finalizer.
   if (spec?.loadBalancerClass !== undefined) return undefined;
   const hasFinalizer = metadata?.finalizers?.includes(FINALIZER) ?? false;

@@ -1,5 +1,4 @@
 // The Lease through which AKS tooling and the Go controller take turns at the load balancers.
-import type { V1Lease } from "@kubernetes/client-node";
 import { isStatus, type KubeClient } from "../../../shared/kube/client.ts";
 
 const NAME = "aks-managed-resource-locker";
@@ -9,6 +8,16 @@ const PREVIOUS_HOLDER = "aks-managed-resource-locker-previous-holder";
 const DURATION_SECONDS = 900;
 
 export const LOCKER = `Lease kube-system/${NAME}`;
+
+interface Lease {
+  readonly metadata?: { readonly annotations?: Readonly<Record<string, string>> };
+  readonly spec?: {
+    readonly holderIdentity?: string;
+    readonly acquireTime?: string;
+    readonly renewTime?: string;
+    readonly leaseDurationSeconds?: number;
+  };
+}
 
 export type Attempt =
   | { readonly taken: true; readonly afterAnother: boolean }
@@ -76,8 +85,8 @@ export class Locker {
     );
   }
 
-  async #read(): Promise<V1Lease | undefined> {
-    return this.#kube.get<V1Lease>(`${LEASES}/${NAME}`, this.#signal).catch((error: unknown) => {
+  async #read(): Promise<Lease | undefined> {
+    return this.#kube.get<Lease>(`${LEASES}/${NAME}`, this.#signal).catch((error: unknown) => {
       if (isStatus(error, 404)) return undefined;
       throw error;
     });

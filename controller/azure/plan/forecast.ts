@@ -115,7 +115,7 @@ export class Forecast {
   /** The planner tells from the load balancers which of their IPs are attached, so it is enough to forget. */
   #detachIps(balancer: LoadBalancer | undefined): void {
     for (const { properties } of balancer?.properties.frontendIPConfigurations ?? []) {
-      const ip = properties.publicIPAddress && this.find(properties.publicIPAddress.id);
+      const ip: PublicIp | undefined = properties.publicIPAddress && this.find(properties.publicIPAddress.id);
       if (!ip?.properties.ipConfiguration) continue;
       this.#store({ resource: ip.id }, {
         ...ip,
@@ -125,7 +125,7 @@ export class Forecast {
   }
 
   #changePools(balancerId: string, change: (pool: BackendPool) => BackendPool): void {
-    const balancer = this.find(balancerId);
+    const balancer: LoadBalancer | undefined = this.find(balancerId);
     const backendAddressPools = balancer?.properties.backendAddressPools?.map(change);
     if (balancer)
       this.#store({ resource: balancerId }, {

@@ -86,10 +86,10 @@ function planWantedIp(pass: Pass, id: string, current: PublicIp | undefined, sha
         "CreateOrUpdatePublicIPAddress",
         `Public IP ${nameOf(id)} is in the Failed state, so it is being written again.`,
       );
-    let differs = false;
+    let shaped = current;
     return (
-      pass.attempt(uid, () => (differs = shape(pass, current, user, sharers) !== current)) &&
-      (differs || failed)
+      pass.attempt(uid, () => (shaped = shape(pass, current, user, sharers))) &&
+      (shaped !== current || failed)
     );
   });
   const admitted = pass.request(

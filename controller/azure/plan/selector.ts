@@ -1,7 +1,7 @@
 import type { LabelSelector } from "../../../shared/azure/config.ts";
 
 export function isEmptySelector(selector: LabelSelector | undefined): boolean {
-  return Object.keys(selector?.matchLabels ?? {}).length + (selector?.matchExpressions?.length ?? 0) === 0;
+  return Object.keys(selector?.matchLabels ?? {}).length + (selector?.matchExpressions.length ?? 0) === 0;
 }
 
 /** An absent selector, like an empty one, selects everything. */
@@ -12,7 +12,7 @@ export function selects(
   const valueOf = (key: string) => (Object.hasOwn(labels, key) ? labels[key] : undefined);
   return (
     Object.entries(selector?.matchLabels ?? {}).every(([key, value]) => valueOf(key) === value) &&
-    (selector?.matchExpressions ?? []).every(({ key, operator, values = [] }) => {
+    (selector?.matchExpressions ?? []).every(({ key, operator, values }) => {
       const value = valueOf(key);
       if (operator === "Exists" || operator === "DoesNotExist")
         return (value !== undefined) === (operator === "Exists");

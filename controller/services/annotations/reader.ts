@@ -6,7 +6,7 @@ import type { ServiceSpec } from "../../cluster/service.ts";
 import type { Annotation, Catalogue } from "./definition.ts";
 import type { ValueType } from "./values.ts";
 
-const PORT = /(?<=[_-])\d+(?=[_-])/;
+const PORT = /(?<=port|[_-])\d+/i;
 /** Charts often carry the annotations of several clouds, and some are only a letter or two from ours. */
 const OTHER_CLOUD = /^(aws|azure|cce|do|ibm|oci|osc|ovh|scw)-/;
 const HELD = "Nothing is created or changed for this Service until that is fixed.";
