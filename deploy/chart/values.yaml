@@ -62,7 +62,7 @@ cloudNodeManager:
   logVerbosity: 2
   containerResourceManagement:
     requestsCPU: 10m
-    requestsMem: 64Mi
+    requestsMem: 72Mi
     limitsCPU: "2"
     limitsMem: 512Mi
   # Lets each agent change only its own Node, and only the fields that it owns.

@@ -237,7 +237,7 @@ spec:
           resources:
             requests:
               cpu: 10m
-              memory: 64Mi
+              memory: 72Mi
             limits:
               cpu: "2"
               memory: 512Mi

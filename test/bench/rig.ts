@@ -70,7 +70,12 @@ export async function startRig(cluster, subject, { latencyMs }) {
 
     /** Creates the Services at once, and waits for every address. Each has a port of its own. */
     async serve(names: string[], firstPort = 80) {
-      await Promise.all(names.map((name, index) => services.create(name, { ports: [firstPort + index] })));
+      const create = (name, index) =>
+        cluster.post("/api/v1/namespaces/default/services", {
+          metadata: { name },
+          spec: { type: "LoadBalancer", ports: [{ port: firstPort + index }] },
+        });
+      await Promise.all(names.map(create));
       await waitFor("addresses", () => names.every((name) => services.addresses(name).length > 0));
     },
 
