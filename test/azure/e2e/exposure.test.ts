@@ -195,7 +195,13 @@ describe("bad input", () => {
       /loadBalancerSourceRanges.*azure-allowed-ip-ranges/,
     ],
     "idle-timeout": [annotated({ "azure-load-balancer-tcp-idle-timeout": "3" }), /idle-timeout.*"3".*4.*100/],
-    "probe-budget": [annotated({ "azure-load-balancer-health-probe-interval": "60" }), /probe-interval.*120/],
+    "probe-budget": [
+      annotated({
+        "azure-load-balancer-health-probe-interval": "30",
+        "port_80_health-probe_num-of-probe": "4",
+      }),
+      /probe-interval.*120/,
+    ],
     "probe-port": [annotated({ "port_80_health-probe_port": "nameless" }), /"nameless".*tcp-80/],
     "private-pin": [{ loadBalancerIP: "10.0.0.99" }, /10\.0\.0\.99.*internal/],
     "public-sctp": [{ ports: [{ port: 80, protocol: "SCTP" }] }, /SCTP.*internal/],

@@ -59,11 +59,10 @@ export function watchInvariants({ azure, cluster, services }: World, { exposure 
     }
     for (const listener of live) {
       const base = listener.name.slice(0, 32);
-      const open = (service) =>
-        annotationOf(service, "azure-disable-load-balancer-nsg-rule") ||
-        sendersTo(listener).every(
-          (from) => !asks(service, listener, from) || firewalls[0]({ ...listener.target, from }),
-        );
+      const open = (service) => {
+        const wanted = sendersTo(listener).filter((from) => asks(service, listener, from));
+        return wanted.length === 0 || wanted.some((from) => firewalls[0]({ ...listener.target, from }));
+      };
       if (versions.get(base)?.some(open)) confirmed.add(`${base} ${listener.address}`);
     }
   }
@@ -86,7 +85,10 @@ export function watchInvariants({ azure, cluster, services }: World, { exposure 
         .list("loadBalancers")
         .flatMap(({ id }) => [azure.get(id), azure.live(id)])
         .flatMap(ownNames),
-      ...azure.list("publicIPAddresses").flatMap(({ tags }) => tags?.["k8s-azure-service"]?.split(",") ?? []),
+      ...azure
+        .list("publicIPAddresses")
+        .filter(({ tags }) => tags?.["k8s-azure-cluster-name"] === "kubernetes")
+        .flatMap(({ tags }) => tags["k8s-azure-service"]?.split(",") ?? []),
     ];
     const key = `${service.metadata.namespace}/${service.metadata.name}`;
     const left = names.find(

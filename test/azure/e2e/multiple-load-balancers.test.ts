@@ -71,7 +71,7 @@ test("Services and nodes are spread, and a restart reads their places back from 
 test.each([
   ["public", {}, ""],
   ["internal", INTERNAL, "-internal"],
-])("a %s Service moves with its address", async (_, annotations, suffix) => {
+])("a Service moves with its %s address", async (_, annotations, suffix) => {
   const { azure, services, homeOf, startController, converged } = await twoEntries();
   startController();
   const web = await services.serve("web", { annotations: { ...annotations, ...on("kubernetes") } });
@@ -137,7 +137,7 @@ test("a Local Service's pool follows all its slices, in the load balancer's grou
   const slice = (name, machines) =>
     cluster.apply(slicePath(name), {
       ...{ apiVersion: "discovery.k8s.io/v1", kind: "EndpointSlice", addressType: "IPv4" },
-      metadata: { labels: { "kubernetes.io/service-name": "web" } },
+      metadata: { name, labels: { "kubernetes.io/service-name": "web" } },
       endpoints: machines.map(({ name }, at) => ({
         addresses: [`10.244.0.${at + 1}`],
         nodeName: name,

@@ -232,6 +232,7 @@ test("an IP with the oldest tag names is recognised, and one of another cluster 
     tags: { "k8s-azure-service": "default/web", "k8s-azure-cluster-name": "another" },
   });
   startController();
+  await expect.poll(() => azure.get(publicIpOf(web)).tags["k8s-azure-service"]).toBe("default/web");
   await converged();
   expect(services.addresses("web")).toEqual([addressOf(web)]);
   await services.remove("web");
