@@ -84,6 +84,7 @@ function flagsOf(definition: CloudDefinition, subcommand: Subcommand): FlagTable
       "Path of a kubeconfig. Otherwise KUBECONFIG, ~/.kube/config or the pod's account.",
     ),
     output: flag.choice(["text", "json"], "The format of the report."),
+    ...definition.commandFlags,
     ...subcommand.flags,
   };
 }

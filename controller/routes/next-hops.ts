@@ -1,5 +1,5 @@
 import { describeError } from "../../shared/errors.ts";
-import { backoff, Bell } from "../../shared/time.ts";
+import { Bell } from "../../shared/time.ts";
 import type { Node } from "../cluster/node.ts";
 import type { HopAnswer } from "./plan.ts";
 import type { NextHops, RouteTable } from "./route-table.ts";
@@ -100,7 +100,11 @@ export class NextHopCache {
       longestWaitMs = 300_000;
     }
     entry.answeredAt = performance.now();
-    if (longestWaitMs > 0) entry.retryAt = entry.answeredAt + backoff(++entry.doubts, 1000, longestWaitMs);
+    if (longestWaitMs > 0) {
+      // On a grid and without jitter, so that nodes in the same trouble keep sharing one list.
+      const waitMs = Math.min(1000 * 2 ** entry.doubts++, longestWaitMs);
+      entry.retryAt = Math.round(entry.answeredAt / waitMs + 1) * waitMs;
+    }
     this.#awaited--;
     this.#answered.ring();
     this.#onAnswer();

@@ -12,6 +12,8 @@ export interface CloudDefinition<Table extends FlagTable = FlagTable> {
   readonly title: string;
   /** Beside the controller's own. */
   readonly flags: Table;
+  /** Further flags that only the subcommands take. */
+  readonly commandFlags?: FlagTable;
   /** Whether it takes --cloud-config and the flags for a Secret and for reloading. */
   readonly readsConfig: boolean;
   readonly hasRoutes: boolean;
