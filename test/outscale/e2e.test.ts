@@ -254,6 +254,7 @@ describe("Nodes", () => {
     for (const state of ["stopped", "terminated", "quarantine"])
       (await world.addNode(state, { ready: false })).State = state;
     const controller = world.startController({
+      kubeconfig: world.cluster.kubeconfig,
       flags: ["--controllers=*,-cloud-node", "--node-monitor-period=200ms"],
     });
     await controller.waitFor("the lifecycle loop", async () => {

@@ -1,5 +1,5 @@
 // Annotations, provider IDs and label templates.
-import fc from "fast-check";
+import * as fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { catalogue, PREFIX } from "../../controller/outscale/annotations/catalogue.ts";
 import { readSettings } from "../../controller/outscale/annotations/settings.ts";
@@ -106,14 +106,14 @@ describe("annotations", () => {
     expect(read({}, { loadBalancerSourceRanges: ["2001:db8::/32"] }).sourceRanges).toEqual([]);
   });
 
-  test("no text throws, and unless the Service is held its names are ones that the API takes", () => {
+  test("no text throws, and unless the Service is held its names are ones that the API takes", async () => {
     const value = fc.oneof(
       fc.string({ unit: "binary" }),
       fc.stringMatching(/^[a-c,-]{1,70}$/),
       fc.nat(3).map(String),
     );
     const key = fc.constantFrom("name", "name", "instances", ...all.map((item) => item.key));
-    fc.assert(
+    await fc.assert(
       fc.property(fc.dictionary(key, value, { maxKeys: 3 }), (annotations) => {
         const { holds, names } = read(annotations);
         return (
@@ -126,9 +126,9 @@ describe("annotations", () => {
     );
   });
 
-  test("one wrong letter in internal never gives a public load balancer", () => {
+  test("one wrong letter in internal never gives a public load balancer", async () => {
     const key = `${PREFIX}internal`;
-    fc.assert(
+    await fc.assert(
       fc.property(fc.nat(key.length - 1), fc.stringMatching(/^[a-z.-]?$/), (at, letter) => {
         const { internal, holds } = readRaw({ [key.slice(0, at) + letter + key.slice(at + 1)]: "true" });
         return internal || holds.length > 0;
@@ -137,9 +137,9 @@ describe("annotations", () => {
     );
   });
 
-  test("numbers read in each of Go's bases, and pairs read back", () => {
+  test("numbers read in each of Go's bases, and pairs read back", async () => {
     const word = fc.stringMatching(/^[a-z/.]{1,8}$/);
-    fc.assert(
+    await fc.assert(
       fc.property(
         fc.integer({ min: 1, max: 65535 }),
         fc.dictionary(word, word, { noNullPrototype: true }),
@@ -233,7 +233,7 @@ describe("label templates", () => {
     expect(parseLabelTemplates(text).problems).toEqual([expect.stringContaining(words)]),
   );
 
-  test("no text gives a label that Kubernetes would refuse", () => {
+  test("no text gives a label that Kubernetes would refuse", async () => {
     const piece = fc.constantFrom(
       "a",
       "=",
@@ -249,7 +249,7 @@ describe("label templates", () => {
       "/",
       "é",
     );
-    fc.assert(
+    await fc.assert(
       fc.property(fc.array(piece, { maxLength: 12 }), (pieces) =>
         Object.values(labels(`k=${pieces.join("")}`).labels).every((value) =>
           /^(\w([\w.-]*\w)?)?$/.test(value),

@@ -1,5 +1,5 @@
 // Properties of the planner, with its writes carried out on the simulator.
-import fc from "fast-check";
+import * as fc from "fast-check";
 import { expect, test } from "vitest";
 import { execute } from "../../controller/outscale/apply/execute.ts";
 import { Memory } from "../../controller/outscale/apply/memory.ts";

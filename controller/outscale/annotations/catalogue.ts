@@ -247,6 +247,6 @@ export const catalogue: Catalogue = {
     { title: "Status", annotations: Object.values(status) },
     { title: "Without effect", annotations: ignored },
   ],
-  claims: /^(service\.beta\.kubernetes\.io\/osc-|(.*\/)?osc-(lb|load))/i,
+  claims: /^service\.beta\.kubernetes\.io\/osc-|(osc|aws)-(lb|load)[^/]*$/i,
   canonical,
 };

@@ -5,12 +5,9 @@ import { backoff, Bell } from "../../../shared/time.ts";
 import type { ClusterState, LoadBalancerHost } from "../../cloud.ts";
 import { exclusionsOf, type Node } from "../../cluster/node.ts";
 import { isKind } from "../api/errors.ts";
-import type { Write } from "../api/writes.ts";
 import type { OutscaleContext } from "../context.ts";
 import type { ServicePlan } from "../plan/context.ts";
-import { describeWrite, inOneLine } from "../plan/describe.ts";
-import { planCloud } from "../plan/plan.ts";
-import { execute } from "./execute.ts";
+import { Collector } from "./collector.ts";
 import { Memory } from "./memory.ts";
 import { readCloud, type Reading } from "./observe.ts";
 import { Tracker, type Workshop } from "./tracker.ts";
@@ -41,8 +38,6 @@ class Engine {
   readonly #jobs = new Set<Promise<void>>();
   /** The plans of the latest reading that have not been acted on. */
   #queue: ServicePlan[] = [];
-  /** UIDs whose lookups have come in since they were planned. */
-  readonly #informed = new Set<string>();
   /** `from` is when it began. */
   #reading: (Reading & { readonly from: number }) | undefined;
   #cluster: ClusterState | undefined;
@@ -53,10 +48,11 @@ class Engine {
   #retryReadAt = 0;
   #resyncAt = 0;
   #auditCursor = 0;
-  #sweep = { running: false, failures: 0, at: 0, wanted: false };
+  readonly #collector: Collector;
 
   constructor(workshop: Workshop) {
     this.#workshop = workshop;
+    this.#collector = new Collector(workshop);
   }
 
   async run(): Promise<void> {
@@ -67,7 +63,6 @@ class Engine {
     });
     while (!signal.aborted) {
       this.#follow();
-      this.#replan();
       const waitMs = this.#nextReadAt() - performance.now();
       if (waitMs > 0) await this.#bell.wait(signal, waitMs);
       else await this.#read();
@@ -102,7 +97,7 @@ class Engine {
     ].filter((at) => at >= this.#readFrom);
     const due = asked.reduce(
       (first, at) => Math.min(first, at + GATHER_MS),
-      Math.min(this.#resyncAt, this.#sweep.wanted ? this.#sweep.at : Infinity),
+      Math.min(this.#resyncAt, this.#collector.readAt),
     );
     if (this.#readFailures > 0) return this.#retryReadAt;
     const restMs = Math.max(MIN_REST_MS, REST_PER_READING * (this.#readUntil - this.#readFrom));
@@ -121,12 +116,12 @@ class Engine {
       if (idle && this.#jobs.size === 0) memory.forgetAllBut(reading.snapshot);
       this.#reading = { ...reading, from };
       this.#readFailures = 0;
-      this.#informed.clear();
-      // A Service that has no address yet does not wait behind those that are only being checked.
+      // A Service with writes to make does not wait behind those that are only being checked.
       this.#queue = reading.plan.services.toSorted(
         (a, b) => Number(a.writes.length === 0) - Number(b.writes.length === 0),
       );
-      this.#collectGarbage(reading);
+      const collection = this.#collector.consider(reading, from);
+      if (collection) this.#start(collection);
       this.#dispatch();
     } catch (error) {
       if (signal.aborted) return;
@@ -153,16 +148,6 @@ class Engine {
     }
   }
 
-  /** A lookup changes nothing in the cloud, so the same reading is planned again with its answer. */
-  #replan(): void {
-    const reading = this.#reading;
-    if (!reading || this.#informed.size === 0) return;
-    const { services } = planCloud(reading.cluster, reading.snapshot, reading.home);
-    this.#queue.unshift(...services.filter(({ holding }) => this.#informed.has(holding.service.uid)));
-    this.#informed.clear();
-    this.#dispatch();
-  }
-
   #dispatch(): void {
     const reading = this.#reading;
     if (!reading || this.#workshop.signal.aborted) return;
@@ -176,48 +161,22 @@ class Engine {
       tracker.busy = true;
       this.#start(job, () => {
         tracker.busy = false;
-        if (plan.writes.length === 0) this.#informed.add(uid);
+        // A lookup changes nothing in the cloud, so its answer needs no new reading.
+        const informed = plan.writes.length === 0 && this.#reading?.plan.again(uid);
+        if (informed) this.#queue.unshift(informed);
       });
       return false;
     });
   }
 
-  #start(work: () => Promise<void>, onEnd: () => void): void {
+  #start(work: () => Promise<void>, onEnd?: () => void): void {
     const job = work().finally(() => {
       this.#jobs.delete(job);
-      onEnd();
+      onEnd?.();
       this.#dispatch();
       this.#bell.ring();
     });
     this.#jobs.add(job);
-  }
-
-  #collectGarbage({ plan: { garbage }, snapshot }: Reading): void {
-    const { outscale, host, memory, signal } = this.#workshop;
-    const sweep = this.#sweep;
-    const stale = sweep.running || sweep.at > this.#readFrom;
-    sweep.wanted = garbage.size > 0 && stale && !sweep.running;
-    if (garbage.size === 0 || stale) return;
-    const remove = (writes: readonly Write[]) => {
-      const onDone = (write: Write) =>
-        outscale.log.info(`Done: ${inOneLine(describeWrite(write, writes, snapshot))}`);
-      return execute(outscale, memory, { writes, onDone }, signal).catch((error: unknown) => {
-        if (!signal.aborted)
-          outscale.log.warn(`Cannot delete an unused security group yet: ${describeError(error)}`);
-        return false;
-      });
-    };
-    sweep.running = true;
-    this.#start(
-      async () => {
-        let complete = true;
-        for (const writes of garbage.values()) complete = (await remove(writes)) && complete;
-        sweep.failures = complete ? 0 : sweep.failures + 1;
-        sweep.at = performance.now() + (complete ? 0 : backoff(sweep.failures, 1000, host.resyncMs));
-        sweep.wanted = !complete;
-      },
-      () => (sweep.running = false),
-    );
   }
 }
 

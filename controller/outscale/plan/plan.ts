@@ -3,6 +3,7 @@ import type { ClusterState } from "../../cloud.ts";
 import type { Write } from "../api/writes.ts";
 import { Context, type ServicePlan } from "./context.ts";
 import { planEnsure } from "./ensure.ts";
+import type { Holding } from "./ownership.ts";
 import { planGarbage, planRelease } from "./release.ts";
 import type { Home, Snapshot } from "./snapshot.ts";
 
@@ -11,14 +12,20 @@ export interface Plan {
   readonly services: readonly ServicePlan[];
   /** By the ID of the security group that they remove. */
   readonly garbage: ReadonlyMap<string, readonly Write[]>;
+  /** Plans one Service again, by UID, for when the snapshot's lookups have grown. */
+  again(uid: string): ServicePlan | undefined;
 }
 
 export function planCloud(cluster: ClusterState, snapshot: Snapshot, home: Home): Plan {
   const context = new Context(cluster, snapshot, home);
+  const planOf = (holding: Holding) =>
+    holding.service.spec.intent === "ensure" ? planEnsure(holding, context) : planRelease(holding, context);
   return {
-    services: context.holdings.map((holding) =>
-      holding.service.spec.intent === "ensure" ? planEnsure(holding, context) : planRelease(holding, context),
-    ),
+    services: context.holdings.map(planOf),
     garbage: planGarbage(context),
+    again(uid) {
+      const holding = context.holdings.find(({ service }) => service.uid === uid);
+      return holding && planOf(holding);
+    },
   };
 }

@@ -85,7 +85,7 @@ export function planClientRules({ settings, balancers, group, exclusive, sharers
     // ICMP stays even in our own group: v0 opens it for path MTU discovery.
     if (exclusive) return ["tcp", "-1"].includes(rule.protocol) && !wantedKeys.has(keyOf(rule));
     if (!isSinglePort(rule) || on(rule.from).some(({ asks }) => asks?.(rule.source) ?? true)) return false;
-    return ports.has(rule.from) ? !asked(rule.source) : listening.has(rule.from);
+    return ports.has(rule.from) ? !wantedKeys.has(keyOf(rule)) : listening.has(rule.from);
   };
   const fromClients = group.rules.filter(({ source }) => isRange(source));
   const beyond = fromClients.filter(
