@@ -4,6 +4,7 @@ import { describe, expect, test } from "vitest";
 import { catalogue, PREFIX } from "../../controller/outscale/annotations/catalogue.ts";
 import { readSettings } from "../../controller/outscale/annotations/settings.ts";
 import { count, pairs } from "../../controller/outscale/annotations/values.ts";
+import { OUTSCALE } from "../../controller/outscale/cloud.ts";
 import { parseLabelTemplates } from "../../shared/outscale/label-templates.ts";
 import { initialLabels } from "../../shared/outscale/node-labels.ts";
 import { providerIdOf, vmIdOf } from "../../shared/outscale/provider-id.ts";
@@ -172,6 +173,16 @@ describe("annotations", () => {
     );
   });
 });
+
+test.each([
+  ['"team=a,b",year=1', { team: "a,b", year: "1" }],
+  ["team=a,b", { team: "a,b" }],
+  ['"say=""hi""", sum=1+1=2,empty=', { say: '"hi"', sum: "1+1=2", empty: "" }],
+  ["", {}],
+  ["=x", undefined],
+])("--extra-loadbalancer-tags=%s", (text, tags) =>
+  expect(OUTSCALE.flags["extra-loadbalancer-tags"].parse(text)).toEqual(tags),
+);
 
 test("provider IDs", () => {
   const accepted = [

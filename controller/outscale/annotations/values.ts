@@ -27,14 +27,16 @@ export const word = (pattern: RegExp, allowed: string) =>
 export const words = (pattern: RegExp, allowed: string) =>
   is.orBlank(is.listOf(is.matching(pattern, allowed)));
 
+export const isTag = (key: string, value: string): boolean =>
+  key !== "" && Math.max(key.length, value.length) <= MAX_TAG_LENGTH;
+
 export const pairs: is.ValueType<Tags> = {
   allowed: `key=value pairs separated by commas, each side at most ${MAX_TAG_LENGTH} characters`,
   parse(text) {
     const entries: [string, string][] = [];
     for (const item of text.split(",").filter((part) => part.trim() !== "")) {
       const [key = "", value = "", ...more] = item.split("=").map((part) => part.trim());
-      const tooLong = Math.max(key.length, value.length) > MAX_TAG_LENGTH;
-      if (key === "" || more.length > 0 || tooLong) return { ok: false, item };
+      if (more.length > 0 || !isTag(key, value)) return { ok: false, item };
       entries.push([key, value]);
     }
     return is.valid(Object.fromEntries(entries));
