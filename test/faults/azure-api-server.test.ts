@@ -11,7 +11,7 @@ test.each(Object.keys(OUTAGES))(
   "F26: no change to a Service is missed in %s",
   { timeout: 400_000 },
   async (outage) => {
-    await surviveOutage(await azureSubject(await newWorld()), outage);
+    await surviveOutage(await azureSubject(newWorld), outage);
   },
 );
 

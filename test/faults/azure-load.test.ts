@@ -101,11 +101,11 @@ const REJECTIONS = {
   "loadBalancers, by a failed operation": faults.failedOperation({ code: "InvalidRequestFormat" }),
 };
 
-test.each(seeds(3, 9))(
+test.each(seeds(2, 9))(
   "one Service that Azure rejects among 50 stops no other: FAULT_SEED=%i",
   LONG,
   async (seed) => {
-    const [where, fault] = Object.entries(REJECTIONS)[seed % 3];
+    const [where, fault] = Object.entries(REJECTIONS)[(seed + 2) % 3];
     const world = await limitedWorld();
     const { azure, services, machines } = world;
     const names = numbered(50);

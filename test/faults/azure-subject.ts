@@ -1,8 +1,7 @@
-import { EXCLUDE } from "../azure/e2e/lookups.ts";
-import { baseOf, basesIn, asks, isInternal, isWanted, sendersTo } from "../azure/e2e/wanted.ts";
+import { EXCLUDE, IP_POOLS } from "../azure/e2e/lookups.ts";
+import { isWanted } from "../azure/e2e/wanted.ts";
 import { faults, type Machine } from "../azure/simulator/index.ts";
-import { valuesOf } from "../azure/simulator/kinds/security-group.ts";
-import { addressesOf } from "../harness/services.ts";
+import { leaks, unserved } from "./azure-differences.ts";
 import { foreignEditor } from "./azure-foreign-editor.ts";
 import type { Random } from "./drivers/seeds.ts";
 import type { Subject } from "./drivers/subject.ts";
@@ -26,11 +25,32 @@ const FAULTS = {
 };
 const FAULT_RATE = { write: 0.25, read: 0.1, poll: 0.05, login: 0.05 };
 
-/** Wraps a world from `useWorlds`. It gets a scale set of `nodes` instances, and with `loneVm` a VM too. */
-export async function azureSubject(world, { nodes = 1, loneVm = false } = {}): Promise<Subject> {
+/** The azure.json of each layout that the controller can be tried in. */
+export const LAYOUTS = {
+  "NIC pools": {},
+  "address pools": IP_POOLS,
+  "two load balancers": {
+    ...IP_POOLS,
+    loadBalancerBackendPoolUpdateIntervalInSeconds: 1,
+    multipleStandardLoadBalancerConfigurations: [
+      { name: "kubernetes", primaryVMSet: "pool" },
+      { name: "kubernetes-2", primaryVMSet: "vms" },
+    ],
+  },
+};
+
+/** `newWorld` is from `useWorlds`. There is one scale set instance, and with `more` another and a VM. */
+export async function azureSubject(
+  newWorld,
+  { layout = "NIC pools", latencyMs = 0, more = false } = {},
+): Promise<Subject> {
+  const world = await newWorld({ config: LAYOUTS[layout], settings: { latencyMs } });
   const { azure, cluster, services } = world;
+  const spread = layout === "two load balancers";
   const editor = foreignEditor(azure);
-  const resident = [...azure.addScaleSet("pool", nodes), ...(loneVm ? [azure.addVm("lone")] : [])];
+  azure.addPublicIp("shared");
+  const resident = azure.addScaleSet("pool", more ? 2 : 1);
+  if (more) resident.push(azure.addVm("vm", { availabilitySet: "vms" }));
   await world.addNodes(resident);
   const visitors: Machine[] = [];
   const excluded = new Set<Machine>();
@@ -69,22 +89,7 @@ export async function azureSubject(world, { nodes = 1, loneVm = false } = {}): P
 
     exposure: (internal) => ({ annotations: { "azure-load-balancer-internal": String(internal) } }),
 
-    randomChange(random) {
-      const ranges = random.pick([
-        null,
-        ["198.51.100.0/24"],
-        ["203.0.113.0/24", "10.2.0.0/16"],
-        ["10.3.0.0/16"],
-      ]);
-      return {
-        ports: random.pick([[80], [443], [80, 443], [{ port: 53, protocol: "UDP" }, 8080]]),
-        loadBalancerSourceRanges: ranges,
-        sessionAffinity: random.pick(["None", "ClientIP"]),
-        annotations: {
-          "azure-deny-all-except-load-balancer-source-ranges": String(Boolean(ranges) && random.chance(0.5)),
-        },
-      };
-    },
+    randomChange: (random, name) => randomChange(random, Number(/\d+/.exec(name)), spread),
 
     startFaults(random) {
       const before = { ...azure.settings };
@@ -114,55 +119,31 @@ export async function azureSubject(world, { nodes = 1, loneVm = false } = {}): P
         ({ ip }) => ip,
       );
       const wanted = services.all().filter(isWanted);
-      return [...unserved(azure, wanted, members.sort()), ...leaks(azure, wanted)];
+      return [...unserved(azure, wanted, members.sort(), spread), ...leaks(azure, wanted, members)];
     },
 
     violations: async () => [...(await world.invariants.violations()), ...editor.losses()],
   };
 }
 
-function* unserved(azure, wanted, members: string[]) {
-  if (azure.busy()) yield "an operation is running";
-  const listeners = Map.groupBy(azure.listeners(), ({ name }) => name.slice(0, 32));
-  const admits = azure.firewall();
-  for (const service of wanted) {
-    const own = listeners.get(baseOf(service)) ?? [];
-    const actual = own.map(
-      (l) => `${l.internal} ${l.address} ${l.protocol.toUpperCase()} ${l.port} ${l.backends}`,
-    );
-    const expected = service.spec.ports.map(
-      ({ protocol, port }) => `${isInternal(service)} ${addressesOf(service)} ${protocol} ${port} ${members}`,
-    );
-    const { name } = service.metadata;
-    if (String(actual.sort()) !== String(expected.sort())) yield `${name} has [${actual}], not [${expected}]`;
-    for (const listener of own) {
-      const wrong = sendersTo(listener).find(
-        (from) => admits({ ...listener.target, from }) !== asks(service, listener, from),
-      );
-      if (wrong) yield `port ${listener.port} of ${name} treats ${wrong} wrongly`;
-    }
-  }
-}
-
-function* leaks(azure, wanted) {
-  const ours = ({ name }) => name.startsWith("kubernetes");
-  for (const resource of azure.list()) {
-    const state = resource.properties.provisioningState;
-    if (state !== "Succeeded") yield `${resource.name} is ${state}`;
-  }
-  for (const { name, properties } of [
-    ...azure.list("loadBalancers"),
-    ...azure.list("publicIPAddresses"),
-  ].filter(ours)) {
-    const owners = wanted.filter((service) => isInternal(service) === name.endsWith("-internal")).map(baseOf);
-    const orphan = basesIn([name, properties]).find((base) => !owners.includes(base));
-    if (orphan || owners.length === 0) yield `${name} is left over${orphan ? ` from ${orphan}` : ""}`;
-  }
-  const addresses = wanted.flatMap(addressesOf);
-  for (const { name, properties } of azure.get("networkSecurityGroups/nsg").properties.securityRules) {
-    const stray = valuesOf(properties, "destinationAddressPrefix").find(
-      (address) => !addresses.includes(address),
-    );
-    if (stray && name.startsWith("k8s-azure-lb")) yield `${name} still has ${stray}`;
-  }
+/** Every fourth Service is on the address "shared", with ports of its own. */
+function randomChange(random: Random, number: number, spread: boolean) {
+  const shares = number % 4 === 3;
+  const ranges = random.pick([null, ["198.51.100.0/24"], ["203.0.113.0/24", "10.2.0.0/16"], ["10.3.0.0/16"]]);
+  const floating = random.chance(0.8);
+  const ports = random.pick([[[80]], [[443]], [[80], [443]], [[53, "UDP"], [8080]]]);
+  // A deny rule covers a whole address, and so other Services on a shared one or on the nodes'.
+  const denies = ranges !== null && floating && !shares && random.chance(0.5);
+  return {
+    ports: ports.map(([port, protocol]) => ({ port: port + (shares ? number : 0), protocol })),
+    loadBalancerSourceRanges: ranges,
+    externalTrafficPolicy: random.pick(["Cluster", "Cluster", "Local"]),
+    annotations: {
+      "azure-deny-all-except-load-balancer-source-ranges": String(denies),
+      "azure-disable-load-balancer-floating-ip": String(!floating),
+      ...(shares && { "azure-pip-name": "shared" }),
+      ...(spread &&
+        !shares && { "azure-load-balancer-configurations": random.pick(["kubernetes", "kubernetes-2"]) }),
+    },
+  };
 }

@@ -15,14 +15,14 @@ export async function churn(subject: Subject, random: Random, { rounds = 2, step
 
   async function create() {
     const name = `churn-${created++}`;
-    const [exposure, change] = [subject.exposure(random.chance(0.3)), subject.randomChange(random)];
+    const [exposure, change] = [subject.exposure(random.chance(0.3)), subject.randomChange(random, name)];
     live.push(name);
     await services.create(name, {
       ...change,
       annotations: { ...change.annotations, ...exposure.annotations },
     });
   }
-  const change = () => services.change(random.pick(live), subject.randomChange(random));
+  const change = (name = random.pick(live)) => services.change(name, subject.randomChange(random, name));
   const remove = () => services.delete(live.splice(random.below(live.length), 1)[0]);
   function switchExposure() {
     const name = random.pick(live);
@@ -48,7 +48,7 @@ export async function churn(subject: Subject, random: Random, { rounds = 2, step
     }
     await sleep(1000);
     stopFaults();
-    await converge(subject, 150_000);
+    await converge(subject, 60_000);
     addresses.check();
   }
 

@@ -18,7 +18,7 @@ export interface Subject {
   /** The fields that make a Service internal or public. */
   exposure(internal: boolean): ServiceFields;
   /** A change that keeps the address, such as other ports or source ranges. */
-  randomChange(random: Random): ServiceFields;
+  randomChange(random: Random, name: string): ServiceFields;
   /** Adds, removes, excludes or otherwise changes a Node. */
   changeNodes(random: Random): Promise<unknown>;
   /** Makes the cloud misbehave at random, until the returned function is called. */
