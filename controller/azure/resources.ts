@@ -149,6 +149,7 @@ export interface NetworkProfile {
 export type ScaleSet = Resource<{
   orchestrationMode?: string;
   virtualMachineProfile?: {
+    readonly osProfile?: { readonly computerNamePrefix?: string };
     readonly networkProfile?: NetworkProfile;
     readonly storageProfile?: { readonly imageReference?: { readonly id?: string } };
   };

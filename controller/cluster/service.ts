@@ -104,6 +104,7 @@ export function toService({ metadata, spec, status }: V1Service): Service | unde
   };
 }
 
-export function oldestFirst(a: Service, b: Service): number {
-  return a.createdAt - b.createdAt || (a.uid < b.uid ? -1 : 1);
+/** Creation times are whole seconds. Sorting is stable, so within one the order of arrival decides. */
+export function oldestFirst(a: { createdAt: number }, b: { createdAt: number }): number {
+  return a.createdAt - b.createdAt;
 }

@@ -42,6 +42,12 @@ export class Batches {
     return this.#states.get(resource)?.failures.get(party)?.message;
   }
 
+  /** The resources on which the party has failed, short of those where trying again has not helped. */
+  failing(party: string): string[] {
+    const hopeful = ({ failures }: State) => (failures.get(party)?.rejections ?? Infinity) < PATIENCE.unclear;
+    return [...this.#states].filter(([, state]) => hopeful(state)).map(([resource]) => resource);
+  }
+
   succeeded(resource: string, parties: readonly string[]): void {
     const state = this.#states.get(resource);
     if (!state) return;

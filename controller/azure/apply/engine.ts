@@ -54,6 +54,9 @@ class Engine {
   readonly #filling = new Set<string>();
   /** Services that were up when a pool last began to change. */
   readonly #awaitingNodes = new Set<ServiceSpec>();
+  /** A load balancer that comes or goes moves no node by itself: it may be about to be undone. */
+  #spreadOver: ReadonlySet<string> | undefined;
+  #nodes: ClusterState["nodes"] | undefined;
   #tidy = false;
   #resyncs = 0;
   #resyncAt = 0;
@@ -91,6 +94,11 @@ class Engine {
     const cluster = this.#host.state();
     if (this.#memory.observe(cluster, () => inventory.tick())) inventory.hurry();
     if (now >= this.#resyncAt) this.#resync(now);
+    const syncing = cluster.services.some(
+      ({ spec }) => spec.intent === "ensure" && !spec.local && !this.#served.has(spec),
+    );
+    if (syncing || cluster.nodes !== this.#nodes) this.#spreadOver = undefined;
+    this.#nodes = cluster.nodes;
 
     const { config, clusterName } = this.#azure;
     const next = plan({
@@ -100,6 +108,7 @@ class Engine {
       observed: inventory.observed,
       history: this.#history(now),
     });
+    this.#spreadOver = next.spreadOver;
     this.#writer.retain(next.outstanding);
     const writes = this.#writer.select(next.writes);
     const { held } = this.#locker;
@@ -122,6 +131,7 @@ class Engine {
     const thorough = ++this.#resyncs % 30 === 0;
     this.#resyncAt = now + this.#host.resyncMs;
     this.#tidy = true;
+    this.#spreadOver = undefined;
     this.#inventory.refresh((scope) => thorough || !isSlowToChange(scope));
   }
 
@@ -142,6 +152,8 @@ class Engine {
       admit: (resource, parties) => batches.admit(resource, parties, now),
       failure: (resource, party) => batches.failure(resource, party),
       filling: (pool) => this.#filling.has(pool),
+      shaken: batches.failing(NODES),
+      spreadOver: this.#spreadOver,
       departed: memory.departed,
       tidy: this.#tidy || memory.stirred,
     };

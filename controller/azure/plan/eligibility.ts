@@ -10,9 +10,7 @@ import {
   type Exclusion,
   type Node,
 } from "../../cluster/node.ts";
-
-const MANAGED_LABEL = "kubernetes.azure.com/managed";
-const GROUP_LABEL = "kubernetes.azure.com/resource-group";
+import { GROUP_LABEL, isManaged, MANAGED_LABEL } from "../node-machines.ts";
 
 const UNMANAGED: Exclusion = { reason: `has the label ${MANAGED_LABEL}=false` };
 const OTHER_GROUP: Exclusion = { reason: `is in another resource group (label ${GROUP_LABEL})` };
@@ -42,17 +40,18 @@ export function poolExclusions(config: AzureConfig, node: Node, family: Family):
   return [
     ...(isControlPlane(node) ? [CONTROL_PLANE_BY_ADDRESS] : []),
     ...general,
-    ...(same(node.labels[MANAGED_LABEL], "false") ? [UNMANAGED] : []),
+    ...(isManaged(node) ? [] : [UNMANAGED]),
     ...(addressOfNode(node, family) ? [] : [{ reason: `has no ${family} InternalIP` }]),
   ];
 }
 
 /** The reasons that take a node out of a pool of interfaces. The others only keep it from joining. */
-export function evictions({ resourceGroup }: AzureConfig, { labels }: Node): Exclusion[] {
+export function evictions({ resourceGroup }: AzureConfig, node: Node): Exclusion[] {
+  const { labels } = node;
   return [
     // With any value, "false" included: the Go controller would take the node out again after a hand-back.
     ...(EXCLUDE_LABEL in labels ? [LABELLED_OUT] : []),
-    ...(same(labels[MANAGED_LABEL], "false") ? [UNMANAGED] : []),
+    ...(isManaged(node) ? [] : [UNMANAGED]),
     ...(labels[GROUP_LABEL] && !same(labels[GROUP_LABEL], resourceGroup) ? [OTHER_GROUP] : []),
   ];
 }

@@ -7,7 +7,9 @@ import {
 } from "../../../shared/azure/resource-id.ts";
 import { quote } from "../../../shared/text.ts";
 import type { Exclusion, Node } from "../../cluster/node.ts";
-import { primaryOf, type VirtualMachine } from "../resources.ts";
+import { computeOf, machineNamed, mayHaveInstance, type NamedMachine } from "../node-machines.ts";
+import { primaryOf, type ScaleSet, type VirtualMachine } from "../resources.ts";
+import { instancesOf } from "./carriers.ts";
 import { listOf, type Pass, type Stop } from "./pass.ts";
 import type { Scope } from "./types.ts";
 
@@ -31,11 +33,41 @@ export function locate(pass: Pass, node: Node): Location {
   if (!references.has(node))
     references.set(node, parseProviderId(node.providerId, pass.config.subscriptionId));
   const ref = references.get(node);
-  if (!ref) {
-    return node.providerId
-      ? { exclusion: { reason: `has the provider ID ${quote(node.providerId)}, which is not an Azure VM's` } }
-      : { exclusion: { reason: "has no provider ID yet", remedy: "run the node agent on it" } };
+  if (ref) return locateRef(pass, node, ref);
+  if (!node.providerId) return locateByName(pass, node);
+  return {
+    exclusion: { reason: `has the provider ID ${quote(node.providerId)}, which is not an Azure VM's` },
+  };
+}
+
+/** For a Node that its agent has yet to initialise. Its provider ID will come, so a failed read is no fault. */
+function locateByName(pass: Pass, node: Node): Location {
+  const { config, history } = pass;
+  const compute = computeOf(config, node);
+  const since = history.seenAt(node.uid);
+  const scaleSets =
+    config.vmType === "standard"
+      ? undefined
+      : pass.read<ScaleSet>(listOf(`${compute}/virtualMachineScaleSets`), since);
+  const likely = [...(scaleSets?.items.values() ?? [])].filter((scaleSet) =>
+    mayHaveInstance(scaleSet, node.name),
+  );
+  let stop = scaleSets?.stop;
+  for (const scope of [
+    ...likely.map(({ id }) => instancesOf(config, id)),
+    listOf(`${compute}/virtualMachines`),
+  ]) {
+    const reading = pass.read<NamedMachine>(scope, since);
+    const machine = machineNamed([...reading.items.values()], node.name);
+    const ref = machine && parseProviderId(`azure://${machine.id}`, config.subscriptionId);
+    if (ref) return locateRef(pass, node, ref);
+    stop ??= reading.stop;
+    if (stop?.state === "waiting") return { stop };
   }
+  return { exclusion: { reason: "has no provider ID yet", remedy: "run the node agent on it" } };
+}
+
+function locateRef(pass: Pass, node: Node, ref: MachineRef): Location {
   if (ref.kind === "instance")
     return { machine: { carrier: ref.id, scaleSetId: ref.scaleSetId, setName: nameOf(ref.scaleSetId) } };
 

@@ -1,6 +1,7 @@
 // Pools of network interfaces. The load balancer reports its members, so machines are read only when it disagrees.
 import { groupOf, keyOf, parentOf, same } from "../../../shared/azure/resource-id.ts";
 import { EXCLUDE_LABEL, type Node } from "../../cluster/node.ts";
+import { isManaged } from "../node-machines.ts";
 import { stateOf } from "../resources.ts";
 import * as carriers from "./carriers.ts";
 import { kindOf, scopeOf, type Carrier } from "./carriers.ts";
@@ -102,6 +103,11 @@ export class InterfacePools {
   flush(closed: ReadonlySet<Pool>): void {
     const pass = this.#pass;
     const { config, history } = pass;
+    for (const id of history.shaken.filter((item) => !item.includes("/loadbalancers/"))) {
+      // A failed operation leaves its change showing, and Azure repairs that with another write.
+      const { carrier } = this.#read(id);
+      if (carrier && stateOf(carrier) === "failed") this.#wish(carrier).again = true;
+    }
     const changes = [...this.#wishes].flatMap(([key, wish]) => {
       const body = carriers.bodyOf(
         wish.carrier,
@@ -241,16 +247,17 @@ export class InterfacePools {
 
   #evict(pool: Pool, members: ReadonlyMap<string, string>): void {
     const { config, cluster, history } = this.#pass;
-    const live = new Set(
-      history.departed.length > 0 ? cluster.nodes.map(({ providerId }) => keyOf(providerId)) : [],
+    // A Node that has registered again is on the same machine.
+    const back = new Set(
+      this.#machinesOf(history.departed.length > 0 ? cluster.nodes : []).map(({ carrier }) => keyOf(carrier)),
     );
     const unwelcome = [
-      ...cluster.nodes.filter((node) => evictions(config, node).length > 0),
-      ...history.departed.filter(({ providerId }) => !live.has(keyOf(providerId))),
+      ...this.#machinesOf(cluster.nodes.filter((node) => evictions(config, node).length > 0)),
+      ...this.#machinesOf(history.departed.filter(({ providerId }) => providerId)).filter(
+        ({ carrier }) => !back.has(keyOf(carrier)),
+      ),
     ];
-    const leaving = new Set(this.#machinesOf(unwelcome).map(({ carrier }) => keyOf(carrier))).intersection(
-      members,
-    );
+    const leaving = new Set(unwelcome.map(({ carrier }) => keyOf(carrier))).intersection(members);
     // An empty pool may cut the nodes off from the internet, so the last members stay.
     if (leaving.size === members.size) return;
     for (const id of [...leaving].flatMap((key) => members.get(key) ?? [])) {
@@ -277,6 +284,7 @@ export class InterfacePools {
 
   #machinesOf(nodes: readonly Node[]): Machine[] {
     return nodes
+      .filter((node) => node.providerId || isManaged(node))
       .map((node) => locate(this.#pass, node))
       .flatMap((location) => ("machine" in location ? [location.machine] : []));
   }

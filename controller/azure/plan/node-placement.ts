@@ -13,6 +13,7 @@ export interface NodePlacement {
   /** The lower-case name of each node's entry. A node that none takes is absent. */
   readonly entryOf: ReadonlyMap<Node, string>;
   readonly homeless: readonly Node[];
+  readonly spreadOver: ReadonlySet<string>;
   /** Set while some node's VM could not be read. That node stays where it is. */
   readonly stop: Stop | undefined;
 }
@@ -24,7 +25,10 @@ export function placeNodes(pass: Pass, site: Site, nodes: readonly Node[]): Node
       entry,
       balancers: [entry.name, entry.name + INTERNAL_SUFFIX].map((name) => site.balancer(name)),
     }))
-    .filter(({ balancers }) => balancers.some(({ current }) => current))
+    .filter(
+      ({ entry, balancers }) =>
+        pass.history.spreadOver?.has(keyOf(entry.name)) ?? balancers.some(({ current }) => current),
+    )
     .map(({ entry, balancers }) => {
       const pools = balancers.flatMap((balancer) =>
         (["IPv4", "IPv6"] as const).flatMap(
@@ -73,7 +77,7 @@ export function placeNodes(pass: Pass, site: Site, nodes: readonly Node[]): Node
     entries.length === 0
       ? []
       : unplaced.filter(({ choices }) => choices.length === 0).map(({ node }) => node);
-  return { entryOf, homeless, stop };
+  return { entryOf, homeless, stop, spreadOver: new Set(entries.map(({ entry }) => keyOf(entry.name))) };
 }
 
 function choicesFor<T extends { entry: LoadBalancerEntry }>(

@@ -39,7 +39,17 @@ export function plan(input: PlanInput): WorkedPlan {
   const verdicts = new Map(claims.map((claim) => [claim.uid, verdictOn(pass, pools, claim)]));
   const { writes, outstanding } = pass;
   const poolsBusy = pools.busy || pass.stops.get(NODES)?.state === "waiting";
-  return { needs: [...pass.needs.values()], writes, outstanding, verdicts, poolsBusy, site, claims, pools };
+  return {
+    needs: [...pass.needs.values()],
+    writes,
+    outstanding,
+    verdicts,
+    poolsBusy,
+    spreadOver: pools.spreadOver,
+    site,
+    claims,
+    pools,
+  };
 }
 
 function verdictOn(pass: Pass, pools: Pools, claim: Claim): Verdict {

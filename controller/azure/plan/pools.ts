@@ -53,6 +53,7 @@ export class Pools {
   readonly #members = new Map<Entry, readonly Node[] | undefined>();
   /** Services whose pools are still being filled for the first time. */
   readonly #unserved = new Set<Claim>();
+  readonly #vacated = new Set<Balancer>();
   #placement: NodePlacement | undefined;
 
   /** Plans the joins. Departures from a load balancer that is going come later, through `vacate`. */
@@ -132,6 +133,7 @@ export class Pools {
   /** Takes all machines out of a load balancer's pools. Returns undefined once it can be deleted. */
   vacate(balancer: Balancer): Stop | undefined {
     const { config } = this.#pass;
+    this.#vacated.add(balancer);
     const stops = balancer.pools
       .filter((current) => !usesAddresses(config) || carrierMembers(current).size > 0)
       .map((current) =>
@@ -144,16 +146,23 @@ export class Pools {
     return stops.find((stop) => stop?.state === "failed") ?? stops.find((stop) => stop !== undefined);
   }
 
-  /** Without floating IP a Service's deny rule names the nodes, so a node joins only once that rule covers it. */
+  /**
+   * Nothing joins a load balancer that is being vacated. And without floating IP a Service's deny rule
+   * names the nodes, so a node joins only once that rule covers it.
+   */
   flush(exposed: ReadonlySet<string>): void {
     const pass = this.#pass;
     const awaitsDeny = ({ uid, settings }: Claim) =>
       !settings.floatingIp && exposed.has(uid) && pass.stops.get(uid)?.state === "waiting";
     const closed = [...this.#entries.values()]
-      .filter(({ users }) => users.some(awaitsDeny))
+      .filter(({ pool, users }) => this.#vacated.has(pool.balancer) || users.some(awaitsDeny))
       .map(({ pool }) => pool);
     for (const { id } of closed) pass.withdraw(id);
     this.#interfaces.flush(new Set(closed));
+  }
+
+  get spreadOver(): ReadonlySet<string> | undefined {
+    return this.#site.complete ? this.#placement?.spreadOver : undefined;
   }
 
   get busy(): boolean {

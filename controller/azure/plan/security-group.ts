@@ -10,6 +10,7 @@ import type { Pools } from "./pools.ts";
 import {
   allowGrant,
   brokenLimit,
+  inPriorityOrder,
   readManaged,
   renderRules,
   type Grant,
@@ -90,6 +91,9 @@ export function planSecurityGroup(
         ...strays.map((address): [string, Grant[]] => [address, []]),
         ...differences.flatMap((item) => resolve(item, admitted)),
       ]),
+      active.flatMap(({ uid, service, settings }) =>
+        admitted.has(uid) ? inPriorityOrder(service.spec, settings) : [],
+      ),
     );
   for (const { uid, limit } of overLimit(claims, parties, (some) => brokenLimit(render(some), current))) {
     parties.delete(uid);

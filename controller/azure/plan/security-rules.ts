@@ -136,10 +136,20 @@ export function readManaged(rule: SecurityRule): ManagedRule | undefined {
   return managed;
 }
 
+/** A Service's grants in the order in which new rules take their priorities. */
+export function inPriorityOrder(spec: ServiceSpec, settings: Settings): Grant[] {
+  const rank = ({ protocol }: Grant) => Object.values<string>(PROTOCOLS).indexOf(protocol);
+  return spec.families
+    .toSorted()
+    .flatMap((family) => grantsOf(spec, settings, family))
+    .sort((a, b) => rank(a) - rank(b));
+}
+
 /** The group's rules, after giving each address in `changes` exactly those grants. A `ManagedRule` there stays as it is. */
 export function renderRules(
   current: readonly SecurityRule[],
   changes: ReadonlyMap<string, readonly (Grant | ManagedRule)[]>,
+  order: readonly Grant[] = [],
 ): SecurityRule[] {
   const added = new Map<string, { grant: Grant; rewrite: boolean; destinations: string[] }>();
   for (const [address, grants] of changes) {
@@ -172,7 +182,11 @@ export function renderRules(
   // Numbers freed in this write are not reused in it.
   const taken = new Set(current.map(({ properties }) => properties.priority));
   const next = { allow: FIRST_PRIORITY, deny: LAST_PRIORITY - 1 };
-  for (const [, { grant, destinations }] of [...added].sort(([a], [b]) => (a < b ? -1 : 1))) {
+  const ranks = new Map(order.map(({ name }, at) => [keyOf(name), at] as const).reverse());
+  const rankOf = (name: string) => ranks.get(name) ?? order.length;
+  for (const [, { grant, destinations }] of [...added].sort(
+    ([a], [b]) => rankOf(a) - rankOf(b) || (a < b ? -1 : 1),
+  )) {
     while (taken.has(next.allow)) next.allow++;
     while (taken.has(next.deny)) next.deny--;
     const priority = grant.allow ? next.allow : next.deny;

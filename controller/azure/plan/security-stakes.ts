@@ -1,6 +1,7 @@
 // Which Services have a stake in which destination address, and what each wants there.
 import { canonicalAddress, familyOf } from "../../../shared/cidr.ts";
 import type { Node } from "../../cluster/node.ts";
+import type { Rule } from "../resources.ts";
 import { targetOf } from "./balancer.ts";
 import type { Claim } from "./claim.ts";
 import type { Pass } from "./pass.ts";
@@ -52,6 +53,15 @@ function wantsAt({ service, settings }: Claim, address: string): readonly Grant[
   return family && service.spec.families.includes(family) ? grantsOf(service.spec, settings, family) : [];
 }
 
+/** Whether Azure may still forward a port that the Service no longer asks for. */
+function forwardsOldPort({ holdings, target }: Claim): boolean {
+  const keyOf = ({ properties }: Rule) => portKey(properties.protocol, properties.frontendPort);
+  const wanted = new Set(target?.rules.map(keyOf));
+  return holdings.some(
+    ({ balancer, rules }) => !balancer.confirmed || rules.some((rule) => !wanted.has(keyOf(rule))),
+  );
+}
+
 function frontStakes(site: Site, claim: Claim, pools: Pools): [string, Stake][] {
   const { uid, service, settings, mode, target, holdings } = claim;
   const rules = holdings.flatMap((holding) => holding.rules);
@@ -93,7 +103,7 @@ function frontStakes(site: Site, claim: Claim, pools: Pools): [string, Stake][] 
     const there = frontend !== undefined || reported.includes(address);
     const stake = {
       uid,
-      needsDeny: false,
+      needsDeny: there && forwardsOldPort(claim),
       forwarded: there ? forwarded : new Set<string>(),
       declared: there || mode !== "frozen" ? declared : new Set<string>(),
     };
@@ -101,7 +111,16 @@ function frontStakes(site: Site, claim: Claim, pools: Pools): [string, Stake][] 
     if (wanted.includes(address)) return [[address, { ...stake, wants: wantsAt(claim, address) }]];
     if (bridging && frontend) {
       const alike = frontend.internal === settings.internal && settings.floatingIp;
-      return [[address, { ...stake, wants: alike ? wantsAt(claim, address) : undefined, needsDeny: !alike }]];
+      return [
+        [
+          address,
+          {
+            ...stake,
+            wants: alike ? wantsAt(claim, address) : undefined,
+            needsDeny: !alike || stake.needsDeny,
+          },
+        ],
+      ];
     }
     const current = target?.fronts.some((front) => front.address === address) ?? false;
     const stillForwarding = current
@@ -113,7 +132,7 @@ function frontStakes(site: Site, claim: Claim, pools: Pools): [string, Stake][] 
         {
           ...stake,
           wants: [],
-          needsDeny: stillForwarding || (there && mode === "release" && rules.length > 0),
+          needsDeny: stillForwarding || stake.needsDeny,
         },
       ],
     ];
@@ -140,12 +159,12 @@ function nodeStakes(claim: Claim, nodeAddresses: readonly string[], pools: Pools
   if (!backends)
     return nodeAddresses.map((address) => [address, { ...ports, wants: undefined, needsDeny: true }]);
   const reached = new Set(addressesOf(backends));
-  const leaving =
-    rules.length > 0 && (mode === "release" || (settings.floatingIp && settings.access.denyOthers));
-  const elsewhere: Stake = { ...ports, wants: [], needsDeny: leaving };
+  const needsDeny =
+    rules.length > 0 && (forwardsOldPort(claim) || (settings.floatingIp && settings.access.denyOthers));
+  const elsewhere: Stake = { ...ports, wants: [], needsDeny };
   return nodeAddresses.map((address) => [
     address,
-    reached.has(address) ? { ...ports, wants: wantsAt(claim, address), needsDeny: false } : elsewhere,
+    reached.has(address) ? { ...ports, wants: wantsAt(claim, address), needsDeny } : elsewhere,
   ]);
 }
 

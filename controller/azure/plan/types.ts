@@ -42,6 +42,10 @@ export interface History {
   admit(resource: string, parties: readonly string[]): readonly string[];
   /** Why the party's last write to the resource failed. */
   failure(resource: string, party: string): string | undefined;
+  /** Resources whose last write for `NODES` failed, and that are worth another try. */
+  readonly shaken: readonly string[];
+  /** The entries, by lower-case name, that nodes stay spread over until it is time to spread them anew. */
+  readonly spreadOver: ReadonlySet<string> | undefined;
   /** Whether we made this pool and have yet to fill it. */
   filling(pool: string): boolean;
   /** Nodes that were deleted while we ran. */
@@ -60,6 +64,8 @@ export const NO_HISTORY: History = {
   admit: (_, parties) => parties,
   failure: () => undefined,
   filling: () => false,
+  shaken: [],
+  spreadOver: undefined,
   departed: [],
   tidy: false,
 };
@@ -112,4 +118,6 @@ export interface Plan {
   readonly verdicts: ReadonlyMap<string, Verdict>;
   /** Whether any pool still lacks, or has yet to lose, a member. */
   readonly poolsBusy: boolean;
+  /** With several load balancers, the entries that nodes were spread over. */
+  readonly spreadOver: ReadonlySet<string> | undefined;
 }

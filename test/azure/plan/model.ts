@@ -173,7 +173,13 @@ export class Model {
         const frontend = named(lb.frontendIPConfigurations, rule.frontendIPConfiguration).properties;
         const address =
           frontend.privateIPAddress ?? this.cloud.find(frontend.publicIPAddress.id).properties.ipAddress;
-        return { name, address, ...rule, pool: named(lb.backendAddressPools, rule.backendAddressPool) };
+        return {
+          name,
+          address,
+          internal: !frontend.publicIPAddress,
+          ...rule,
+          pool: named(lb.backendAddressPools, rule.backendAddressPool),
+        };
       }),
     );
   }

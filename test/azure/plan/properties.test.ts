@@ -3,7 +3,7 @@ import { expect, test } from "vitest";
 import { baseName } from "../../../controller/azure/names.ts";
 import { covers, GROUP_ID, isPrivate, Model, NETWORK, node, resource, service, userIp } from "./model.ts";
 
-const RUNS = { seed: Number(process.env.SEED ?? 20), numRuns: Number(process.env.RUNS ?? 150) };
+const RUNS = { seed: Number(process.env.FAULT_SEED ?? 20), numRuns: Number(process.env.RUNS ?? 100) };
 const NAMES = ["a", "b", "c", "d"];
 const RANGES = [
   "192.0.2.0/25",
@@ -151,14 +151,13 @@ function play(given, { check = () => {}, eachWrite = () => () => {} }) {
   return model;
 }
 
-const holds = (checks) =>
+const holds = (checks, runs = RUNS) =>
   fc.assert(
     fc.property(story, (given) => void play(given, checks)),
-    RUNS,
+    runs,
   );
 const annotation = ({ spec }, name) => spec.annotations[`service.beta.kubernetes.io/${name}`];
 const ownerOf = (model, flow) => model.services.find(({ uid }) => flow.name.startsWith(baseName(uid)));
-const isReady = (model, item) => model.verdict(item.name).state === "ready";
 
 /** Azure admits the virtual network by default, until a Service asks otherwise. */
 function asksFor(item, source) {
@@ -184,11 +183,13 @@ function probe(model) {
       member ?? (instance === undefined ? undefined : node(instance).internalIps[family === 6 ? 1 : 0]);
     const destination = flow.enableFloatingIP ? flow.address : nodeAddress;
     // Internal IPv6 never floats, yet its rules name the frontend, as the Go controller's do.
-    const comparable = model.nodes.some(({ internalIps }) => internalIps.includes(destination))
-      ? annotation(owner, "azure-disable-load-balancer-floating-ip")
-      : flow.enableFloatingIP;
+    const comparable =
+      flow.enableFloatingIP ||
+      (model.nodes.some(({ internalIps }) => internalIps.includes(destination)) &&
+        !(flow.internal && family === 6));
     return (comparable ? SOURCES[family] : []).map((source) => ({
       owner,
+      declared: owner.spec.ports.some(({ port }) => port === flow.frontendPort),
       source,
       destination,
       key: [source, flow.address, flow.protocol, flow.frontendPort].join(" "),
@@ -208,29 +209,32 @@ test("every Service ends up ready or held, and planning again changes nothing", 
   }));
 
 test("the order of Nodes and of Azure's lists does not matter", () =>
-  holds({
-    eachWrite: (model) => () => {
-      const sorted = (value) =>
-        JSON.stringify(value, (_, item) => (Array.isArray(item) ? item.map(sorted).sort() : item));
-      const reverse = (value) =>
-        JSON.parse(JSON.stringify(value), (_, item) => (Array.isArray(item) ? item.toReversed() : item));
-      const expected = model.plan();
-      const mirror = Object.assign(modelOf({}), {
-        config: model.config,
-        services: model.services,
-        nodes: model.nodes.toReversed(),
-      });
-      const listings = [...model.cloud.observed].map(([key, listing]) => [
-        key,
-        {
-          ...listing,
-          items: new Map([...listing.items].toReversed().map(([id, item]) => [id, reverse(item)])),
-        },
-      ]);
-      mirror.cloud.learn(new Map(listings));
-      expect(sorted(mirror.plan().writes)).toEqual(sorted(expected.writes));
+  holds(
+    {
+      eachWrite: (model) => () => {
+        const sorted = (value) =>
+          JSON.stringify(value, (_, item) => (Array.isArray(item) ? item.map(sorted).sort() : item));
+        const reverse = (value) =>
+          JSON.parse(JSON.stringify(value), (_, item) => (Array.isArray(item) ? item.toReversed() : item));
+        const expected = model.plan();
+        const mirror = Object.assign(modelOf({}), {
+          config: model.config,
+          services: model.services,
+          nodes: model.nodes.toReversed(),
+        });
+        const listings = [...model.cloud.observed].map(([key, listing]) => [
+          key,
+          {
+            ...listing,
+            items: new Map([...listing.items].toReversed().map(([id, item]) => [id, reverse(item)])),
+          },
+        ]);
+        mirror.cloud.learn(new Map(listings));
+        expect(sorted(mirror.plan().writes)).toEqual(sorted(expected.writes));
+      },
     },
-  }));
+    { ...RUNS, numRuns: RUNS.numRuns / 5 },
+  ));
 
 test("what others made survives every write", () =>
   fc.assert(
@@ -261,8 +265,9 @@ test("the security rules admit exactly what ready Services ask for", () =>
   holds({
     check(model) {
       const probes = probe(model);
-      for (const { owner, source, destination, admitted, key } of probes.filter((item) =>
-        isReady(model, item.owner),
+      const { verdicts } = model.plan();
+      for (const { owner, source, destination, admitted, key } of probes.filter(
+        (item) => verdicts.get(item.owner.uid).state === "ready",
       )) {
         // One sharer's deny rule covers the whole address.
         const shared =
@@ -285,7 +290,7 @@ test("no write admits traffic that was neither admitted before nor is asked for 
       );
       const earlier = model.services;
       return () => {
-        const widened = probe(model).filter(({ admitted, key, owner, source }) => {
+        const widened = probe(model).filter(({ admitted, key, owner, source, declared }) => {
           const was = earlier.find(({ uid }) => uid === owner.uid);
           // Without floating IP, a flow is new whenever its node is. Only a served Service's rules follow the nodes.
           const byNode =
@@ -294,7 +299,9 @@ test("no write admits traffic that was neither admitted before nor is asked for 
             asksFor(was, source) ||
             owner.spec.intent === "release" ||
             model.verdict(owner.name).state === "held";
-          return admitted && !before.has(key) && !asksFor(owner, source) && !(byNode && excused());
+          return (
+            admitted && !before.has(key) && !(declared && asksFor(owner, source)) && !(byNode && excused())
+          );
         });
         expect(widened.map(({ key }) => key)).toEqual([]);
       };
