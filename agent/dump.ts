@@ -8,16 +8,7 @@ import type { Address, Labels } from "./facts.ts";
 import { MetadataError } from "./metadata-client.ts";
 import { dumpFlags, setupFrom } from "./options.ts";
 import { WAITING_FOR_ROUTES, type Condition } from "./own-node.ts";
-import { planChanges, UNINITIALISED_TAINT, type NodeState } from "./plan.ts";
-
-const NEW_NODE: NodeState = {
-  providerId: "",
-  labels: {},
-  taintKeys: [UNINITIALISED_TAINT],
-  addresses: [],
-  providedIps: "",
-  networkUnavailable: false,
-};
+import { NEW_NODE, planChanges } from "./plan.ts";
 
 interface Report {
   /** Null when the metadata is not enough to initialise a Node. */

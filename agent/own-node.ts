@@ -115,7 +115,7 @@ function project({ metadata, spec, status }: V1Node): NodeView {
   };
 }
 
-function stamped(condition: Condition, node: NodeView): V1NodeCondition {
+function stamped(condition: Condition, node: NodeView) {
   const now = new Date();
   const before = node.conditions.find(({ type }) => type === condition.type);
   const lastTransitionTime = before?.status === condition.status ? undefined : now;

@@ -26,6 +26,16 @@ export interface NodeState {
   readonly networkUnavailable: boolean;
 }
 
+/** As a kubelet registers it. */
+export const NEW_NODE: NodeState = {
+  providerId: "",
+  labels: {},
+  taintKeys: [UNINITIALISED_TAINT],
+  addresses: [],
+  providedIps: "",
+  networkUnavailable: false,
+};
+
 export interface Policy {
   readonly waitRoutes: boolean;
   /** Copy the instance type, region and zone to their deprecated beta labels: never, at first, or always. */

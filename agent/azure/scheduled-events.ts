@@ -100,11 +100,12 @@ export async function announceScheduledEvents(
     if (notices.length === 0) log.info(NOTHING_SCHEDULED.message);
   }
 
+  const unlessStopping = (error: unknown) => (signal.aborted ? "" : describeError(error));
   await node.informer.synced(signal).catch(() => undefined);
   while (!signal.aborted) {
     const startedAt = performance.now();
-    const problem = managed() ? await poll().then(() => "", describeError) : "";
-    if (problem && problem !== lastProblem && !signal.aborted) {
+    const problem = managed() ? await poll().then(() => "", unlessStopping) : "";
+    if (problem && problem !== lastProblem) {
       log.warn(`Cannot keep the ${CONDITION} condition current, and will keep trying: ${problem}`);
     }
     lastProblem = problem;

@@ -1,4 +1,4 @@
-import type { KubeClient } from "./client.ts";
+import { parseQuietly, type KubeClient } from "./client.ts";
 import { findAccess, type KubeLocation } from "./kubeconfig.ts";
 import { TokenBucket } from "./rate-limit.ts";
 import { openTransport, type KubeRequest, type Transport } from "./transport.ts";
@@ -38,12 +38,9 @@ function createClient(transport: Transport, options: KubeOptions): KubeClient {
     await bucket.take(signal);
     const content = body === undefined ? {} : { contentType, body: JSON.stringify(body) };
     const text = await (await transport({ method, path, signal, idleMs: timeoutMs, ...content })).text();
-    try {
-      return JSON.parse(text) as T;
-    } catch {
-      // The parser's message would quote the reply, which may be a Secret.
-      throw new Error(`the API server's reply to ${method} ${path} is not JSON`);
-    }
+    const reply = parseQuietly(text);
+    if (reply === undefined) throw new Error(`the API server's reply to ${method} ${path} is not JSON`);
+    return reply as T;
   }
 
   return {

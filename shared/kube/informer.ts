@@ -99,9 +99,9 @@ export class Informer<Raw extends KubeObject, T> {
 
   async #list(signal: AbortSignal): Promise<void> {
     const unseen = new Set(this.#entries.keys());
-    const visit = (raw: Raw) => {
+    const visit = (raw: KubeObject) => {
       unseen.delete(keyOf(raw));
-      this.#store(raw);
+      this.#store(raw as Raw);
     };
     this.#resourceVersion = await listEach(this.#options, visit, signal);
     for (const key of unseen) this.#remove(key);

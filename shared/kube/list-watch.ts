@@ -1,7 +1,7 @@
 // The API server's list and watch protocols, as streams of objects.
-import { json } from "node:stream/consumers";
+import { text } from "node:stream/consumers";
 import type { V1Status } from "@kubernetes/client-node";
-import { KubeError, type KubeClient } from "./client.ts";
+import { KubeError, parseQuietly, type KubeClient } from "./client.ts";
 
 /** Small pages keep the peak low: one page of Nodes is about a megabyte. */
 const PAGE_SIZE = 100;
@@ -31,27 +31,25 @@ export interface WatchEvent<Raw> {
   readonly object: Raw;
 }
 
-interface Page<Raw> {
+interface Page {
   readonly metadata?: { readonly resourceVersion?: string; readonly continue?: string };
-  readonly items?: readonly Raw[] | null;
+  readonly items?: readonly KubeObject[] | null;
 }
 
 /** Visits every object of one consistent list, page by page, and returns the list's resource version. */
-export async function listEach<Raw extends KubeObject>(
+export async function listEach(
   { kube, path, query }: Collection,
-  visit: (object: Raw) => void,
+  visit: (object: KubeObject) => void,
   signal: AbortSignal,
 ): Promise<string> {
   const parameters = new URLSearchParams({ ...query, limit: String(PAGE_SIZE) });
   for (;;) {
     const body = await kube.stream(`${path}?${parameters.toString()}`, PAGE_IDLE_MS, signal);
-    const page = (await json(body).catch((error: unknown) => {
-      if (!(error instanceof SyntaxError)) throw error;
-    })) as Page<Raw> | null | undefined;
+    const page = parseQuietly(await text(body)) as Page | null | undefined;
     if (!page?.metadata?.resourceVersion || !(page.items === null || Array.isArray(page.items))) {
       throw new Error("the API server's reply is not a list");
     }
-    (page.items as Raw[] | null)?.forEach((item) => visit(item));
+    (page.items as KubeObject[] | null)?.forEach((item) => visit(item));
     if (!page.metadata.continue) return page.metadata.resourceVersion;
     parameters.set("continue", page.metadata.continue);
   }
@@ -92,17 +90,11 @@ export async function watchEach<Raw extends KubeObject>(
 }
 
 function parseEvent<Raw extends KubeObject>(line: string): WatchEvent<Raw> {
-  let event: { type?: string; object?: Raw } | null = null;
-  try {
-    event = JSON.parse(line) as typeof event;
-  } catch {
-    // Reported below, without the parser's quotation: the object may be a Secret.
-  }
-  const { type = "", object } = (event ?? {}) as { type?: string; object?: Raw };
-  if (type === "ERROR") {
-    const status = object as V1Status | undefined;
-    throw new KubeError(status?.code ?? 500, status?.message ?? "the watch failed");
-  }
+  const { type = "", object } = (parseQuietly(line) ?? {}) as {
+    type?: string;
+    object?: KubeObject & Pick<V1Status, "code" | "message">;
+  };
+  if (type === "ERROR") throw new KubeError(object?.code ?? 500, object?.message ?? "the watch failed");
   if (!["ADDED", "MODIFIED", "DELETED", "BOOKMARK"].includes(type) || !object?.metadata?.resourceVersion) {
     throw new Error("the API server sent something that is not a watch event");
   }

@@ -5,7 +5,7 @@ import request from "undici/lib/api/api-request.js";
 import Pool from "undici/lib/dispatcher/pool.js";
 import { errorCode, UsageError } from "../errors.ts";
 import { truncate } from "../text.ts";
-import { KubeError } from "./client.ts";
+import { KubeError, parseQuietly } from "./client.ts";
 import { credentialSource, type Credentials } from "./credentials.ts";
 import type { Access } from "./kubeconfig.ts";
 import { proxyFor } from "./proxy.ts";
@@ -110,11 +110,8 @@ async function refusal({ statusCode, body }: Dispatcher.ResponseData): Promise<K
   if (statusCode === 401) {
     return new KubeError(401, "Unauthorized: the API server does not accept this token or certificate");
   }
-  try {
-    const { message } = JSON.parse(text) as { message?: unknown };
-    if (typeof message === "string") return new KubeError(statusCode, truncate(message, 1000));
-  } catch {
-    // Not a Status: a proxy, or a server that is still starting.
-  }
+  const { message } = (parseQuietly(text) ?? {}) as { message?: unknown };
+  if (typeof message === "string") return new KubeError(statusCode, truncate(message, 1000));
+  // Not a Status: a proxy, or a server that is still starting.
   return new KubeError(statusCode, `the API server answered ${statusCode} ${truncate(text, 200)}`.trim());
 }

@@ -347,12 +347,14 @@ describe.concurrent("the agent", () => {
 });
 
 scenario(
-  "loads the YAML parser and the proxy client when its kubeconfig needs them",
+  "loads the YAML parser, plugin runner and proxy client when its kubeconfig needs them",
   "yaml",
   async (rig, expect) => {
     const tunnel = await startTunnel();
     const config = JSON.parse(readFileSync(rig.user.kubeconfig, "utf8"));
     config.clusters[0].cluster["proxy-url"] = tunnel.url;
+    const credential = tempFile("credential", { status: { token: rig.user.token } });
+    config.users[0].user = { exec: { command: "cat", args: [credential] } };
     await rig.register();
     rig.start([`--kubeconfig=${tempFile("config", stringify(config))}`]);
     await rig.initialised();

@@ -5,7 +5,7 @@ import { providerIdOf, sameVm } from "../../agent/azure/identity.ts";
 import { imdsFacts } from "../../agent/azure/imds-facts.ts";
 import { headerLength } from "../../agent/azure/probe-proxy.ts";
 import { conditionFor, noticesFor } from "../../agent/azure/scheduled-events.ts";
-import { planChanges, UNINITIALISED_TAINT } from "../../agent/plan.ts";
+import { NEW_NODE, planChanges, UNINITIALISED_TAINT } from "../../agent/plan.ts";
 import { instanceDocument, loneVm } from "../azure/imds.ts";
 
 const SEEDED = { seed: 20, numRuns: 300 };
@@ -15,15 +15,7 @@ const address = (text: string) => ({ type: text.split(" ")[0], address: text.spl
 const addresses = (...texts: string[]) => texts.map(address);
 const plan = (node = {}, facts = {}, policy = {}) =>
   planChanges(
-    {
-      providerId: "",
-      labels: {},
-      taintKeys: [UNINITIALISED_TAINT],
-      addresses: [],
-      providedIps: "",
-      networkUnavailable: false,
-      ...node,
-    },
+    { ...NEW_NODE, ...node },
     { providerId: "cloud://vm", labels: {}, addresses: addresses("InternalIP 10.0.0.4"), ...facts },
     { waitRoutes: false, betaLabels: "never", nodeIp: "check", ...policy },
   );
