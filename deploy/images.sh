@@ -13,7 +13,11 @@ esac
 flags=(--build-arg "CLOUD=$CLOUD")
 [ -z "${BASE_IMAGE:-}" ] || flags+=(--build-arg "BASE_IMAGE=$BASE_IMAGE")
 [ -z "${BUILD_IMAGE:-}" ] || flags+=(--build-arg "BUILD_IMAGE=$BUILD_IMAGE")
-[ -z "$platforms" ] || flags+=(--platform "$platforms")
+if [ -n "$platforms" ]; then
+  # Older buildah and podman leave BUILDPLATFORM empty, and would run the build stage under emulation.
+  native=linux/$(uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')
+  flags+=(--platform "$platforms" --build-arg "BUILDPLATFORM=$native")
+fi
 
 build() {
   local image=$registry/$CLOUD-$2:$tag
