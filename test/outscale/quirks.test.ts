@@ -342,6 +342,20 @@ describe("nodes", () => {
     expect(balancer.BackendVmIds).toEqual(["i-foo"]);
   });
 
+  test("a held Service keeps its address and follows its nodes, unless its choice of nodes is what is unclear", async () => {
+    const rig = await newRig({ resyncMs: 30 });
+    const balancer = addGoBalancer(rig.cloud, { internal: true });
+    const ingress = [{ hostname: balancer.DnsName }];
+    const next = rig.account.addVm();
+    rig.setNodes([nodeOf(next)]);
+    await rig.apply({ annotations: { "target-node-labels": "a=b=c" }, ingress });
+    await rig.passes();
+    expect(rig.newWrites()).toEqual([]);
+    await rig.apply({ annotations: { internal: "yes" }, ports: { 81: 8081 } });
+    await rig.waitFor("the new node", () => String(balancer.BackendVmIds) === next.VmId);
+    expect([rig.verdict().state, listenersOf(balancer)]).toEqual(["held", ["TCP 80 TCP 8080"]]);
+  });
+
   test("a VM that the cloud refuses does not keep the others out", async () => {
     const rig = await newRig();
     rig.account.addSubnet("subnet-far", { net: "net-far", tags: {} });

@@ -231,7 +231,7 @@ export const ignored = [
   define("public-ip-id", anyText, "none", "Use `ip-id`."),
 ];
 
-function canonical(key: string): string {
+export function canonical(key: string): string {
   const name = key.slice(key.indexOf("/") + 1).toLowerCase();
   if (DOMAIN + name === AWS_GROUPS) return AWS_GROUPS;
   const suffix = /^(?:osc|aws)-load-balancer-(.*)/.exec(name)?.[1];

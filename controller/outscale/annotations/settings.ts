@@ -12,7 +12,16 @@ import {
   type Listener,
   type Tags,
 } from "../api/resources.ts";
-import { attributes, catalogue, health, ignored, placement, status, traffic } from "./catalogue.ts";
+import {
+  attributes,
+  canonical,
+  catalogue,
+  health,
+  ignored,
+  placement,
+  status,
+  traffic,
+} from "./catalogue.ts";
 
 type Target = Pick<HealthCheck, "protocol" | "port" | "path">;
 
@@ -29,7 +38,8 @@ export interface Settings {
   readonly extraGroupIds: readonly string[];
   readonly tags: Tags;
   readonly role: string;
-  readonly nodeLabels: Tags;
+  /** Undefined if the annotation cannot be read. */
+  readonly nodeLabels: Tags | undefined;
   readonly sourceRanges: readonly string[];
   readonly listeners: readonly Listener[];
   readonly proxyPorts: readonly number[];
@@ -65,10 +75,11 @@ export function readSettings({ spec, uid }: Pick<Service, "spec" | "uid">): Sett
     reader.warn(`Annotation ${key} has no effect. ${meaning.replaceAll("`", "")}`);
   }
   const ports = spec.ports.filter(({ nodePort }) => nodePort > 0);
+  const selectsNodes = Object.keys(spec.annotations).some((key) => canonical(key) === traffic.nodeLabels.key);
   const settings = {
     ...readPlacement(reader, uid),
     role: reader.get(traffic.role) ?? "worker",
-    nodeLabels: reader.get(traffic.nodeLabels) ?? {},
+    nodeLabels: reader.get(traffic.nodeLabels) ?? (selectsNodes ? undefined : {}),
     sourceRanges: readSourceRanges(reader, spec),
     listeners: readListeners(reader, ports),
     proxyPorts: readProxyPorts(reader, ports),

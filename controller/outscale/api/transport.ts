@@ -51,7 +51,6 @@ const UNSENT = new Set(["ECONNREFUSED", "ENOTFOUND", "EAI_AGAIN", "UND_ERR_CONNE
 const xml = new XMLParser({
   parseTagValue: false,
   removeNSPrefix: true,
-  htmlEntities: true,
   isArray: (name) => name === "member",
 });
 

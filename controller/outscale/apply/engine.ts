@@ -42,6 +42,7 @@ class Engine {
   #reading: (Reading & { readonly from: number }) | undefined;
   #cluster: ClusterState | undefined;
   #nodesChangedAt = 0;
+  #jobEndedAt = 0;
   #readFrom = -Infinity;
   #readUntil = -Infinity;
   #readFailures = 0;
@@ -108,12 +109,11 @@ class Engine {
     const { outscale, host, memory, signal } = this.#workshop;
     const cluster = this.#follow();
     const from = performance.now();
-    const idle = this.#jobs.size === 0;
     if (from >= this.#resyncAt) this.#beginPeriodicPass(from);
     this.#readFrom = from;
     try {
       const reading = await readCloud(outscale, cluster, memory, signal);
-      if (idle && this.#jobs.size === 0) memory.forgetAllBut(reading.snapshot);
+      if (this.#jobs.size === 0 && this.#jobEndedAt < from) memory.forgetAllBut(reading.snapshot);
       this.#reading = { ...reading, from };
       this.#readFailures = 0;
       // A Service with writes to make does not wait behind those that are only being checked.
@@ -172,6 +172,7 @@ class Engine {
   #start(work: () => Promise<void>, onEnd?: () => void): void {
     const job = work().finally(() => {
       this.#jobs.delete(job);
+      this.#jobEndedAt = performance.now();
       onEnd?.();
       this.#dispatch();
       this.#bell.ring();

@@ -83,7 +83,7 @@ export class Tracker {
 
   /** Reports what can be reported, and returns the work that is left, if any. The work never throws. */
   consider(plan: ServicePlan, snapshot: Snapshot): (() => Promise<void>) | undefined {
-    const { verdict, writes, holding } = plan;
+    const { verdict, writes } = plan;
     this.#forgetListed(snapshot);
     if (writes.length > 0) {
       this.#seenGone = false;
@@ -141,7 +141,9 @@ export class Tracker {
     const { key, spec } = holding.service;
     const drifted = this.#settled !== undefined && isDeepStrictEqual(this.#settled, backends?.vmIds);
     const made: string[] = [];
-    if (!this.#failing) this.#report(plan, { state: "waiting", message: "OUTSCALE to make the changes" });
+    if (plan.verdict.state === "held") this.#report(plan, plan.verdict);
+    else if (!this.#failing)
+      this.#report(plan, { state: "waiting", message: "OUTSCALE to make the changes" });
 
     let creating: string | undefined;
     const proceed = (write: Write) => {

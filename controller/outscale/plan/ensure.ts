@@ -14,7 +14,7 @@ import {
   planProxyProtocol,
 } from "./balancer.ts";
 import { managedGroup, type Context, type ServicePlan } from "./context.ts";
-import type { Holding } from "./ownership.ts";
+import { isPublished, type Holding } from "./ownership.ts";
 import { choosePublicIp, chooseSubnet, isObstacle, provideGroup, type Obstacle } from "./placement.ts";
 import {
   chooseNodeGroup,
@@ -43,7 +43,9 @@ export function planEnsure(holding: Holding, context: Context): ServicePlan {
   });
 
   const hold = settings.holds.join(" ") || holding.conflict || whyNotAdopt(holding);
-  if (hold) return stop({ state: "held", message: hold });
+  if (hold || !settings.nodeLabels) {
+    return { ...stop({ state: "held", message: hold ?? "" }), writes: followNodes(holding, context) };
+  }
   const leaving = instances.find((balancer) => balancer?.deleting);
   if (leaving)
     return stop({ state: "waiting", message: `the old load balancer ${leaving.name} to be deleted` });
@@ -58,6 +60,17 @@ export function planEnsure(holding: Holding, context: Context): ServicePlan {
     ...stop(message ? { state: "failed", message } : { state: "waiting", message: "the cloud" }),
     needs: [layout.needs],
   };
+}
+
+/** A held Service keeps what it has. That includes a way to its nodes, as they are replaced. */
+function followNodes({ service, settings, instances, balancers }: Holding, context: Context): Write[] {
+  const { nodeLabels } = settings;
+  if (!nodeLabels || service.ingress.length === 0) return [];
+  return balancers
+    .filter(
+      (balancer) => !balancer.deleting && (instances.includes(balancer) || isPublished(service, balancer)),
+    )
+    .flatMap((balancer) => planMembers(balancer, context.backendsFor(nodeLabels).vmIds));
 }
 
 function whyNotAdopt({ service, settings, instances }: Holding): string | undefined {

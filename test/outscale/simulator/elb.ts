@@ -4,9 +4,11 @@ import { Refusal, type Account } from "./account.ts";
 const ATTRIBUTE =
   /^LoadBalancerAttributes\.(AccessLog\.(Enabled|EmitInterval|S3BucketName|S3BucketPrefix)|ConnectionDraining\.(Enabled|Timeout)|ConnectionSettings\.IdleTimeout)$/;
 
+const ENTITIES = { "<": "&lt;", ">": "&gt;", "&": "&amp;" };
+
 export function toXml(value): string {
   if (Array.isArray(value)) return value.map((item) => `<member>${toXml(item)}</member>`).join("");
-  if (typeof value !== "object") return String(value).replace(/[<>&]/g, (char) => `&#${char.charCodeAt(0)};`);
+  if (typeof value !== "object") return String(value).replace(/[<>&]/g, (char) => ENTITIES[char]);
   const fields = Object.entries(value).filter(([, field]) => field !== undefined);
   return fields.map(([name, field]) => `<${name}>${toXml(field)}</${name}>`).join("");
 }
