@@ -14,6 +14,7 @@ const MAX_LISTINGS = 5;
 export const cleanup: Subcommand = {
   summary: "List all that a cluster made in the cloud, and with --yes remove it. The cluster may be gone.",
   flags: {
+    "cluster-name": flag.string("", "Required: the value that the controller ran with."),
     yes: flag.bool(false, "Remove what is listed. Without it, nothing changes."),
     orphans: flag.bool(
       false,
@@ -23,7 +24,8 @@ export const cleanup: Subcommand = {
 
   async run(session) {
     const { options, signal } = session;
-    const [yes, orphans] = [session.isOn("yes"), session.isOn("orphans")];
+    const yes = session.isOn("yes") && !options.dryRun;
+    const orphans = session.isOn("orphans");
     if (!session.typed.has("cluster-name")) {
       throw new CommandLineError([
         "cleanup needs --cluster-name, with the value that the controller ran with",
@@ -58,7 +60,8 @@ export const cleanup: Subcommand = {
 
     const outcome = (): string => {
       if (removals.length === 0) return `Nothing to remove for cluster ${options.clusterName}.`;
-      if (!yes) return `Cleanup: ${countChanges(removals)}. Nothing has changed; add --yes to go ahead.`;
+      if (!yes)
+        return `Cleanup: ${countChanges(removals)}. Nothing has changed; ${options.dryRun ? "this is a dry run" : "add --yes to go ahead"}.`;
       return `${error ? "Stopped" : "Done"} after ${plural(removed.length, "change")}.`;
     };
     return {

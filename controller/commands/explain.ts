@@ -8,7 +8,7 @@ import { quote, summarise } from "../../shared/text.ts";
 import type { Node } from "../cluster/node.ts";
 import type { Service } from "../cluster/service.ts";
 import { FOUND, type Subcommand } from "./command.ts";
-import { previewRoutes, type Subject } from "./forecast.ts";
+import { previewRoutes, refusalOf, type Subject } from "./forecast.ts";
 import { NOT_YET_WRITTEN, type Link } from "./inspector.ts";
 import { troublesOf } from "./node-checks.ts";
 import { withFinalizers, type ClusterView } from "./read-cluster.ts";
@@ -59,7 +59,11 @@ async function explainService(
       cloud.inspector.explainService(cluster, service, signal),
       endpointLinks(session, service),
     ]);
-    return { ...tree, children: [...(tree.children ?? []), ...pods] };
+    const actual = refusalOf(service);
+    const told = tree.children?.some((link) => link.actual === actual);
+    const refusal: Link[] =
+      actual && !told ? [{ label: "The controller reports", state: "broken", actual }] : [];
+    return { ...tree, children: [...refusal, ...(tree.children ?? []), ...pods] };
   }
   const reason = cluster.ignored.get(key);
   if (reason) return { label: `Service ${key}`, state: "note", actual: reason };

@@ -2,12 +2,14 @@
 import { describeError } from "../../shared/errors.ts";
 import type { Cloud, ClusterState, Verdict } from "../cloud.ts";
 import type { Node } from "../cluster/node.ts";
+import type { Service } from "../cluster/service.ts";
 import { planTaints } from "../nodes/taints.ts";
 import type { ControllerOptions } from "../options.ts";
 import { needsHops } from "../routes/next-hops.ts";
 import { combine, planRoutes, type HopAnswer, type RoutePlan } from "../routes/plan.ts";
 import type { NextHops, Route, RouteTable, TableSnapshot } from "../routes/route-table.ts";
 import { describeNoBackends } from "../services/no-backends.ts";
+import { READY } from "../services/status.ts";
 import type { Change } from "./inspector.ts";
 import { withFinalizers } from "./read-cluster.ts";
 
@@ -50,7 +52,16 @@ export async function forecastServices(
   const problems = [...verdicts].flatMap(([key, verdict]) =>
     problemsIn(verdict).map((problem) => ({ object: `service ${key}`, ...problem })),
   );
-  return { changes, problems };
+  const refusals = cluster.services.flatMap((service) => {
+    const message = verdicts.get(service.key)?.state === "failed" ? undefined : refusalOf(service);
+    return message ? [{ object: `service ${service.key}`, reason: "Failed", message }] : [];
+  });
+  return { changes, problems: [...problems, ...refusals] };
+}
+
+/** No planner can foresee a write that the cloud refuses, but the controller has recorded it on the Service. */
+export function refusalOf({ conditions }: Service): string | undefined {
+  return conditions.find(({ type, reason }) => type === READY && reason === "CloudError")?.message;
 }
 
 function problemsIn(verdict: Verdict): Omit<Problem, "object">[] {

@@ -3,7 +3,7 @@ import { CommandLineError, flag, type FlagTable } from "../../shared/flags.ts";
 import { readCommandLine } from "../../shared/program.ts";
 import { nearest } from "../../shared/spelling.ts";
 import { printable, quote } from "../../shared/text.ts";
-import { CONFIG_FLAGS, controllerFlags } from "../flags.ts";
+import { controllerFlags } from "../flags.ts";
 import type { CloudDefinition } from "../runtime/definition.ts";
 import { cleanup } from "./cleanup.ts";
 import { FOUND, type Subcommand } from "./command.ts";
@@ -11,7 +11,7 @@ import { doctor } from "./doctor.ts";
 import { explain } from "./explain.ts";
 import { plan } from "./plan.ts";
 import { painter } from "./render.ts";
-import { CLUSTER_FLAGS, Session } from "./session.ts";
+import { CLUSTER_FLAGS, SECRET_FLAGS, Session } from "./session.ts";
 
 const SUBCOMMANDS = new Map(Object.entries({ explain, plan, doctor, cleanup }));
 
@@ -37,18 +37,16 @@ export async function runCommand(
     name: `${definition.provider}-cloud-controller-manager ${name}`,
     summary: subcommand.summary,
     positionals: subcommand.positionals,
-    flags: flagsOf(definition, subcommand),
+    flags: flagsOf(
+      definition,
+      subcommand,
+      rest.some((word) => /^(-h|--?help(=true)?)$/.test(word)),
+    ),
     details:
-      "Flags that are left out are taken from the running controller, if it can be found.\n" +
+      "Every flag of the controller is accepted. Those left out are taken from the running controller.\n" +
       `Exit codes: 0 done, 1 failed, 2 bad command line${subcommand.found ? `, ${FOUND} ${subcommand.found}` : ""}.`,
   };
-  // kubectl's users type -o.
-  const parsed = await readCommandLine(
-    command,
-    rest.map((word) =>
-      word.replace(/^-o(?:$|=?(?=json$|text$))/, (short) => (short === word ? "--output" : "--output=")),
-    ),
-  );
+  const parsed = await readCommandLine(command, rest.map(spellOutOutput));
   if (!parsed) return 0;
 
   const report = await Session.start(definition, parsed, signal)
@@ -65,17 +63,22 @@ export async function runCommand(
   return report.exitCode;
 }
 
-/** Every flag of the controller is accepted, so that a command can be put in front of its command line. */
-function flagsOf(definition: CloudDefinition, subcommand: Subcommand): FlagTable {
+/** kubectl's users type -o json, -o=json or -ojson. */
+function spellOutOutput(word: string): string {
+  return word === "-o" ? "--output" : word.replace(/^-o=?(json|text)$/, "--output=$1");
+}
+
+/** All are accepted, so that a command can go in front of the controller's command line. Help shows those that matter. */
+function flagsOf(definition: CloudDefinition, subcommand: Subcommand, forHelp: boolean): FlagTable {
   const useful = new Set([
     ...CLUSTER_FLAGS,
-    ...Object.keys({ ...CONFIG_FLAGS, ...definition.flags }),
-    "master",
+    ...SECRET_FLAGS,
+    ...Object.keys(definition.flags),
+    "cloud-config",
     "v",
   ]);
-  useful.delete("enable-dynamic-reloading");
-  const inherited = Object.entries(controllerFlags(definition)).map(
-    ([name, entry]) => [name, useful.has(name) ? entry : { ...entry, ignored: true }] as const,
+  const inherited = Object.entries(controllerFlags(definition)).filter(
+    ([name]) => !forHelp || useful.has(name),
   );
   return {
     ...Object.fromEntries(inherited),

@@ -21,12 +21,12 @@ export async function readServices(kube: KubeClient, signal: AbortSignal) {
   const visit = (raw: V1Service): void => {
     const service = toService(raw);
     if (service) return void services.push(service);
-    const { type = "ClusterIP", loadBalancerClass } = raw.spec ?? {};
+    const loadBalancerClass = raw.spec?.loadBalancerClass;
     const reason = loadBalancerClass
       ? `has loadBalancerClass ${loadBalancerClass}, which hands it to another controller`
       : raw.metadata?.deletionTimestamp
         ? "is being deleted, and has no load balancer left"
-        : `is of type ${type}, and only type LoadBalancer gets an address`;
+        : `is of type ${raw.spec?.type ?? "ClusterIP"}, and only type LoadBalancer gets an address`;
     ignored.set(`${raw.metadata?.namespace ?? ""}/${raw.metadata?.name ?? ""}`, reason);
   };
   await listEach({ kube, path: "/api/v1/services" }, visit, signal);
@@ -40,7 +40,7 @@ export async function readNodes(
 ): Promise<Node[]> {
   const nodes: Node[] = [];
   const query = labelSelector ? { labelSelector } : undefined;
-  await listEach<V1Node>({ kube, path: "/api/v1/nodes", query }, (raw) => nodes.push(toNode(raw)), signal);
+  await listEach({ kube, path: "/api/v1/nodes", query }, (raw: V1Node) => nodes.push(toNode(raw)), signal);
   return nodes;
 }
 

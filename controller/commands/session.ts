@@ -20,7 +20,7 @@ import { flagsOfDeployment, flagsOfThisPod, type RunningFlags } from "./running-
 const DISCOVERY_MS = 5000;
 
 const LEASE_FLAGS = ["leader-elect", "leader-elect-resource-name", "leader-elect-resource-namespace"];
-const SECRET_FLAGS = ["cloud-config-secret-name", "cloud-config-secret-namespace", "cloud-config-key"];
+export const SECRET_FLAGS = ["cloud-config-secret-name", "cloud-config-secret-namespace", "cloud-config-key"];
 
 /** The flags that describe the cluster, and mean the same on any machine. */
 export const CLUSTER_FLAGS = [
@@ -194,7 +194,7 @@ function inheritable(own: Parsed, running: RunningFlags & Parsed): string[] {
   // What is removed from the cloud is never decided by whichever context kubectl happens to be in.
   const secretApplies = !running.flags["cloud-config"] && own.flags.yes === undefined;
   return [...running.given].filter((name) => {
-    if (own.given.has(name) || name === "v") return false;
+    if (own.given.has(name) || name === "v" || name === "dry-run") return false;
     if (CLUSTER_FLAGS.includes(name)) return sameCluster || LEASE_FLAGS.includes(name);
     if (name === "cloud-config") return running.local && !ownConfig;
     if (SECRET_FLAGS.includes(name)) return !ownConfig && (running.local || secretApplies);

@@ -69,7 +69,10 @@ export class RouteConditions {
     const report = this.#unmet(node);
     if (!node || !report) return;
     const remainingMs = report.from - performance.now();
-    if (remainingMs > 0) return this.#queue.add(name, Math.min(remainingMs, 3_600_000));
+    if (remainingMs > 0) {
+      this.#queue.add(name, Math.min(remainingMs, 3_600_000));
+      return;
+    }
     const wanted = report.routed ? ROUTED : UNROUTED;
     const now = new Date().toISOString();
     const transition = node.networkUnavailable?.status === wanted.status ? {} : { lastTransitionTime: now };

@@ -28,6 +28,7 @@ const NAME_KEYS: readonly TextKey[] = [
 export function checkAccess(
   config: AzureConfig,
   env: Environment,
+  { credentials = true } = {},
 ): { problems: string[]; warnings: string[] } {
   const cloud = checkCloud(config, env);
   // A fallback repeats its source's value, and one complaint is enough.
@@ -42,7 +43,7 @@ export function checkAccess(
       (name) => `${name} is ${quote(config[name])}, but must be a plain name, not an ID or a template`,
     ),
     ...(/^[ -~]*$/.test(config.userAgent) ? [] : ["userAgent must be printable ASCII"]),
-    ...signInProblems(config),
+    ...(credentials ? signInProblems(config) : []),
     ...cloud.problems,
   ];
   return { problems, warnings: cloud.warnings };

@@ -6,13 +6,13 @@ import type { Exchange } from "./arm-sender.ts";
 import type { Target } from "./arm-target.ts";
 import type { Arm } from "./arm.ts";
 import { isAzureStack, type AzureConfig, type Environment } from "./config.ts";
-import { describeIdentity, signIn } from "./credentials.ts";
+import { describeIdentity, signIn, type SignInOptions } from "./credentials.ts";
 import { findEndpoints, type Endpoints } from "./endpoints.ts";
 import { proxiedHttp } from "./http.ts";
 import { same } from "./resource-id.ts";
 import { hasNetworkTenant, methodOf } from "./sign-in-method.ts";
 import { Throttle } from "./throttle.ts";
-import { TokenCache } from "./token-cache.ts";
+import { TokenCache, type Token } from "./token-cache.ts";
 import { readVaultToken } from "./vault-token.ts";
 
 export interface AzureOptions {
@@ -22,6 +22,8 @@ export interface AzureOptions {
   readonly log: Logger;
   /** Asked immediately before each write is sent. */
   readonly mayWrite: () => boolean;
+  /** Takes the place of the config's credentials. */
+  readonly signInInstead?: (options: SignInOptions) => Promise<Token>;
   readonly throttle?: Throttle;
   readonly onExchange?: (exchange: Exchange) => void;
   /** How long a request may go unanswered. Default: 60 s. */
@@ -39,17 +41,18 @@ export interface AzureConnection {
 
 /** Makes no request, except for the metadata of `resourceManagerEndpoint`. */
 export async function connectAzure(options: AzureOptions, signal: AbortSignal): Promise<AzureConnection> {
-  const { config, env, throttle = new Throttle() } = options;
+  const { config, env, signInInstead, throttle = new Throttle() } = options;
+  const getToken = signInInstead ?? signIn;
   const http = await proxiedHttp(env);
   const endpoints = await findEndpoints(config, env, http, signal);
   const home = { ...endpoints, config, env, http, tenant: config.tenantId };
-  const main = new TokenCache(() => signIn(home));
+  const main = new TokenCache(() => getToken(home));
   const network = !hasNetworkTenant(config)
     ? undefined
     : new TokenCache(() =>
-        methodOf(config) === "managed identity"
+        methodOf(config) === "managed identity" && !signInInstead
           ? readVaultToken(home, endpoints.vaultDomain, arm)
-          : signIn({ ...home, tenant: config.networkResourceTenantID }),
+          : getToken({ ...home, tenant: config.networkResourceTenantID }),
       );
 
   const tokensFor = (target: Target) => {

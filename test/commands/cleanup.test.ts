@@ -71,7 +71,7 @@ async function busyCluster() {
 test("lists without writing, and with --yes leaves Azure as it was before the cluster", async () => {
   const before = await busyCluster();
   azure.clearCalls();
-  const listing = await run(CLEANUP, GONE);
+  const [listing] = await Promise.all([run(CLEANUP, GONE), run([...CLEANUP, "--yes", "--dry-run"], GONE)]);
   expect([listing.code, azure.writes()]).toEqual([0, []]);
   expect(listing.stdout).toMatch(
     /delete Private Link service.*delete load balancer kubernetes\n.*delete public IP/s,

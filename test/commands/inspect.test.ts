@@ -1,10 +1,12 @@
 // explain, plan, --dry-run and doctor.
 import { spawnSync } from "node:child_process";
+import { chmodSync, writeFileSync } from "node:fs";
+import { dirname } from "node:path";
 import { describe, expect, test } from "vitest";
 import { PERMISSIONS } from "../../controller/azure/inspect/permissions.ts";
-import { CLIENT_SECRET } from "../azure/simulator/index.ts";
+import { CLIENT_ID, CLIENT_SECRET, faults } from "../azure/simulator/index.ts";
 import { CONTROLLER, nodeOf } from "../azure/world.ts";
-import { CLOSED_URL, commandPath, GO_CONTROLLER_RULES, startProcess } from "../harness/index.ts";
+import { CLOSED_URL, commandPath, GO_CONTROLLER_RULES, startProcess, tempFile } from "../harness/index.ts";
 import { conditionOf } from "../harness/services.ts";
 import { ROUTES, useShell } from "./shell.ts";
 
@@ -161,6 +163,21 @@ describe("explain", () => {
     });
   });
 
+  test("passes on what Azure refused, which no plan can foresee", async () => {
+    await world.addScaleSet("pool", 1);
+    azure.inject(
+      { method: "PUT", type: "publicIPAddresses" },
+      faults.refused(400, "PublicIPCountLimitReached"),
+    );
+    world.startController();
+    await services.create("web");
+    await services.reaches("web", "CloudError");
+    await world.stopControllers();
+    for (const { stdout } of await Promise.all([run(["explain", "service", "web"]), run(["doctor"])])) {
+      expect(stdout).toContain("PublicIPCountLimitReached");
+    }
+  });
+
   test("says what is wrong with a held Service, and keeps its text from the terminal", async () => {
     await services.create("typo", { annotations: { "azure-load-balancer-internal": "yes\u001b[2J\u009b" } });
     await services.create("plain", { type: "ClusterIP" });
@@ -246,6 +263,28 @@ describe("plan", () => {
     expect(stdout).toContain("+ route pool000000____102440024");
     expect([orphans.code, orphans.stderr]).toEqual([1, expect.stringContaining('leads to cluster "prod"')]);
     expect([unnamed.code, unnamed.stderr]).toEqual([1, expect.stringContaining("Pass --cloud-config")]);
+  });
+
+  test("from a laptop, signs in through the Azure CLI in place of the cluster's managed identity", async () => {
+    const az = tempFile(
+      "az",
+      `#!${process.execPath}
+      const after = (flag) => process.argv[process.argv.indexOf(flag) + 1];
+      const form = { client_id: "${CLIENT_ID}", client_secret: "${CLIENT_SECRET}", scope: after("--resource") };
+      fetch("${azure.url}/" + after("--tenant") + "/oauth2/v2.0/token", { method: "POST", body: new URLSearchParams(form) })
+        .then((reply) => reply.json())
+        .then((token) => console.log(JSON.stringify({ accessToken: token.access_token, expires_on: 4e9 })));`,
+    );
+    chmodSync(az, 0o755);
+    const config = { useManagedIdentityExtension: true, aadClientSecret: "" };
+    const options = { config, env: { PATH: [dirname(az), dirname(process.execPath)].join(":") } };
+    const args = ["plan", "--use-azure-cli"];
+    expect(await run(args, options)).toMatchObject({ code: 0, stdout: "Plan: no changes.\n" });
+    writeFileSync(az, "#!/bin/sh\necho \"Please run 'az login' to setup account.\" >&2; exit 1");
+    expect(await run(args, options)).toMatchObject({
+      code: 1,
+      stderr: expect.stringMatching(/Azure CLI: .*az login/),
+    });
   });
 
   const POD = ["--map-root-user", "--pid", "--fork", "--mount-proc", "--kill-child"];

@@ -22,11 +22,7 @@ export function useShell(onStart: (world: World) => void) {
       { env: { ...world.azure.env, ...(kubeconfig && { KUBECONFIG: kubeconfig }), ...env } },
     ] as const;
 
-  async function run(args: string[], options = {}) {
-    const result = await runCommand(...invocation(args, options));
-    if (process.env.SHOW) console.log(args.join(" "), `-> ${result.code}\n${result.log}`);
-    return result;
-  }
+  const run = (args: string[], options = {}) => runCommand(...invocation(args, options));
 
   return {
     run,

@@ -5,7 +5,7 @@ import type { Node } from "../../cluster/node.ts";
 import type { Finding } from "../../commands/inspector.ts";
 import type { AzureContext } from "../cloud.ts";
 import { layoutOf } from "../layout.ts";
-import { isManaged } from "../machines/locate.ts";
+import { isManaged } from "../node-machines.ts";
 import { Survey, type MachineInterface } from "../machines/survey.ts";
 import { primaryOf, type Ref, type Resource } from "../resources.ts";
 import { routeTableId } from "../routes/table.ts";

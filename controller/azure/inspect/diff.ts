@@ -60,7 +60,7 @@ function detailsOf({ kind, before, after }: ResourceChange): string[] {
     }
     default: {
       if (kind === "public IP" && !(before && after)) {
-        const ip = (before ?? after) as PublicIp | undefined;
+        const ip: PublicIp | undefined = before ?? after;
         return [
           `${before ? "-" : "+"} ${ip?.properties.ipAddress ?? "an address"}, for ${taggedServices(ip?.tags).join(", ")}`,
         ];

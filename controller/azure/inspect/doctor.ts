@@ -65,7 +65,7 @@ async function checkSignIn({ arm, config }: AzureContext, signal: AbortSignal): 
     if (!(error instanceof ArmError && error.status === 403)) {
       const remedy =
         error instanceof SignInError
-          ? "Correct the credentials in the config or the AZURE_* variables. A managed or workload identity works only in the controller's pod"
+          ? "Correct the credentials in the config or the AZURE_* variables. A managed or workload identity works only in the cluster; elsewhere, run az login and pass --use-azure-cli"
           : "Check subscriptionId, tenantId and cloud in the config, and that Azure can be reached from here";
       return { check, severity: "error", message: describeError(error), remedy };
     }

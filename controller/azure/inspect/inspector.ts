@@ -7,7 +7,7 @@ import { isBroken } from "../../commands/render.ts";
 import { extrasFor } from "../apply/engine.ts";
 import { previewLoadBalancers } from "../apply/preview.ts";
 import type { AzureContext } from "../cloud.ts";
-import { isManaged } from "../machines/locate.ts";
+import { isManaged } from "../node-machines.ts";
 import { machineStates } from "../machines/states.ts";
 import { poolExclusions } from "../plan/eligibility.ts";
 import { checkSecurityGroup, readAttachments } from "./attachments.ts";

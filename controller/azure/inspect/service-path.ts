@@ -70,16 +70,9 @@ export class ServicePaths {
       return { label, state: end.state === "failed" ? "broken" : "note", actual };
     }
     const stop = end.state === "held" || end.state === "failed" ? end.message : undefined;
-    // The planner cannot foresee a write that Azure refuses, but the controller has recorded it.
-    const refusal = service.conditions.find(
-      ({ type, reason }) => type === "LoadBalancerReady" && reason === "Failed",
-    );
     const remarks: Link[] = [
       ...(stop
         ? [{ label: end.state === "held" ? "Held" : "Failed", state: "broken" as const, actual: stop }]
-        : []),
-      ...(refusal && !stop
-        ? [{ label: "The controller reports", state: "broken" as const, actual: refusal.message }]
         : []),
       ...end.notices
         .filter(({ message }) => !stop?.includes(message))

@@ -1,32 +1,11 @@
 // From a Node to its VM.
-import type { VirtualMachineScaleSetProperties } from "@azure/arm-compute";
 import type { AzureConfig } from "../../../shared/azure/config.ts";
-import { collectionId, parseProviderId, same, type MachineRef } from "../../../shared/azure/resource-id.ts";
+import { parseProviderId, type MachineRef } from "../../../shared/azure/resource-id.ts";
 import { quote } from "../../../shared/text.ts";
 import type { Node } from "../../cluster/node.ts";
-import type { Resource } from "../resources.ts";
+import { computeOf, machineNamed, MANAGED_LABEL, mayHaveInstance } from "../node-machines.ts";
+import type { ScaleSet } from "../resources.ts";
 import type { Machine, Survey } from "./survey.ts";
-
-export const MANAGED_LABEL = "kubernetes.azure.com/managed";
-export const GROUP_LABEL = "kubernetes.azure.com/resource-group";
-
-/** An instance's computer name is its scale set's prefix and this many base-36 digits. */
-const INSTANCE_DIGITS = 6;
-
-type ScaleSet = Resource<
-  Pick<VirtualMachineScaleSetProperties, "orchestrationMode" | "virtualMachineProfile">
->;
-
-export const isManaged = (node: Node): boolean => !same(node.labels[MANAGED_LABEL], "false");
-
-export function computeOf(config: AzureConfig, node: Node): string {
-  const group = node.labels[GROUP_LABEL] ?? "";
-  return collectionId(
-    config.subscriptionId,
-    group === "" ? config.resourceGroup : group,
-    "Microsoft.Compute",
-  );
-}
 
 /** Throws an error that says what to do if there is no such machine. */
 export async function locate(survey: Survey, config: AzureConfig, node: Node): Promise<MachineRef> {
@@ -49,19 +28,14 @@ export async function findByName(
   name: string,
   compute: string,
 ): Promise<MachineRef | undefined> {
-  const named = (machine: Machine): boolean => same(machine.properties.osProfile?.computerName, name);
   const refOf = (machine?: Machine) =>
     machine && parseProviderId(`azure://${machine.id}`, config.subscriptionId);
 
   const sets =
     config.vmType === "standard" ? [] : await survey.list<ScaleSet>(`${compute}/virtualMachineScaleSets`);
-  for (const { id, name: setName, properties } of sets ?? []) {
-    const prefix = properties.virtualMachineProfile?.osProfile?.computerNamePrefix ?? setName;
-    if (same(properties.orchestrationMode, "Flexible") || !same(prefix, name.slice(0, -INSTANCE_DIGITS)))
-      continue;
-    const instance = (await survey.list<Machine>(`${id}/virtualMachines`))?.find(named);
+  for (const { id } of (sets ?? []).filter((set) => mayHaveInstance(set, name))) {
+    const instance = machineNamed((await survey.list<Machine>(`${id}/virtualMachines`)) ?? [], name);
     if (instance) return refOf(instance);
   }
-  const vms = (await survey.list<Machine>(`${compute}/virtualMachines`)) ?? [];
-  return refOf(vms.find((vm) => same(vm.name, name)) ?? vms.find(named));
+  return refOf(machineNamed((await survey.list<Machine>(`${compute}/virtualMachines`)) ?? [], name));
 }

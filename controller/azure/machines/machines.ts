@@ -3,7 +3,7 @@ import { keyOf, parseProviderId } from "../../../shared/azure/resource-id.ts";
 import type { Node } from "../../cluster/node.ts";
 import type { Machines, Masks } from "../../nodes/machines.ts";
 import type { AzureContext } from "../cloud.ts";
-import { isManaged } from "./locate.ts";
+import { isManaged } from "../node-machines.ts";
 import { machineStates } from "./states.ts";
 import type { Machine } from "./survey.ts";
 

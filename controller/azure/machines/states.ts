@@ -5,7 +5,8 @@ import { summarise } from "../../../shared/text.ts";
 import type { Node } from "../../cluster/node.ts";
 import type { MachineState } from "../../nodes/machines.ts";
 import type { AzureContext } from "../cloud.ts";
-import { computeOf, findByName, isManaged } from "./locate.ts";
+import { computeOf, isManaged } from "../node-machines.ts";
+import { findByName } from "./locate.ts";
 import { Survey, WITH_INSTANCE_VIEW, type Machine } from "./survey.ts";
 
 /** As the agent writes it. A provider ID in any other form was set by someone whose node it is. */

@@ -13,9 +13,10 @@ import {
 } from "../../routes/route-table.ts";
 import { operationFailures, operationSeconds } from "../apply/metrics.ts";
 import type { AzureContext } from "../cloud.ts";
-import { isManaged, locate } from "../machines/locate.ts";
+import { locate } from "../machines/locate.ts";
 import { Survey } from "../machines/survey.ts";
 import { isValidName } from "../names.ts";
+import { isManaged } from "../node-machines.ts";
 import { stateOf, type Child, type Ref, type Resource } from "../resources.ts";
 import { withClusterTags } from "../tags.ts";
 
@@ -91,7 +92,7 @@ function snapshotOf(
   // A table in another group may serve more than this cluster, so its tags are not ours to set.
   const tagged = same(config.routeTableResourceGroup, config.resourceGroup);
   const before = table?.tags ?? {};
-  const tags = (tagged ? withClusterTags(config, before) : before) ?? {};
+  const tags = tagged ? withClusterTags(config, before) : before;
   const state = table ? stateOf(table) : "absent";
   const present = table?.properties.routes ?? [];
 
