@@ -68,7 +68,6 @@ class Engine {
       if (waitMs > 0) await this.#bell.wait(signal, waitMs);
       else await this.#read();
     }
-    await Promise.all(this.#jobs);
   }
 
   /** Runs at every change, so that a job stops as soon as its Service asks for something else. */
