@@ -60,7 +60,7 @@ rules:
   # With several load balancers: namespace selectors, and the pools of Local Services.
   - apiGroups: [""]
     resources: [namespaces]
-    verbs: [get, list, watch]
+    verbs: [list, watch]
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch]
@@ -140,6 +140,11 @@ rules:
     resources: [leases]
     resourceNames: [cloud-controller-manager, aks-managed-resource-locker]
     verbs: [get, update]
+  # The CA of client certificates for /metrics.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [extension-apiserver-authentication]
+    verbs: [get]
 
 ---
 # Source: cloud-provider-ts/templates/agent-rbac.yaml

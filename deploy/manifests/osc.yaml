@@ -138,6 +138,11 @@ rules:
     resources: [leases]
     resourceNames: [cloud-controller-manager]
     verbs: [get, update]
+  # The CA of client certificates for /metrics.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [extension-apiserver-authentication]
+    verbs: [get]
 
 ---
 # Source: cloud-provider-ts/templates/agent-rbac.yaml

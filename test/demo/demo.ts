@@ -1,7 +1,15 @@
 // "make demo": the real commands and a real API server, on a simulated cloud.
 import { chmodSync } from "node:fs";
 import { parseArgs, styleText } from "node:util";
-import { commandPath, runCommand, startCluster, startCommand, tempFile, toolPath } from "../harness/index.ts";
+import {
+  commandPath,
+  runCommand,
+  sleep,
+  startCluster,
+  startCommand,
+  tempFile,
+  toolPath,
+} from "../harness/index.ts";
 import { internalIpOf, isInitialised, registerNode } from "../harness/nodes.ts";
 import { addressesOf, watchServices } from "../harness/services.ts";
 import { CLOUDS } from "./clouds.ts";
@@ -128,7 +136,7 @@ async function main() {
     cloud.onWrite(happened);
     await controller.exited;
     // Ctrl-C reaches the controller too; give our own handler the time to see it.
-    await new Promise((resolve) => setTimeout(resolve, 500));
+    await sleep(500);
     throw new Error(`The controller ended:\n${controller.log().slice(-2000)}`);
   }
 

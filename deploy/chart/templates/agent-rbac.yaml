@@ -3,6 +3,7 @@
 {{ include "provider.account" $who }}
 {{ include "provider.grant" $who }}
 rules:
+  {{- /* The Go agent on Windows nodes shares this account, and writes with update. */}}
   # RBAC cannot say "its own Node"; the admission policy does.
   - apiGroups: [""]
     resources: [nodes]

@@ -21,7 +21,7 @@ rules:
   # With several load balancers: namespace selectors, and the pools of Local Services.
   - apiGroups: [""]
     resources: [namespaces]
-    verbs: [get, list, watch]
+    verbs: [list, watch]
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch]
@@ -43,6 +43,11 @@ rules:
     resources: [leases]
     resourceNames: [cloud-controller-manager{{ if $azure }}, aks-managed-resource-locker{{ end }}]
     verbs: [get, update]
+  # The CA of client certificates for /metrics.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [extension-apiserver-authentication]
+    verbs: [get]
   {{- with $c.cloudConfigSecretName }}
   - apiGroups: [""]
     resources: [secrets]

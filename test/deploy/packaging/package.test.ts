@@ -64,7 +64,6 @@ async function expectMainJob(bin: string, cloudName: string) {
 
 test("from npm pack, the commands of both clouds do the main job", async () => {
   const prefix = tempDir("prefix");
-  await npm(clone, "ci", "--include=dev", "--ignore-scripts");
   const tarball = (await npm(clone, "pack", "--silent")).trim();
   await npm(prefix, "install", "--global", "--prefix", prefix, join(clone, tarball));
   for (const cloud of Object.keys(CLOUDS)) await expectMainJob(join(prefix, "bin"), cloud);
