@@ -12,12 +12,16 @@ const oldestNode = engines.node.slice(2).split(".").map(Number);
 const target = `node${oldestNode.join(".")}`;
 const loader = readFileSync(join(root, "deploy/bundle-loader.js"), "utf8");
 
-/** Optimising undici's HTTP parser, which is WebAssembly, costs over 10 MiB and gains nothing at our rates. */
-const PLAIN_WASM = "--no-wasm-tier-up --no-wasm-dynamic-tiering";
+const FRUGAL = [
+  // Optimising undici's HTTP parser, which is WebAssembly, takes over 10 MiB.
+  "--no-wasm-tier-up --no-wasm-dynamic-tiering",
+  // One list of thousands of Nodes would leave the young generation some 30 MiB larger.
+  "--semi-space-growth-factor=1",
+].join(" ");
 const V8_FLAGS = {
-  // It runs on every node and is nearly always idle, so it does without compilers and keeps its heap small.
-  agent: `${PLAIN_WASM} --no-turbofan --no-maglev --no-sparkplug --optimize-for-size --semi-space-growth-factor=1`,
-  controller: PLAIN_WASM,
+  // It runs on every node and is nearly always idle, so it does without compilers and shrinks its heap.
+  agent: `${FRUGAL} --no-turbofan --no-maglev --no-sparkplug --optimize-for-size`,
+  controller: FRUGAL,
 };
 
 /** Such as "agent/azure/azure-cloud-node-manager.ts". */
