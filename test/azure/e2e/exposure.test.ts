@@ -86,6 +86,18 @@ describe("the security group", () => {
     expect(madeIn(azure)).toEqual([]);
   });
 
+  test("on node ports, a switch does not open the old frontend to the new one's sources", async () => {
+    const latencyMs = ({ type }) => (type === "loadBalancers" ? 200 : 0);
+    const { azure, services, machines } = await runningWorld({ settings: { latencyMs } });
+    const annotations = { "azure-disable-load-balancer-floating-ip": "true" };
+    await services.serve("web", { annotations, loadBalancerSourceRanges: ["203.0.113.0/24"] });
+    await services.change("web", { annotations: INTERNAL, loadBalancerSourceRanges: ["198.51.100.0/24"] });
+    await expect.poll(() => azure.get(LB)).toBeUndefined();
+    await expect
+      .poll(() => reached(azure, services.get("web"), { from: "198.51.100.1" }))
+      .toEqual(ipsOf(machines));
+  });
+
   test("a shared address stays in the deny rule while any of its Services needs that", async () => {
     const { azure, services, converged } = await runningWorld();
     const shared = { loadBalancerIP: "10.0.9.9", loadBalancerSourceRanges: ["10.2.0.0/16"] };
@@ -258,6 +270,18 @@ describe("bad input", () => {
     );
     await Promise.all([...names, "inside"].map(services.remove));
     await expect.poll(() => madeIn(azure)).toEqual([]);
+  });
+
+  test('of internal: "True", which the Go provider left public but closed, stays so and warns', async () => {
+    const { azure, services, converged, expectNoWrite, stopControllers, startController } =
+      await runningWorld();
+    const web = await services.serve("web");
+    await converged();
+    await stopControllers();
+    azure.edit(NSG, ({ properties }) => (properties.securityRules = []));
+    await services.change("web", annotated({ "azure-load-balancer-internal": "True" }));
+    await expectNoWrite(() => startController() && expectOneWarning(services, "web", /"True"/));
+    expect([services.addresses("web"), reached(azure, web)]).toEqual([[addressOf(web)], []]);
   });
 
   test("that the Go provider tolerates warns once, and keeps the meaning that it has there", async () => {

@@ -1,7 +1,7 @@
 // The design's invariants, checked from outside at every write and every change of a Service.
 import { addressesOf, FINALIZER } from "../../harness/services.ts";
 import { describeWrite, type World } from "../world.ts";
-import { annotationOf, asks, baseOf, basesIn, sendersTo } from "./wanted.ts";
+import { annotationOf, asks, baseOf, basesIn, sendersTo, summaryOf } from "./wanted.ts";
 
 const hasFinalizer = (service) => service?.metadata.finalizers?.includes(FINALIZER) ?? false;
 
@@ -53,7 +53,9 @@ export function watchInvariants({ azure, cluster, services }: World, { exposure 
       if (!versions.has(base)) continue;
       for (const from of sendersTo(listener)) {
         if (!firewalls.some((admits) => admits({ ...listener.target, from }))) continue;
-        const problem = `${from} reached ${listener.name}, unasked, after ${call ? describeWrite(call) : "an edit"}`;
+        const route = `${listener.address}:${listener.port} -> ${listener.target.to}:${listener.target.port}`;
+        const asked = new Set(versions.get(base).map(summaryOf));
+        const problem = `${from} got through ${route} after ${call ? describeWrite(call) : "an edit"}, but the Service asked for ${[...asked].join(", then ")}`;
         demand(() => versions.get(base).some((service) => asks(service, listener, from)), problem);
       }
     }

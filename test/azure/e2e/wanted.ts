@@ -42,3 +42,9 @@ export function asks(service, { internal, port, protocol }, sender: string): boo
   const denies = annotationOf(service, "azure-deny-all-except-load-balancer-source-ranges") === "true";
   return inVirtualNetwork(sender) && !(denies && ranges.length > 0);
 }
+
+export function summaryOf(service): string {
+  const { ports, loadBalancerSourceRanges = "anywhere" } = service.spec;
+  const routes = ports.map(({ port, nodePort }) => `${port}:${nodePort}`);
+  return `[${isInternal(service) ? "internal" : "public"} ${routes} from ${loadBalancerSourceRanges}]`;
+}
