@@ -179,18 +179,22 @@ function isAnotherClusters(pass: Pass, site: Site, address: string): boolean {
   return pools !== undefined && !pools.some((pool) => ourPools.includes(pool));
 }
 
-function differenceAt(address: string, rules: readonly ManagedRule[], stakes: readonly Stake[]): Difference {
-  const active = stakes.filter(({ wants }) => wants);
-  const frozen = stakes.filter(({ wants }) => !wants);
+function differenceAt(address: string, rules: readonly ManagedRule[], given: readonly Stake[]): Difference {
   const effects = (grants: readonly Grant[]) =>
     new Set(grants.flatMap(({ effect, ports }) => ports.map((port) => `${effect} ${port}`)));
   const present = effects(rules);
+  const isPresent = ({ effect, ports }: Grant) => ports.every((port) => present.has(`${effect} ${port}`));
+  const stakes = given.map((stake) =>
+    stake.narrowsOnly
+      ? { ...stake, wants: stake.wants?.filter((grant) => !grant.allow || isPresent(grant)) }
+      : stake,
+  );
+  const active = stakes.filter(({ wants }) => wants);
+  const frozen = stakes.filter(({ wants }) => !wants);
   const wanted = effects(active.flatMap(({ wants }) => wants ?? []));
 
   const missing = active.flatMap(({ uid, wants = [] }) =>
-    wants
-      .filter(({ effect, ports }) => ports.some((port) => !present.has(`${effect} ${port}`)))
-      .map((grant) => ({ grant, party: uid })),
+    wants.filter((grant) => !isPresent(grant)).map((grant) => ({ grant, party: uid })),
   );
   const excess = (active.length === 0 && frozen.length > 0 ? [] : rules).flatMap((rule) =>
     rule.ports.flatMap((port) => {

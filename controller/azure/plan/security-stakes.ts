@@ -15,6 +15,8 @@ export interface Stake {
   readonly wants: readonly Grant[] | undefined;
   /** Whether a deny rule that exists must stay, because the load balancer still forwards from the address. */
   readonly needsDeny: boolean;
+  /** Whether it may only lose sources for now, because its old frontend sends to this address too. */
+  readonly narrowsOnly?: boolean;
   /** As `portKey`s: the ports that its load balancing rules forward, and those in its spec. */
   readonly forwarded: ReadonlySet<string>;
   readonly declared: ReadonlySet<string>;
@@ -158,13 +160,17 @@ function nodeStakes(claim: Claim, nodeAddresses: readonly string[], pools: Pools
     mode === "frozen" ? undefined : mode === "ensure" && !settings.floatingIp ? pools.backendsOf(claim) : [];
   if (!backends)
     return nodeAddresses.map((address) => [address, { ...ports, wants: undefined, needsDeny: true }]);
+  const narrowsOnly = holdings.some(
+    ({ balancer, rules: held }) =>
+      balancer.internal !== settings.internal && held.some((rule) => rules.includes(rule)),
+  );
   const reached = new Set(addressesOf(backends));
   const needsDeny =
     rules.length > 0 && (forwardsOldPort(claim) || (settings.floatingIp && settings.access.denyOthers));
   const elsewhere: Stake = { ...ports, wants: [], needsDeny };
   return nodeAddresses.map((address) => [
     address,
-    reached.has(address) ? { ...ports, wants: wantsAt(claim, address), needsDeny } : elsewhere,
+    reached.has(address) ? { ...ports, wants: wantsAt(claim, address), needsDeny, narrowsOnly } : elsewhere,
   ]);
 }
 
