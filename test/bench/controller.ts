@@ -47,6 +47,11 @@ async function route(rig, { runs }) {
   return about("A new Node's route", await medians(runs, oneMore));
 }
 
+async function handover(rig, { runs }) {
+  await warmUp(rig, 3, { elect: true });
+  return about("Handover on SIGTERM", await medians(runs, async () => ({ seconds: await rig.handOver() })));
+}
+
 async function idle(rig, { idleSeconds }) {
   await warmUp(rig, 3, { routes: true });
   await rig.waitFor("routes", () => rig.azure.live("routeTables/routes").properties.routes?.length === 3);
@@ -112,6 +117,7 @@ export const CONTROLLER_BENCHMARKS = {
   burst: withRigs(burst),
   single: withRigs(single),
   route: withRigs(route),
+  handover: withRigs(handover),
   idle: withRigs(idle),
   memory: withRigs(memory),
   scale: withRigs(

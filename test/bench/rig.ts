@@ -1,9 +1,10 @@
 // A simulated Azure with slow writes, and a controller on it with all of its timers at their defaults.
 import { createHash } from "node:crypto";
 import { nodeOf, startWorld } from "../azure/world.ts";
-import { freePort } from "../harness/index.ts";
+import { freePort, sleep } from "../harness/index.ts";
 import { secondsFor } from "./subject.ts";
 
+const LEASE = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/cloud-controller-manager";
 const PATIENCE = { timeoutMs: 3_600_000, intervalMs: 10 };
 
 // A kubelet lists up to 50 images, which make up most of a real Node's 8 KB.
@@ -35,12 +36,11 @@ export async function startRig(cluster, subject, { latencyMs }) {
   }
 
   /** Only flags that cloud-provider-azure has too. */
-  async function start({ config = {}, routes = false } = {}) {
-    await controller?.stop();
+  async function launch({ config = {}, routes = false, elect = false } = {}) {
     const args = [
       "--cloud-provider=azure",
       "--controllers=*,-cloud-node",
-      "--leader-elect=false",
+      `--leader-elect=${elect}`,
       "--bind-address=127.0.0.1",
       "--cluster-cidr=10.128.0.0/9",
       `--configure-cloud-routes=${routes}`,
@@ -49,6 +49,25 @@ export async function startRig(cluster, subject, { latencyMs }) {
       `--kubeconfig=${cluster.kubeconfig}`,
     ];
     controller = subject(args, azure.env);
+  }
+
+  async function start(options = {}) {
+    await controller?.stop();
+    await launch(options);
+  }
+
+  /** Starts a standby, ends the leader, and returns the seconds until the standby holds the Lease. */
+  async function handOver() {
+    const holder = async () => (await cluster.get(LEASE)).spec.holderIdentity;
+    const [leader, before] = [controller, await holder()];
+    await launch({ elect: true });
+    await sleep(3000 + Math.random() * 1000);
+    return secondsFor(() =>
+      Promise.all([
+        leader.stop("SIGTERM"),
+        waitFor("a new leader", async () => ![before, ""].includes(await holder())),
+      ]),
+    );
   }
 
   /** Waits until Azure has seen no write for a while. */
@@ -64,6 +83,7 @@ export async function startRig(cluster, subject, { latencyMs }) {
     azure,
     addNodes,
     start,
+    handOver,
     waitFor,
     settle,
     usage: () => controller.usage(),

@@ -4,6 +4,8 @@ import { useWorlds } from "../azure/e2e/worlds.ts";
 import { connectApi, startProxy, tempFile } from "../harness/index.ts";
 import { azureSubject } from "./azure-subject.ts";
 import { OUTAGES, surviveOutage } from "./drivers/api-server.ts";
+import { loseLeader, LOSSES } from "./drivers/replicas.ts";
+import { SOAK } from "./drivers/seeds.ts";
 
 const { newWorld } = useWorlds();
 
@@ -50,3 +52,10 @@ test("F27: after a token rotation, watches, status writes and the Lease go on wi
   ]);
   await world.converged();
 });
+
+test.each(SOAK ? Object.keys(LOSSES) : ["paused past its lease"])(
+  "a standby finishes the work of a leader that is %s",
+  async (loss) => {
+    await loseLeader(await azureSubject(newWorld), loss);
+  },
+);

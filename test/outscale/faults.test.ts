@@ -8,6 +8,7 @@ import {
   randomInterruption,
   WHILE_DOWN,
 } from "../faults/drivers/kills.ts";
+import { loseLeader, LOSSES } from "../faults/drivers/replicas.ts";
 import { seededRandom, seeds, SOAK } from "../faults/drivers/seeds.ts";
 import { outscaleSubject } from "./subject.ts";
 import { useWorlds } from "./world.ts";
@@ -55,5 +56,13 @@ test.each(SOAK ? Object.keys(OUTAGES) : ["a connection reset"])(
   LONG,
   async (outage) => {
     await surviveOutage(await newSubject(), outage);
+  },
+);
+
+test.each(SOAK ? Object.keys(LOSSES) : ["paused past its lease"])(
+  "a standby finishes the work of a leader that is %s",
+  LONG,
+  async (loss) => {
+    await loseLeader(await newSubject(), loss);
   },
 );

@@ -9,7 +9,7 @@ import type { ValueType } from "./values.ts";
 const PORT = /(?<=port|[_-])\d+/i;
 /** Charts often carry the annotations of several clouds, and some are only a letter or two from ours. */
 const OTHER_CLOUD = /^(aws|azure|cce|do|ibm|oci|osc|ovh|scw)-/;
-const HELD = "Nothing is created or changed for this Service until that is fixed.";
+const HELD = "None of the Service's settings is applied until that is fixed.";
 
 const lastPart = (key: string): string => key.replace(/^.*(\/|kubernetes\.io\W?)/, "");
 
