@@ -1,4 +1,4 @@
-import { EXCLUDE, IP_POOLS } from "../azure/e2e/lookups.ts";
+import { computeWrites, EXCLUDE, IP_POOLS } from "../azure/e2e/lookups.ts";
 import { isWanted } from "../azure/e2e/wanted.ts";
 import { faults, type Machine } from "../azure/simulator/index.ts";
 import { leaks, unserved } from "./azure-differences.ts";
@@ -54,6 +54,15 @@ export async function azureSubject(
   await world.addNodes(resident);
   const visitors: Machine[] = [];
   const excluded = new Set<Machine>();
+  let startedAt = 0;
+
+  /** The controller repairs only the Failed machines that it knows it broke. The others are an operator's job. */
+  function repairInheritedFailures() {
+    for (const { id, at, outcome } of computeWrites(azure)) {
+      const failed = azure.get(id)?.properties.provisioningState === "Failed";
+      if (failed && outcome === "Failed" && at < startedAt) azure.setState(id, "Succeeded");
+    }
+  }
 
   async function changeNodes(random: Random) {
     if (visitors.length === 0 || random.chance(0.4)) {
@@ -73,7 +82,10 @@ export async function azureSubject(
   return {
     cluster,
     services,
-    start: world.startController,
+    start(options) {
+      startedAt = Date.now();
+      return world.startController(options);
+    },
     kill: world.stopControllers,
     expectQuiet: world.converged,
     changeNodes,
@@ -105,6 +117,7 @@ export async function azureSubject(
       });
       return () => {
         rule.clear();
+        repairInheritedFailures();
         Object.assign(azure.settings, before);
       };
     },

@@ -1,10 +1,12 @@
 import { describe, expect, test } from "vitest";
+import { faults } from "../simulator/index.ts";
 import {
   addressOf,
   content,
   DENY_ALL,
   handMadeRule,
   INTERNAL,
+  IP_POOLS,
   ipsOf,
   LB,
   madeIn,
@@ -83,6 +85,21 @@ describe("the security group", () => {
       await services.remove("db");
     }
     await converged();
+    expect(madeIn(azure)).toEqual([]);
+  });
+
+  test("a deny rule stays until the write that closes the port is known to have succeeded", async () => {
+    const latencyMs = ({ type }) => (type === "loadBalancers" ? 800 : 0);
+    const { azure, services, settle } = await runningWorld({ config: IP_POOLS });
+    const fields = { annotations: { ...INTERNAL, ...DENY_ALL }, loadBalancerSourceRanges: ["10.2.0.0/16"] };
+    const cases = { lost: faults.lostReply(), failed: faults.failedOperation(), last: faults.lostReply() };
+    await Promise.all(Object.keys(cases).map((name) => services.serve(name, fields)));
+    await settle();
+    azure.settings.latencyMs = latencyMs;
+    for (const [name, fault] of Object.entries(cases)) {
+      azure.inject({ kind: "write", type: "loadBalancers" }, fault, { times: 1 });
+      await services.remove(name);
+    }
     expect(madeIn(azure)).toEqual([]);
   });
 
