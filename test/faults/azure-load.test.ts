@@ -24,7 +24,7 @@ const numbered = (count: number) => Array.from({ length: count }, (_, at) => `we
 
 async function serveAll({ services }, names: string[]) {
   await Promise.all(names.map((name) => services.create(name)));
-  for (const name of names) await services.ready(name, { timeoutMs: 300_000 });
+  for (const name of names) await services.ready(name, { timeoutMs: 240_000 });
 }
 
 /** Calls that came during a wait that Azure had asked for. Those already on their way are excused. */
