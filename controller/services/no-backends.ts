@@ -2,9 +2,17 @@ import { plural, summarise } from "../../shared/text.ts";
 import type { ExcludedNode } from "../cloud.ts";
 
 const MAX_GROUPS = 5;
+/** Many Services share one list of thousands of nodes. */
+const described = new WeakMap<readonly ExcludedNode[], string>();
 
 /** Says why a pool is empty and how to fill it. Nodes with the same reasons are told together. */
 export function describeNoBackends(nodes: readonly ExcludedNode[]): string {
+  const text = described.get(nodes) ?? describe(nodes);
+  described.set(nodes, text);
+  return text;
+}
+
+function describe(nodes: readonly ExcludedNode[]): string {
   const lead = "No node is in the backend pool, so this Service gets no traffic.";
   if (nodes.length === 0) return `${lead} The cluster has no nodes. Add a worker node.`;
   const sorted = nodes.toSorted((a, b) => (a.node < b.node ? -1 : 1));

@@ -1,7 +1,7 @@
 // Load balancers: which Services' edits are due, and whether the result is a write or a deletion.
 import { keyOf, same } from "../../../shared/azure/resource-id.ts";
 import { baseOf, clusterPoolName, localPoolName } from "../names.ts";
-import { stateOf } from "../resources.ts";
+import { stateOf, type Frontend } from "../resources.ts";
 import { withClusterTags } from "../tags.ts";
 import { applyEdits, editOf, isEmpty, NO_DROPS, type Edit } from "./balancer-edits.ts";
 import { poolsOf, targetOf, type Balancer } from "./balancer.ts";
@@ -54,8 +54,11 @@ class BalancerPlan {
       this.#kept.pools.add(keyOf(clusterPoolName(this.#pass.clusterName, family)));
     for (const { claim, holding } of this.#members) {
       const target = this.#targetOf(claim);
-      for (const { name } of (claim.mode === "frozen" ? holding?.frontends : target?.fronts) ?? [])
-        this.#kept.frontends.add(keyOf(name));
+      const frozen =
+        claim.mode === "frozen"
+          ? holding?.frontends.filter((frontend) => this.#isUsing(claim, frontend))
+          : undefined;
+      for (const { name } of frozen ?? target?.fronts ?? []) this.#kept.frontends.add(keyOf(name));
       for (const { name } of target?.pools ?? []) this.#kept.pools.add(keyOf(name));
     }
   }
@@ -63,10 +66,14 @@ class BalancerPlan {
   run(): string[] {
     const [pass, balancer] = [this.#pass, this.#balancer];
     const active = this.#members.filter(({ claim }) => claim.mode !== "frozen");
-    const edits = active.flatMap(({ claim, holding }) => this.#dueEdit(claim, holding) ?? []);
+    const edits: Edit[] = [];
+    for (const { claim, holding } of active) {
+      if (!pass.attempt(claim.uid, () => edits.push(...[this.#dueEdit(claim, holding) ?? []].flat())))
+        this.#unfinished.add(claim.uid);
+    }
     const parties = new Set(edits.map(({ claim }) => claim.uid));
     const tags =
-      active.length > 0 && !balancer.basic
+      active.some(({ claim }) => this.#isOn(claim)) && !balancer.basic
         ? withClusterTags(pass.config, balancer.current?.tags)
         : balancer.current?.tags;
     if (balancer.current && tags !== balancer.current.tags) parties.add(UPKEEP);
@@ -102,6 +109,21 @@ class BalancerPlan {
     return [...parties, ...this.#unfinished];
   }
 
+  /** To pin a frontend's address is not yet to use it. */
+  #isUsing({ base, service }: Claim, frontend: Frontend): boolean {
+    const address = this.#context.site.addressOf(frontend);
+    const named = [frontend, ...this.#balancer.rulesOn(frontend.name)].some(
+      ({ name }) => baseOf(name) === base,
+    );
+    return named || service.ingress.some(({ ip }) => ip === address);
+  }
+
+  /** Whether the Service is on this load balancer, rather than pointing at an address on someone else's. */
+  #isOn(claim: Claim): boolean {
+    const { frontends, rules } = this.#balancer.namedFor(claim.base);
+    return claim.target?.balancer === this.#balancer || frontends.length + rules.length > 0;
+  }
+
   /** What the Service should have here. An IP that must be made anew first has to leave its frontend. */
   #targetOf({ target }: Claim) {
     return target?.balancer === this.#balancer && !target.fronts.some(({ ip }) => ip?.recreate)
@@ -113,16 +135,10 @@ class BalancerPlan {
     const { security, pools } = this.#context;
     const target = this.#targetOf(claim);
     const wanted = editOf(claim, this.#balancer, holding, target);
-    let edit: Edit | undefined;
-    const clear = this.#pass.attempt(claim.uid, () => {
-      edit = {
-        ...wanted,
-        drop: { ...wanted.drop, frontends: this.#freed(wanted), pools: this.#freedPools(claim, holding) },
-      };
-    });
-    if (clear && edit && isEmpty(edit)) return undefined;
+    const drop = { ...wanted.drop, frontends: this.#freed(wanted), pools: this.#freedPools(claim, holding) };
+    const edit = { ...wanted, drop };
+    if (isEmpty(edit)) return undefined;
     this.#unfinished.add(claim.uid);
-    if (!edit) return undefined;
 
     if (!target) {
       const mustGoFirst = claim.target?.fronts.some(
@@ -145,7 +161,7 @@ class BalancerPlan {
   }
 
   /** Of the frontends that the Service leaves, those that may go now or with their last user in the same write. */
-  #freed({ claim, drop }: Edit): string[] {
+  #freed({ claim, drop, rules }: Edit): string[] {
     const [pass, balancer] = [this.#pass, this.#balancer];
     return drop.frontends.filter((name) => {
       const frontend = balancer.frontend(name);
@@ -163,7 +179,7 @@ class BalancerPlan {
           "DeletingFrontendIPConfiguration",
           `Frontend ${frontend.name} is kept, because ${keeper.name} still uses it.`,
         );
-      return !keeper && (others.length === 0 || (!link && drop.rules.length > 0));
+      return !keeper && (others.length === 0 || (!link && drop.rules.length + rules.length > 0));
     });
   }
 
@@ -205,7 +221,7 @@ class BalancerPlan {
     const concerned = this.#context.claims.filter(
       (claim) =>
         claim.mode !== "frozen" &&
-        (this.#members.some((member) => member.claim === claim) ||
+        (this.#isOn(claim) ||
           (ours && claim.mode === "release" && claim.settings.internal === balancer.internal)),
     );
     for (const { uid } of concerned) this.#unfinished.add(uid);
@@ -272,7 +288,7 @@ class BalancerPlan {
     if (claim.service.spec.intent !== "ensure" || this.#pass.stops.get(claim.uid)?.state !== "waiting")
       return false;
     if (claim.mode === "frozen")
-      return claim.settings.internal === this.#balancer.internal && claim.holdings.length === 0;
+      return claim.settings.internal === this.#balancer.internal && !this.#isOn(claim);
     return target?.fronts.every(({ movingFrom }) => !movingFrom) ?? false;
   }
 }

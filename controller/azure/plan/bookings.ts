@@ -6,7 +6,14 @@ import { DNS_TAG, ownershipTag } from "../tags.ts";
 import { targetOf, type Balancer } from "./balancer.ts";
 import type { Claim, Target } from "./claim.ts";
 import { Obstacle, type Pass } from "./pass.ts";
+import { RULE_PROTOCOLS } from "./rules.ts";
 import type { Site } from "./site.ts";
+
+interface PortUse {
+  readonly frontend: string;
+  readonly protocol: string;
+  readonly port: number;
+}
 
 /** What earlier Services of this pass have taken beyond what Azure shows: frontends, ports, room, DNS labels. */
 export class Bookings {
@@ -53,7 +60,19 @@ export class Bookings {
     };
     this.#requireRoom(balancer, "frontends", more.frontends, balancer.frontends.length + before.frontends);
     this.#requireRoom(balancer, "rules", more.rules, this.ruleCount(balancer));
-    for (const rule of rules) this.#requireFreePort(claim, balancer, rule);
+    for (const rule of rules) this.#requireFreePort(claim, balancer, useOf(rule));
+    // A port without a rule is still opened in the security group, which would expose whoever has that port.
+    const unruled = service.spec.ports.filter(
+      ({ port }) => !settings.haPorts && !settings.ruled.some((item) => item.port === port),
+    );
+    for (const { name } of fronts) {
+      for (const { protocol, port } of unruled)
+        this.#requireFreePort(claim, balancer, {
+          frontend: keyOf(name),
+          protocol: RULE_PROTOCOLS[protocol],
+          port,
+        });
+    }
     for (const { ip } of fronts)
       if (ip) this.#requireFreeLabel(claim, ip.id, ownershipTag(ip.current?.tags, DNS_TAG));
 
@@ -61,7 +80,7 @@ export class Bookings {
       frontends: before.frontends + more.frontends,
       rules: before.rules + more.rules,
     });
-    for (const rule of rules) this.#ports.set(portKey(balancer, rule), service.key);
+    for (const rule of rules) this.#ports.set(portKey(balancer, useOf(rule)), service.key);
     for (const { missing, ip, address } of fronts) {
       const key = ip?.id ?? address;
       if (missing && key) this.#frontends.set(keyOf(key), { balancer, frontend: missing });
@@ -89,9 +108,8 @@ export class Bookings {
     );
   }
 
-  #requireFreePort({ base }: Claim, balancer: Balancer, rule: Rule): void {
-    const { protocol, frontendPort: port, frontendIPConfiguration } = rule.properties;
-    const frontend = targetOf(frontendIPConfiguration);
+  #requireFreePort({ base }: Claim, balancer: Balancer, use: PortUse): void {
+    const { frontend, protocol, port } = use;
     const clashes = (other: {
       protocol?: string;
       frontendPort?: number;
@@ -111,7 +129,7 @@ export class Bookings {
       holder && this.#pass.cluster.services.find(({ uid }) => baseName(uid) === baseOf(holder.name));
     if (owner?.spec.intent === "release")
       throw new Obstacle("waiting", `Service ${owner.key} to give up port ${port}`);
-    const service = owner?.key ?? this.#ports.get(portKey(balancer, rule));
+    const service = owner?.key ?? this.#ports.get(portKey(balancer, use));
     if (!holder && !service) return;
     if (!service) this.#pass.recheck(this.#site.scopes.balancers);
     throw new Obstacle(
@@ -135,11 +153,14 @@ export class Bookings {
   }
 }
 
-function portKey(balancer: Balancer, { properties }: Rule): string {
-  return [
-    keyOf(balancer.name),
-    targetOf(properties.frontendIPConfiguration),
-    properties.protocol,
-    properties.frontendPort,
-  ].join(" ");
+function useOf({ properties }: Rule): PortUse {
+  return {
+    frontend: targetOf(properties.frontendIPConfiguration),
+    protocol: properties.protocol,
+    port: properties.frontendPort,
+  };
+}
+
+function portKey(balancer: Balancer, { frontend, protocol, port }: PortUse): string {
+  return [keyOf(balancer.name), frontend, protocol, port].join(" ");
 }

@@ -31,17 +31,13 @@ function settingsOf(pass: Pass, spec: ServiceSpec): Settings {
 
 export function makeClaims(pass: Pass, site: Site): Claim[] {
   const bookings = new Bookings(pass, site);
-  const earlierGroups = site.earlierIpGroups();
+  const elsewhere = site.ipsElsewhere();
   return pass.cluster.services.map((service) => {
     const settings = settingsOf(pass, service.spec);
-    const earlier = earlierGroups.filter(({ services }) => services.has(keyOf(service.key)));
-    const { claim, groups } = survey(
-      pass,
-      site,
-      service,
-      settings,
-      earlier.map(({ collection }) => collection),
-    );
+    const earlier = (elsewhere.get(keyOf(service.key)) ?? [])
+      .map(({ ip }) => ip)
+      .filter((ip) => wasUsedBy(service, ip));
+    const { claim, groups } = survey(pass, site, service, settings, earlier);
     let target: Target | undefined;
     const releasing = service.spec.intent === "release";
     const clear = pass.attempt(service.uid, () => {
@@ -56,8 +52,16 @@ export function makeClaims(pass: Pass, site: Site): Claim[] {
   });
 }
 
+/** Outside its own groups a tag proves nothing: clusters, like their Services, often have the same name. */
+function wasUsedBy({ uid, ingress }: Service, { name, properties }: PublicIp): boolean {
+  const address = properties.ipAddress && canonicalAddress(properties.ipAddress);
+  return (
+    keyOf(name).includes(baseName(uid)) || ingress.some(({ ip }) => ip && canonicalAddress(ip) === address)
+  );
+}
+
 /** Finds what a Service has. It works from whatever is known and never fails, as frozen Services need it too. */
-function survey(pass: Pass, site: Site, service: Service, settings: Settings, earlier: readonly string[]) {
+function survey(pass: Pass, site: Site, service: Service, settings: Settings, earlier: readonly PublicIp[]) {
   const base = baseName(service.uid);
   const chosenIps = settings.internal ? [] : findIps(pass, site, { service, settings, base });
   const pins = settings.internal
@@ -77,12 +81,15 @@ function survey(pass: Pass, site: Site, service: Service, settings: Settings, ea
   const attached = holdings.flatMap(({ frontends }) =>
     frontends.flatMap(({ properties }) => properties.publicIPAddress?.id ?? []),
   );
-  const proven = [pass.layout.publicIps(), ...attached.map(collectionOf), ...earlier];
-  const annotated = settings.internal && !settings.pipGroup ? [] : [pass.layout.publicIps(settings.pipGroup)];
+  const used = [pass.layout.publicIps(), ...attached.map(collectionOf)];
+  const proven = [...used, ...earlier.map(({ id }) => collectionOf(id))];
+  const annotated = settings.pipGroup ? [pass.layout.publicIps(settings.pipGroup)] : [];
   const collections = new Map([...annotated, ...proven].map((collection) => [keyOf(collection), collection]));
-  const taggedIps = [...collections.values()].flatMap(
-    (item) => site.ipsIn(item).byService.get(keyOf(service.key)) ?? [],
-  );
+  const taggedIps = [...collections.values()].flatMap((collection) => {
+    const tagged = site.ipsIn(collection).byService.get(keyOf(service.key)) ?? [];
+    const own = [...used, ...annotated].some((other) => same(other, collection));
+    return own ? tagged : tagged.filter((ip) => wasUsedBy(service, ip));
+  });
   const claim: Claim = {
     service,
     uid: service.uid,

@@ -53,6 +53,7 @@ export class Pools {
   readonly #members = new Map<Entry, readonly Node[] | undefined>();
   /** Services whose pools are still being filled for the first time. */
   readonly #unserved = new Set<Claim>();
+  readonly #excluded = new Map<string, ExcludedNode[]>();
   readonly #vacated = new Set<Balancer>();
   #placement: NodePlacement | undefined;
 
@@ -109,10 +110,18 @@ export class Pools {
           !filling.pending &&
           !filling.failure,
       );
-    return (
-      empty &&
-      this.#pass.cluster.nodes.map((node) => ({ node: node.name, exclusions: this.#exclusions(empty, node) }))
-    );
+    if (!empty) return undefined;
+    // Every Local Service without endpoints has the same answer, and it is as long as the list of nodes.
+    const { id, name, family, wanted } = empty.pool;
+    const key = empty.managed && wanted.length === 0 && !this.#isClusterPool(name, family) ? family : id;
+    const nodes =
+      this.#excluded.get(key) ??
+      this.#pass.cluster.nodes.map((node) => ({
+        node: node.name,
+        exclusions: this.#exclusions(empty, node),
+      }));
+    this.#excluded.set(key, nodes);
+    return nodes;
   }
 
   /** Every pool in use, with each node's reasons for not being in it. */
@@ -152,8 +161,12 @@ export class Pools {
    */
   flush(exposed: ReadonlySet<string>): void {
     const pass = this.#pass;
+    const group = keyOf(this.#site.securityGroup?.id ?? "");
     const awaitsDeny = ({ uid, settings }: Claim) =>
-      !settings.floatingIp && exposed.has(uid) && pass.stops.get(uid)?.state === "waiting";
+      !settings.floatingIp &&
+      exposed.has(uid) &&
+      pass.outstanding.get(group)?.has(uid) &&
+      !pass.history.failure(group, uid);
     const closed = [...this.#entries.values()]
       .filter(({ pool, users }) => this.#vacated.has(pool.balancer) || users.some(awaitsDeny))
       .map(({ pool }) => pool);

@@ -17,7 +17,7 @@ import type { Claim, Front, Target } from "./claim.ts";
 import { Obstacle, type Pass } from "./pass.ts";
 import { hasSeveralBalancers } from "./placement.ts";
 
-const PROTOCOLS = { TCP: "Tcp", UDP: "Udp", SCTP: "All" } as const;
+export const RULE_PROTOCOLS = { TCP: "Tcp", UDP: "Udp", SCTP: "All" } as const;
 
 export function planRules(
   pass: Pass,
@@ -60,7 +60,7 @@ function forwarding({ settings }: Claim, { protocol, port, nodePort }: PortSetti
   // Azure has no floating IP for internal IPv6.
   const floating = settings.floatingIp && !(settings.internal && family === "IPv6");
   return {
-    protocol: PROTOCOLS[protocol],
+    protocol: RULE_PROTOCOLS[protocol],
     frontendPort: port,
     backendPort: floating ? port : nodePort,
     enableFloatingIP: floating,

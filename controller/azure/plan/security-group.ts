@@ -13,6 +13,7 @@ import {
   inPriorityOrder,
   readManaged,
   renderRules,
+  rulesByAddress,
   type Grant,
   type ManagedRule,
 } from "./security-rules.ts";
@@ -51,12 +52,12 @@ export function planSecurityGroup(
   const active = claims.filter(({ mode }) => mode !== "frozen");
   if (!group) return { unsettled: new Set(), exposed: new Set() };
   const current = group.properties.securityRules ?? [];
-  const stakes = findStakes(pass, site, claims, pools);
+  const managed = current.flatMap((rule) => readManaged(rule) ?? []);
   const { differences, strays } = compare(
     pass,
     site,
-    current.flatMap((rule) => readManaged(rule) ?? []),
-    stakes,
+    managed,
+    findStakes(pass, site, claims, pools, managed),
   );
   const parties = new Set(differences.flatMap(partiesTo));
   const exposed = new Set(differences.flatMap(exposedBy));
@@ -151,20 +152,20 @@ function compare(
   managed: readonly ManagedRule[],
   stakes: ReadonlyMap<string, readonly Stake[]>,
 ) {
-  const entries = managed.flatMap((rule) => rule.destinations.map((address) => ({ address, rule })));
-  const rulesAt = Map.groupBy(entries, ({ address }) => address);
+  const rulesAt = rulesByAddress(managed);
+  const { inDoubt } = site;
   const differences: Difference[] = [];
   const strays: string[] = [];
   let nodeAddresses: Set<string> | undefined;
   for (const address of new Set([...stakes.keys(), ...rulesAt.keys()])) {
-    const rules = (rulesAt.get(address) ?? []).map(({ rule }) => rule);
+    const rules = rulesAt.get(address) ?? [];
     if (stakes.has(address) || (nodeAddresses ??= new Set(addressesOf(pass.cluster.nodes))).has(address)) {
-      const difference = differenceAt(address, rules, stakes.get(address) ?? []);
+      const difference = differenceAt(address, rules, stakes.get(address) ?? [], inDoubt);
       if (difference.excess.length + difference.missing.length > 0) differences.push(difference);
     } else if (!isAnotherClusters(pass, site, address)) strays.push(address);
   }
   // An address that cannot be accounted for is only known to be a stray when every Service has been looked into.
-  return { differences, strays: site.complete ? strays : [] };
+  return { differences, strays: site.complete && !inDoubt ? strays : [] };
 }
 
 function isAnotherClusters(pass: Pass, site: Site, address: string): boolean {
@@ -179,7 +180,12 @@ function isAnotherClusters(pass: Pass, site: Site, address: string): boolean {
   return pools !== undefined && !pools.some((pool) => ourPools.includes(pool));
 }
 
-function differenceAt(address: string, rules: readonly ManagedRule[], given: readonly Stake[]): Difference {
+function differenceAt(
+  address: string,
+  rules: readonly ManagedRule[],
+  given: readonly Stake[],
+  keepDeny: boolean,
+): Difference {
   const effects = (grants: readonly Grant[]) =>
     new Set(grants.flatMap(({ effect, ports }) => ports.map((port) => `${effect} ${port}`)));
   const present = effects(rules);
@@ -198,7 +204,10 @@ function differenceAt(address: string, rules: readonly ManagedRule[], given: rea
   );
   const excess = (active.length === 0 && frozen.length > 0 ? [] : rules).flatMap((rule) =>
     rule.ports.flatMap((port) => {
-      if (wanted.has(`${rule.effect} ${port}`) || (isDeny(rule) && stakes.some(({ needsDeny }) => needsDeny)))
+      if (
+        wanted.has(`${rule.effect} ${port}`) ||
+        (isDeny(rule) && (keepDeny || stakes.some(({ needsDeny }) => needsDeny)))
+      )
         return [];
       const key = portKey(rule.protocol, port);
       const owners = active.filter(({ forwarded, declared }) => forwarded.has(key) || declared.has(key));

@@ -136,6 +136,12 @@ export function readManaged(rule: SecurityRule): ManagedRule | undefined {
   return managed;
 }
 
+export function rulesByAddress(managed: readonly ManagedRule[]): Map<string, ManagedRule[]> {
+  const entries = managed.flatMap((rule) => rule.destinations.map((address) => ({ address, rule })));
+  const groups = Map.groupBy(entries, ({ address }) => address);
+  return new Map(groups.entries().map(([address, group]) => [address, group.map(({ rule }) => rule)]));
+}
+
 /** A Service's grants in the order in which new rules take their priorities. */
 export function inPriorityOrder(spec: ServiceSpec, settings: Settings): Grant[] {
   const rank = ({ protocol }: Grant) => Object.values<string>(PROTOCOLS).indexOf(protocol);

@@ -6,7 +6,15 @@ import { targetOf } from "./balancer.ts";
 import type { Claim } from "./claim.ts";
 import type { Pass } from "./pass.ts";
 import type { Pools } from "./pools.ts";
-import { DENY, grantsOf, securityProtocol, type Grant } from "./security-rules.ts";
+import {
+  allowGrant,
+  DENY,
+  grantsOf,
+  rulesByAddress,
+  securityProtocol,
+  type Grant,
+  type ManagedRule,
+} from "./security-rules.ts";
 import type { Site } from "./site.ts";
 
 export interface Stake {
@@ -33,21 +41,39 @@ export function findStakes(
   site: Site,
   claims: readonly Claim[],
   pools: Pools,
+  managed: readonly ManagedRule[],
 ): Map<string, Stake[]> {
   const stakes = new Map<string, Stake[]>();
-  let nodeAddresses: string[] | undefined;
+  let atNodes: NodeRules | undefined;
   for (const claim of claims) {
     const own = new Map(frontStakes(site, claim, pools));
-    if (
-      !claim.settings.floatingIp ||
-      claim.holdings.some(({ rules }) => rules.some(({ properties }) => !properties.enableFloatingIP))
-    ) {
-      nodeAddresses ??= addressesOf([...pass.cluster.nodes, ...pass.history.departed]);
-      for (const [address, stake] of nodeStakes(claim, nodeAddresses, pools)) own.set(address, stake);
+    if (!claim.settings.floatingIp || nodePortRules(claim).length > 0) {
+      atNodes ??= rulesAtNodes(pass, managed);
+      const held = claim.mode === "frozen" && pass.stops.get(claim.uid)?.state === "held";
+      for (const [address, stake] of nodeStakes(site, claim, atNodes, pools, held)) own.set(address, stake);
     }
-    for (const [address, stake] of own) stakes.set(address, [...(stakes.get(address) ?? []), stake]);
+    for (const [address, stake] of own) {
+      if (stakes.has(address)) stakes.get(address)?.push(stake);
+      else stakes.set(address, [stake]);
+    }
   }
   return stakes;
+}
+
+/** The managed rules at each node address that has any. */
+type NodeRules = ReadonlyMap<string, readonly ManagedRule[]>;
+
+function rulesAtNodes({ cluster, history }: Pass, managed: readonly ManagedRule[]): NodeRules {
+  const nodes = new Set(addressesOf([...cluster.nodes, ...history.departed]));
+  return new Map(
+    rulesByAddress(managed)
+      .entries()
+      .filter(([address]) => nodes.has(address)),
+  );
+}
+
+function nodePortRules({ holdings }: Claim): Rule[] {
+  return holdings.flatMap(({ rules }) => rules).filter(({ properties }) => !properties.enableFloatingIP);
 }
 
 function wantsAt({ service, settings }: Claim, address: string): readonly Grant[] {
@@ -142,11 +168,15 @@ function frontStakes(site: Site, claim: Claim, pools: Pools): [string, Stake][] 
 }
 
 /** Without floating IP, packets arrive addressed to the nodes and their node ports. */
-function nodeStakes(claim: Claim, nodeAddresses: readonly string[], pools: Pools): [string, Stake][] {
+function nodeStakes(
+  site: Site,
+  claim: Claim,
+  atNodes: NodeRules,
+  pools: Pools,
+  held: boolean,
+): [string, Stake][] {
   const { uid, service, settings, mode, holdings } = claim;
-  const rules = holdings
-    .flatMap((holding) => holding.rules)
-    .filter(({ properties }) => !properties.enableFloatingIP);
+  const rules = nodePortRules(claim);
   const ports = {
     uid,
     forwarded: new Set(
@@ -156,22 +186,62 @@ function nodeStakes(claim: Claim, nodeAddresses: readonly string[], pools: Pools
       service.spec.ports.map(({ protocol, nodePort }) => portKey(securityProtocol(protocol), nodePort)),
     ),
   };
-  const backends =
-    mode === "frozen" ? undefined : mode === "ensure" && !settings.floatingIp ? pools.backendsOf(claim) : [];
-  if (!backends)
-    return nodeAddresses.map((address) => [address, { ...ports, wants: undefined, needsDeny: true }]);
-  const narrowsOnly = holdings.some(
-    ({ balancer, rules: held }) =>
-      balancer.internal !== settings.internal && held.some((rule) => rules.includes(rule)),
+  const everywhere = (stake: Stake) =>
+    Array.from(atNodes.keys(), (address): [string, Stake] => [address, stake]);
+  const backends = (mode === "ensure" && !settings.floatingIp) || held ? pools.backendsOf(claim) : [];
+  if (mode === "frozen" || !backends) {
+    // A held Service's pool follows the nodes, so a new node gets the rules that the others have.
+    const standing = held ? standingGrants(atNodes, ports.forwarded) : [];
+    const newcomers = addressesOf(standing.length > 0 ? (backends ?? []) : []).flatMap(
+      (address): [string, Stake][] => {
+        const wants = standing.filter(({ family }) => family === familyOf(address));
+        const lacking = wants.some(
+          ({ effect }) =>
+            !atNodes
+              .get(address)
+              ?.some(
+                (rule) =>
+                  rule.effect === effect &&
+                  (!rule.allow ||
+                    rule.ports.some((port) => ports.forwarded.has(portKey(rule.protocol, port)))),
+              ),
+        );
+        return lacking ? [[address, { ...ports, wants, needsDeny: true }]] : [];
+      },
+    );
+    return [...everywhere({ ...ports, wants: undefined, needsDeny: true }), ...newcomers];
+  }
+  const switching = holdings.some(
+    ({ balancer, rules: own }) =>
+      balancer.internal !== settings.internal && own.some((rule) => rules.includes(rule)),
   );
-  const reached = new Set(addressesOf(backends));
+  // Until the status has followed, a load balancer in doubt may be the one that the Service has just left.
+  const moved = service.ingress.some(
+    ({ ip }) =>
+      !settings.additionalIps.includes(ip ?? "") &&
+      !claim.target?.fronts.some(({ address }) => address === ip),
+  );
+  const narrowsOnly = switching || (site.inDoubt && moved);
   const needsDeny =
     rules.length > 0 && (forwardsOldPort(claim) || (settings.floatingIp && settings.access.denyOthers));
-  const elsewhere: Stake = { ...ports, wants: [], needsDeny };
-  return nodeAddresses.map((address) => [
-    address,
-    reached.has(address) ? { ...ports, wants: wantsAt(claim, address), needsDeny, narrowsOnly } : elsewhere,
-  ]);
+  return [
+    ...everywhere({ ...ports, wants: [], needsDeny }),
+    ...addressesOf(backends).map((address): [string, Stake] => [
+      address,
+      { ...ports, wants: wantsAt(claim, address), needsDeny, narrowsOnly },
+    ]),
+  ];
+}
+
+/** What the nodes now admit on some node ports, with their deny rule. */
+function standingGrants(atNodes: NodeRules, forwarded: ReadonlySet<string>): Grant[] {
+  return [...new Set([...atNodes.values()].flat())].flatMap((rule) => {
+    const ports = rule.ports.filter((port) => forwarded.has(portKey(rule.protocol, port)));
+    if (isDeny(rule)) return [DENY[rule.family]];
+    return rule.allow && ports.length > 0
+      ? [allowGrant(rule.family, rule.protocol, rule.sources, ports)]
+      : [];
+  });
 }
 
 export const isDeny = (grant: Grant): boolean => grant.effect === DENY.IPv4.effect;

@@ -1,6 +1,7 @@
 // The network resources that every Service is planned against.
 import { collectionOf, keyOf, nameOf, same } from "../../../shared/azure/resource-id.ts";
 import { canonicalAddress } from "../../../shared/cidr.ts";
+import { pairName } from "../names.ts";
 import type { Frontend, LoadBalancer, PublicIp, SecurityGroup } from "../resources.ts";
 import { isManagedIp, taggedServices } from "../tags.ts";
 import { Balancer } from "./balancer.ts";
@@ -85,21 +86,27 @@ export class Site {
     return this.ipsIn(collectionOf(id)).byId.get(keyOf(id));
   }
 
-  /** Other groups that were read for some earlier version of a Service. It may have left an IP there. */
-  earlierIpGroups(): { collection: string; services: ReadonlySet<string> }[] {
-    return Array.from(this.#pass.observed)
+  /** Managed IPs in other groups that happen to have been read, by the lower-case key of each Service in the tag. */
+  ipsElsewhere(): Map<string, { service: string; ip: PublicIp }[]> {
+    const { observed, clusterName } = this.#pass;
+    const entries = Array.from(observed)
       .filter(([key]) => same(nameOf(key), "publicIPAddresses") && key !== keyOf(this.scopes.ips.id))
-      .flatMap(([, { items }]) => [
-        ...Map.groupBy(items?.values() ?? [], ({ id }) => keyOf(collectionOf(id))).values(),
-      ])
-      .map((ips) => ({
-        collection: collectionOf(ips[0]?.id ?? ""),
-        services: new Set(
-          ips
-            .filter(({ tags }) => isManagedIp(tags, this.#pass.clusterName))
-            .flatMap(({ tags }) => taggedServices(tags).map(keyOf)),
-        ),
-      }));
+      .flatMap(([, { items }]) => [...(items?.values() ?? [])])
+      .filter(({ tags }) => isManagedIp(tags, clusterName))
+      .flatMap((ip) => taggedServices(ip.tags).map((service) => ({ service, ip })));
+    return Map.groupBy(entries, ({ service }) => keyOf(service));
+  }
+
+  /** Whether a load balancer of ours has an operation failed or running. Rules that it no longer shows may still forward. */
+  get inDoubt(): boolean {
+    const { config, clusterName } = this.#pass;
+    const names = [
+      config.loadBalancerName || clusterName,
+      ...config.multipleStandardLoadBalancerConfigurations.map(({ name }) => name),
+    ];
+    return this.existing.some(
+      ({ name, confirmed }) => !confirmed && names.some((ours) => same(ours, pairName(name))),
+    );
   }
 
   addressOf({ properties }: Frontend): string | undefined {

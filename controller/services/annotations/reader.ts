@@ -114,6 +114,8 @@ function likeliest(key: string, all: readonly Annotation[], claimed: boolean): A
       byName.get(nearest(name, byName.keys()) ?? "")
     );
   }
+  const unbranded = [...byName].find(([known]) => known.replace(OTHER_CLOUD, "") === name);
+  if (unbranded && /^service\.(beta\.)?kubernetes\.io\//.test(key)) return unbranded[1];
   // The prefix itself may be what is misspelt, so anything very close counts.
   return byName.get(
     OTHER_CLOUD.test(name) && !byName.has(name) ? "" : (nearest(name, byName.keys(), 2) ?? ""),

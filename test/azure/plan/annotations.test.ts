@@ -14,6 +14,8 @@ test("the reference page is current", () =>
 
 test.each([
   ["azure-load-balancer-interal", "true", "azure-load-balancer-internal"],
+  ["load-balancer-internal", "true", "azure-load-balancer-internal"],
+  ["allowed-ip-ranges", "192.0.2.0/24", "azure-allowed-ip-ranges"],
   ["azure-internal-load-balancer", "true", "azure-load-balancer-internal"],
   ["Azure-Load-Balancer-Internal", "true", "azure-load-balancer-internal"],
   ["service.kubernetes.io/azure-load-balancer-internal", "true", `${PREFIX}azure-load-balancer-internal`],

@@ -1,7 +1,7 @@
 // Situations that random stories seldom reach.
 import { expect, test } from "vitest";
 import { toNode } from "../../../controller/cluster/node.ts";
-import { GROUP_ID, Model, NETWORK, node, resource, SCALE_SETS, service } from "./model.ts";
+import { GROUP_ID, Model, NETWORK, node, resource, SCALE_SETS, service, userIp } from "./model.ts";
 
 const members = (model, name = "k8s") => {
   const [{ properties }] = model.cloud.find(`${NETWORK}/loadBalancers/${name}`).properties
@@ -107,4 +107,114 @@ test("a model that our own write left Failed is written again", () => {
   model.cloud.find(id).properties.provisioningState = "Failed";
   expect(model.plan().writes).toEqual([]);
   expect(model.plan({ shaken: [id.toLowerCase()] }).writes.map((write) => write.id)).toEqual([id]);
+});
+
+const ports = (...numbers) => numbers.map((port) => ({ port, nodePort: 30000 + port }));
+const on = (name, more = {}) => ({ "azure-pip-name": name, ...more });
+const BAD = { "azure-load-balancer-tcp-idle-timeout": "1" };
+const withIps = (config = {}, ...more) =>
+  new Model({ config, resources: [userIp("x", "203.0.113.1"), userIp("y", "203.0.113.2"), ...more] });
+
+function removeAll(model) {
+  for (const { name } of model.services) model.remove(name);
+  model.settle();
+  return [model.services, model.list("loadBalancers"), model.securityRules].flat();
+}
+
+test("an IP in another group is not ours for its tags alone", () => {
+  const tags = { "k8s-azure-service": "default/web", "k8s-azure-cluster-name": "k8s" };
+  const theirs = resource(
+    `${NETWORK.replace("/rg/", "/other/")}/publicIPAddresses/k8s-a1`,
+    { ipAddress: "192.0.2.9" },
+    { tags },
+  );
+  const model = new Model({ resources: [theirs] });
+  const everywhere = "/subscriptions/sub/providers/microsoft.network/publicipaddresses";
+  model.cloud.learn(
+    new Map([[everywhere, { items: new Map([[theirs.id.toLowerCase(), theirs]]), asOf: 1 }]]),
+  );
+  model.put(service("web"));
+  expect(model.settle().map(({ id }) => id)).not.toContain(theirs.id);
+
+  model.services = [{ ...model.services[0], ingress: [{ ip: "192.0.2.9" }] }];
+  expect(model.settle()).toMatchObject([{ method: "DELETE", id: theirs.id }]);
+});
+
+test("a Service that waits for a read does not stop the pass", () => {
+  const model = withIps();
+  model.put(service("a", { annotations: on("x") }));
+  model.settle();
+  model.put(service("a", { annotations: on("y") }));
+  model.put(service("b", { annotations: on("y"), ports: ports(81) }));
+  model.plan();
+  const links = `${NETWORK}/privateLinkServices`.toLowerCase();
+  for (const [key, listing] of model.cloud.observed) listing.asOf = key === links ? 1 : 9;
+  const seenAt = (uid) => (uid === model.services[1].uid ? 5 : 0);
+  expect(model.verdict("b", { seenAt }).state).toBe("waiting");
+});
+
+test("a port without a rule cannot open a sharer's port", () => {
+  const model = withIps();
+  model.put(service("a", { annotations: on("x"), loadBalancerSourceRanges: ["192.0.2.0/24"] }));
+  model.put(service("b", { annotations: on("x", { port_80_no_lb_rule: "true" }), ports: ports(80, 443) }));
+  model.settle();
+  expect(model.verdict("b")).toMatchObject({ state: "held", message: expect.stringContaining("default/a") });
+  expect(model.admits("198.51.100.1", "203.0.113.1", "Tcp", 80)).toBe(false);
+});
+
+test("a held Service's rules on node ports follow the nodes", () => {
+  const model = new Model();
+  const annotations = {
+    "azure-disable-load-balancer-floating-ip": "true",
+    "azure-deny-all-except-load-balancer-source-ranges": "true",
+  };
+  model.put(service("web", { annotations, loadBalancerSourceRanges: ["192.0.2.0/24"] }));
+  model.settle();
+  model.put(service("web", { annotations: { ...annotations, ...BAD } }));
+  expect(model.settle()).toEqual([]);
+  model.nodes = [...model.nodes, node(2)];
+  expect(model.settle().map(({ kind }) => kind)).toEqual(["security group", "scale set instance"]);
+  const admitted = ["192.0.2.1", "198.51.100.1", "10.0.8.1"].map((source) =>
+    model.admits(source, "10.0.0.6", "Tcp", 30080),
+  );
+  expect(admitted).toEqual([true, false, false]);
+});
+
+test("a shared frontend goes when its last users move away together", () => {
+  const model = withIps();
+  const putAll = (names, ip) =>
+    names.forEach((name) =>
+      model.put(service(name, { annotations: on(ip), ports: ports(name.charCodeAt(0)) })),
+    );
+  putAll(["a", "b", "c"], "x");
+  model.settle();
+  model.remove("a");
+  model.settle();
+  putAll(["b", "c"], "y");
+  model.settle();
+  expect(removeAll(model)).toEqual([]);
+});
+
+test("a held Service that only pins an address keeps no frontend alive", () => {
+  const model = withIps();
+  model.put(service("a", { annotations: on("x") }));
+  model.put(service("b", { annotations: on("x", BAD), ports: ports(81) }));
+  model.settle();
+  model.remove("a");
+  model.settle();
+  model.put(service("b"));
+  model.settle();
+  expect(removeAll(model)).toEqual([]);
+});
+
+test("naming an IP on someone else's load balancer never writes to that one", () => {
+  const frontend = {
+    name: "theirs",
+    properties: { publicIPAddress: { id: `${NETWORK}/publicIPAddresses/x` } },
+  };
+  const theirs = resource(`${NETWORK}/loadBalancers/theirs`, { frontendIPConfigurations: [frontend] });
+  const model = withIps({ tags: "env=test" }, theirs);
+  model.put(service("web", { annotations: on("x") }));
+  expect(model.verdict("web").state).toBe("held");
+  expect(removeAll(model)).toEqual([theirs]);
 });
