@@ -45,6 +45,10 @@ export class OutscaleError extends Error {
   }
 }
 
+/** Whether the call surely changed nothing, and would be refused again. */
+export const isRefusal = (error: unknown): error is OutscaleError =>
+  isKind(error, "denied", "invalid", "quota", "not-found");
+
 export function isKind(error: unknown, ...kinds: ErrorKind[]): error is OutscaleError {
   return error instanceof OutscaleError && kinds.includes(error.kind);
 }

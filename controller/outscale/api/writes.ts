@@ -54,7 +54,10 @@ export type BalancerWrite = { readonly balancer: string } & (
 );
 
 /** `group` is an ID and `balancer` a name. */
-export type Write = GroupWrite | BalancerWrite;
+export type Write = (GroupWrite | BalancerWrite) & {
+  /** Made even if the cloud refuses a change of rules earlier in the plan. */
+  readonly urgent?: true;
+};
 
 /** Stands for the ID of a security group that an earlier write of the same plan creates. */
 export const NEW_GROUP = "(new group)";

@@ -139,7 +139,7 @@ class Engine {
     const { host, memory } = this.#workshop;
     const trackers = [...this.#trackers.values()];
     this.#resyncAt = now + host.resyncMs;
-    memory.refusedVms.clear();
+    memory.ageRefusals();
     for (const tracker of trackers) tracker.audit.addresses = memory.addresses.size > 0;
     for (let count = 0; count < AUDITS_PER_PASS; count++) {
       const tracker = trackers[this.#auditCursor++ % trackers.length];

@@ -1,5 +1,5 @@
 // Carries out one plan's writes, in order.
-import { isKind } from "../api/errors.ts";
+import { isKind, isRefusal } from "../api/errors.ts";
 import { WriteSender, type Write } from "../api/writes.ts";
 import type { OutscaleContext } from "../context.ts";
 import type { Memory } from "./memory.ts";
@@ -8,6 +8,7 @@ import type { Memory } from "./memory.ts";
 const MAX_REFUSED_VMS = 8;
 
 type Registration = Extract<Write, { vmIds: readonly string[] }>;
+type ListenerChange = Extract<Write, { call: `${string}Listeners` }>;
 
 export interface Execution {
   readonly writes: readonly Write[];
@@ -43,19 +44,51 @@ export async function execute(
       }
     };
     await attempt(write.vmIds);
-    for (const [id, reason] of refused) memory.refusedVms.set(id, reason);
+    memory.refuseVms(write.balancer, refused);
     const vmIds = write.vmIds.filter((id) => !refused.has(id));
     if (vmIds.length > 0) onDone({ ...write, vmIds });
   }
 
-  for (const write of writes) {
+  /** A port's listener must go before its successor can come, so a refusal would leave the port dead. */
+  async function createListeners(write: ListenerChange, previous: Write | undefined): Promise<void> {
+    const { balancer } = write;
+    try {
+      await sender.send(write, signal);
+    } catch (error) {
+      const deleted =
+        previous?.call === "DeleteLoadBalancerListeners" && previous.balancer === balancer
+          ? previous.listeners
+          : [];
+      const listeners = deleted.filter(({ port }) => write.listeners.some((other) => other.port === port));
+      if (!isRefusal(error) || listeners.length === 0) throw error;
+      await sender.send({ ...write, listeners }, signal);
+      onDone({ ...write, listeners });
+      memory.refuseListeners(balancer, write.listeners, error.message);
+      throw error;
+    }
+    memory.forgetRefusedListeners(balancer);
+    onDone(write);
+  }
+
+  async function make(write: Write, previous: Write | undefined): Promise<void> {
+    if (write.call === "RegisterVmsInLoadBalancer") return register(write);
+    if (write.call === "CreateLoadBalancerListeners") return createListeners(write, previous);
+    await memory.during(write, () => sender.send(write, signal));
+    onDone(write);
+  }
+
+  let failure: { readonly error: unknown } | undefined;
+  for (const [at, write] of writes.entries()) {
+    // After a failure that may pass, the old rules stay a little longer rather than cut off wanted clients.
+    if (failure && !(write.urgent && ("vmIds" in write || isRefusal(failure.error)))) continue;
     if (proceed?.(write) === false) return false;
-    if (write.call === "RegisterVmsInLoadBalancer") {
-      await register(write);
-    } else {
-      await memory.during(write, () => sender.send(write, signal));
-      onDone(write);
+    try {
+      await make(write, writes[at - 1]);
+    } catch (error) {
+      failure ??= { error };
+      if (!("rules" in write) || signal.aborted) break;
     }
   }
+  if (failure) throw failure.error;
   return true;
 }

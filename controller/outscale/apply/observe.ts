@@ -5,7 +5,7 @@ import type { OutscaleContext } from "../context.ts";
 import { vmIdsOf } from "../node-vms.ts";
 import { planCloud, type Plan } from "../plan/plan.ts";
 import type { Extra, Home, Lookups, Snapshot } from "../plan/snapshot.ts";
-import { CLUSTER_TAG } from "../tags.ts";
+import { CLUSTER_TAG, DELETE_TAG, inCluster } from "../tags.ts";
 
 export interface Reading {
   readonly cluster: ClusterState;
@@ -22,28 +22,33 @@ export async function readCloud(
   signal: AbortSignal,
 ): Promise<Reading> {
   const home = await findHome(signal);
-  const nodes = cluster.services.length > 0 ? cluster.nodes : [];
-  const unnamed = nodes.some(({ providerId }) => !providerId);
+  const readVms = async () => {
+    const unnamed = cluster.nodes.some(({ providerId }) => !providerId);
+    const tagKeys = home.clusterIds.map((id) => CLUSTER_TAG + id);
+    const lists = [
+      reads.vmsById(vmIdsOf(cluster.nodes), signal),
+      ...(unnamed ? [reads.vms(tagKeys, signal)] : []),
+    ];
+    return (await Promise.all(lists)).flat();
+  };
   // The first call goes alone: if the keys are bad, more calls would only count as more failed logins.
   const balancers = await reads.balancers(signal);
-  const [groups, subnets, ...vms] = await Promise.all([
+  const [groups, subnets, backends] = await Promise.all([
     reads.groups(signal),
     reads.subnets(signal),
-    reads.vmsById(vmIdsOf(nodes), signal),
-    unnamed
-      ? reads.vms(
-          home.clusterIds.map((id) => CLUSTER_TAG + id),
-          signal,
-        )
-      : [],
+    cluster.services.length > 0 ? readVms() : undefined,
   ]);
+  // With no Services, the VMs only show whether a marked group is still on a node.
+  const marked = groups.some((group) => DELETE_TAG in group.tags && inCluster(group, home.clusterIds));
+  const vms = backends ?? (marked ? await readVms() : []);
   let snapshot: Snapshot = {
     attributes: lookups.attributes,
     addresses: lookups.addresses,
     refusedVms: lookups.refusedVms,
+    refusedListeners: lookups.refusedListeners,
     balancers: new Map(balancers.map((balancer) => [balancer.name, balancer])),
     groups: new Map(groups.map((group) => [group.id, group])),
-    vms: vms.flat(),
+    vms,
     subnets,
     unreadable: {},
   };

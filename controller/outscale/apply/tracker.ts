@@ -5,7 +5,7 @@ import { summarise } from "../../../shared/text.ts";
 import { backoff } from "../../../shared/time.ts";
 import type { LoadBalancerHost, Progress } from "../../cloud.ts";
 import type { Service } from "../../cluster/service.ts";
-import { GROUP_IN_USE, isKind, OutscaleError } from "../api/errors.ts";
+import { GROUP_IN_USE, isKind, isRefusal, OutscaleError } from "../api/errors.ts";
 import { DEFAULT_ATTRIBUTES } from "../api/resources.ts";
 import { NetworkError } from "../api/transport.ts";
 import type { Write } from "../api/writes.ts";
@@ -163,8 +163,7 @@ export class Tracker {
       this.#afterWrites(plan);
     } catch (error) {
       // A plain refusal created nothing, so there is nothing to look out for.
-      if (creating && isKind(error, "denied", "invalid", "quota", "not-found"))
-        this.#unlisted.delete(creating);
+      if (creating && isRefusal(error)) this.#unlisted.delete(creating);
       this.#fail(plan, error);
     }
     for (const [name, until] of this.#unlisted)

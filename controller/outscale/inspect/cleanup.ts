@@ -7,17 +7,17 @@ import type { Node } from "../../cluster/node.ts";
 import type { Service } from "../../cluster/service.ts";
 import type { Change, Leftovers } from "../../commands/inspector.ts";
 import { isKind } from "../api/errors.ts";
+import type { Balancer } from "../api/resources.ts";
 import { NetworkError } from "../api/transport.ts";
 import type { Write } from "../api/writes.ts";
 import { execute } from "../apply/execute.ts";
 import { Memory } from "../apply/memory.ts";
 import { readCloud } from "../apply/observe.ts";
 import type { OutscaleContext } from "../context.ts";
-import { vmIdsOf } from "../node-vms.ts";
 import { describeWrite, mergeChanges } from "../plan/describe.ts";
-import { planLeftovers } from "../plan/leftovers.ts";
+import { isSameCluster, planLeftovers } from "../plan/leftovers.ts";
 import type { Home } from "../plan/snapshot.ts";
-import { clusterIdsOf, inCluster } from "../tags.ts";
+import { UID_TAG } from "../tags.ts";
 
 /** About five minutes, for deleted load balancers to let go of their security groups. */
 const MAX_ROUNDS = 40;
@@ -39,21 +39,8 @@ function namedHome({ clusterId, clusterName }: ClusterNames): Home {
   return { clusterIds: [clusterId || clusterName], region: "", netId: undefined, extraTags: {} };
 }
 
-/** With another cluster's Services, all of this one's load balancers would look like orphans. */
-async function checkSameCluster(
-  { reads }: OutscaleContext,
-  home: Home,
-  nodes: readonly Node[],
-  signal: AbortSignal,
-) {
-  const vms = await reads.vmsById(vmIdsOf(nodes), signal);
-  const tagged = vms.filter(({ tags }) => clusterIdsOf(tags).length > 0);
-  const strangers = vms.length === 0 ? nodes.some(({ providerId }) => providerId) : tagged.length > 0;
-  if (!strangers || tagged.some((vm) => inCluster(vm, home.clusterIds))) return;
-  throw new UsageError(
-    `The Nodes of the kubeconfig's cluster are not VMs of cluster ${quote(home.clusterIds[0])}, so orphans cannot be told. Check the kubeconfig and OSC_CLUSTER_ID.`,
-  );
-}
+/** A name can be taken again, by a Service that is created while we wait for the groups. */
+const identityOf = ({ dnsName, tags }: Balancer) => [dnsName, tags[UID_TAG]].join();
 
 export async function findLeftovers(
   outscale: OutscaleContext,
@@ -62,27 +49,44 @@ export async function findLeftovers(
   signal: AbortSignal,
 ): Promise<Leftovers> {
   const home = live ? await outscale.home(signal) : namedHome(names);
-  if (live) await checkSameCluster(outscale, home, live.nodes, signal);
   const memory = new Memory(outscale);
   const read = async (readSignal: AbortSignal) => {
     const located = { ...outscale, home: () => Promise.resolve(home) };
-    return (await readCloud(located, { services: [], nodes: [] }, memory, readSignal)).snapshot;
+    const { snapshot } = await readCloud(located, { services: [], nodes: [] }, memory, readSignal);
+    // Every VM, since the cluster may be gone and a group that is on any of them must stay.
+    return { ...snapshot, vms: await outscale.reads.vms(undefined, readSignal) };
   };
   const services = live?.services ?? [];
   const first = { ...(await read(signal)), publicIps: await outscale.reads.publicIps(signal) };
   const { writes: listed, kept } = planLeftovers(services, first, home);
+  // With another cluster's Services, all of this one's load balancers would look like orphans.
+  if (live && listed.length > 0 && !isSameCluster(live, first, home)) {
+    throw new UsageError(
+      `The Nodes of the kubeconfig's cluster are not VMs of cluster ${quote(home.clusterIds[0])}, and its Services have none of that cluster's load balancers, so orphans cannot be told. Check the kubeconfig and OSC_CLUSTER_ID, or leave out --orphans if the cluster is gone.`,
+    );
+  }
   const removals = mergeChanges(listed.map((write) => describeWrite(write, listed, first)));
   const only = new Set(removals.filter(({ action }) => action === "delete").map(({ id }) => id));
 
   async function remove(onChange: (change: Change) => void, removing: AbortSignal): Promise<void> {
+    const deleted = new Set<string>();
+    const isRepeat = (write: Write) => write.call === "DeleteLoadBalancer" && deleted.has(write.balancer);
     for (let round = 1; ; round++) {
       const snapshot = await read(removing);
+      for (const [name, balancer] of first.balancers) {
+        const now = snapshot.balancers.get(name);
+        const same = now && (now.deleting || identityOf(now) === identityOf(balancer));
+        if (!same) only.delete(name);
+      }
       const { writes } = planLeftovers(services, snapshot, home, only);
       if (writes.length === 0) return;
       if (round > MAX_ROUNDS)
         throw new Error(`OUTSCALE still lists ${describeWrite(writes[0] as Write, writes, snapshot).id}`);
-      const onDone = (write: Write) => onChange(describeWrite(write, writes, snapshot));
-      for (const write of writes) {
+      const onDone = (write: Write) => {
+        if (write.call === "DeleteLoadBalancer") deleted.add(write.balancer);
+        onChange(describeWrite(write, writes, snapshot));
+      };
+      for (const write of writes.filter((item) => !isRepeat(item))) {
         await execute(outscale, memory, { writes: [write], onDone }, removing).catch((error: unknown) => {
           const passing =
             isKind(error, "conflict", "not-found", "unavailable") || error instanceof NetworkError;

@@ -3,7 +3,7 @@ import { vmIdOf } from "../../../shared/outscale/provider-id.ts";
 import { quote, summarise } from "../../../shared/text.ts";
 import type { ExcludedNode, Notice } from "../../cloud.ts";
 import { exclusionsOf, type Exclusion, type Node } from "../../cluster/node.ts";
-import type { Tags, Vm } from "../api/resources.ts";
+import type { Balancer, Tags, Vm } from "../api/resources.ts";
 import { exists, indexVms } from "../node-vms.ts";
 import { inCluster, NODE_NAME_TAG } from "../tags.ts";
 import { byId, type Home, type Snapshot } from "./snapshot.ts";
@@ -34,9 +34,7 @@ export function backendFinder(
         (vm) => exists(vm) && (node.providerId !== "" || inCluster(vm, home.clusterIds)),
       );
       const vm = found.length === 1 ? found[0] : undefined;
-      const refusal = vm && snapshot.refusedVms.get(vm.id);
-      const problem = vm ? refusal && { reason: `was refused as a backend (${refusal})` } : whyNoVm(node);
-      return { node, vm, problem: problem || undefined };
+      return { node, vm, problem: vm ? undefined : whyNoVm(node) };
     });
 
   function find(labels: Tags): Backends {
@@ -45,20 +43,19 @@ export function backendFinder(
     const troubled: string[] = [];
     for (const { node, vm, problem } of machines) {
       const unwanted = [...exclusionsOf(node), ...missingLabels(node, labels)];
-      if (vm && !problem && unwanted.length === 0) vms.set(node.name, vm);
+      if (vm && unwanted.length === 0) vms.set(node.name, vm);
       else excluded.push({ node: node.name, exclusions: problem ? [...unwanted, problem] : unwanted });
       // A VM that is gone, or a Node that awaits its agent, is ordinary and passes by itself.
-      if (problem && unwanted.length === 0 && (vm || isForeign(node)))
+      if (problem && unwanted.length === 0 && isForeign(node))
         troubled.push(`${node.name} ${problem.reason}`);
     }
     const sorted = [...vms.values()].sort(byId);
-    const message = `Left out of the load balancer: node ${summarise(troubled)}.`;
     return {
       vms,
       vmIds: new Set(sorted.map(({ id }) => id)),
       kinds: [...new Map(sorted.map((vm) => [[vm.netId, ...vm.groupIds].join(), vm])).values()],
       excluded,
-      notices: troubled.length > 0 ? [{ type: "Warning", reason: "UnusableNode", message }] : [],
+      notices: leftOut(troubled),
     };
   }
 
@@ -69,6 +66,42 @@ export function backendFinder(
     answers.set(key, backends);
     return backends;
   };
+}
+
+function leftOut(troubled: readonly string[]): Notice[] {
+  const message = `Left out of the load balancer: node ${summarise(troubled)}.`;
+  return troubled.length > 0 ? [{ type: "Warning", reason: "UnusableNode", message }] : [];
+}
+
+/** The backends less those that one of these load balancers refused. `problem` is set if that leaves one with none. */
+export function withoutRefused(
+  backends: Backends,
+  balancers: readonly Balancer[],
+  { refusedVms }: Snapshot,
+): { readonly accepted: Backends; readonly problem?: string } {
+  const refused = new Map<string, string>();
+  let problem: string | undefined;
+  for (const { name, vmIds } of balancers) {
+    const reasons = refusedVms.get(name);
+    if (!reasons) continue;
+    const outside = [...backends.vmIds.difference(new Set(vmIds))];
+    const own = outside.filter((id) => reasons.has(id));
+    for (const id of own) refused.set(id, reasons.get(id) ?? "");
+    if (own[0] && own.length === backends.vmIds.size)
+      problem ??= `Load balancer ${name} takes none of the nodes as a backend. Check that its subnet is in their Net. ${reasons.get(own[0]) ?? ""}`;
+  }
+  if (refused.size === 0) return { accepted: backends };
+  const lost = [...backends.vms].flatMap(([node, { id }]) =>
+    refused.has(id) ? [{ node, reason: `was refused as a backend (${refused.get(id) ?? ""})` }] : [],
+  );
+  const accepted = {
+    ...backends,
+    vms: new Map([...backends.vms].filter(([, { id }]) => !refused.has(id))),
+    vmIds: backends.vmIds.difference(refused),
+    excluded: [...backends.excluded, ...lost.map(({ node, reason }) => ({ node, exclusions: [{ reason }] }))],
+    notices: [...backends.notices, ...leftOut(lost.map(({ node, reason }) => `${node} ${reason}`))],
+  };
+  return { accepted, problem };
 }
 
 function missingLabels(node: Node, labels: Tags): Exclusion[] {

@@ -11,6 +11,7 @@ import {
 } from "../api/resources.ts";
 import type { Write } from "../api/writes.ts";
 import { SERVICE_TAG } from "../tags.ts";
+import type { Lookups } from "./snapshot.ts";
 
 const DEFAULT_TIMINGS = { interval: 10, timeout: 5, healthyThreshold: 2, unhealthyThreshold: 3 };
 
@@ -31,6 +32,17 @@ export function planListeners({ name: balancer, listeners }: Balancer, wanted: r
   for (const { port, certificate } of recertified)
     writes.push({ call: "UpdateLoadBalancer", balancer, port, certificate });
   return writes;
+}
+
+/** Why the cloud refused these very changes, if it did. Each try takes a working listener down for a moment. */
+export function listenerRefusal(writes: readonly Write[], { refusedListeners }: Lookups): string | undefined {
+  for (const write of writes) {
+    if (write.call !== "CreateLoadBalancerListeners") continue;
+    const refusal = refusedListeners.get(write.balancer);
+    if (refusal && isDeepStrictEqual(refusal.listeners, write.listeners))
+      return `${refusal.reason} Load balancer ${write.balancer} keeps its old listeners.`;
+  }
+  return undefined;
 }
 
 /** Policies that others put on a backend port stay. */
@@ -93,10 +105,19 @@ export function planAttributes(balancer: string, actual: Attributes, wanted: Att
   });
 }
 
-export function planMembers({ name: balancer, vmIds }: Balancer, wanted: ReadonlySet<string>): Write[] {
+/** A VM that this load balancer `refused` is not offered again. That is never a reason to take one out. */
+export function planMembers(
+  { name: balancer, vmIds }: Balancer,
+  wanted: ReadonlySet<string>,
+  refused?: ReadonlyMap<string, string>,
+): Write[] {
   const actual = new Set(vmIds);
   const changes = [
-    { call: "RegisterVmsInLoadBalancer", balancer, vmIds: [...wanted.difference(actual)] },
+    {
+      call: "RegisterVmsInLoadBalancer",
+      balancer,
+      vmIds: [...wanted.difference(actual)].filter((id) => !refused?.has(id)),
+    },
     { call: "DeregisterVmsInLoadBalancer", balancer, vmIds: [...actual.difference(wanted)] },
   ] as const;
   return changes.filter((change) => change.vmIds.length > 0);

@@ -1,7 +1,8 @@
 // What every Service's plan looks at, indexed once so that planning grows no faster than the cluster.
 import type { ClusterState, Verdict } from "../../cloud.ts";
-import type { Balancer, Group, Tags } from "../api/resources.ts";
+import type { Balancer, Group, Tags, Vm } from "../api/resources.ts";
 import type { Write } from "../api/writes.ts";
+import { exists } from "../node-vms.ts";
 import { backendFinder, type Backends } from "./backends.ts";
 import { findHoldings, type Holding } from "./ownership.ts";
 import { backendPortsOf, type Sharer } from "./security.ts";
@@ -32,6 +33,7 @@ export class Context {
   readonly #attached: Index<Balancer>;
   readonly #naming: Index<Holding>;
   readonly #citing: Index<Group>;
+  readonly #vms: Index<Vm>;
 
   constructor({ services, nodes }: ClusterState, snapshot: Snapshot, home: Home) {
     const balancers = [...snapshot.balancers.values()];
@@ -50,6 +52,7 @@ export class Context {
       this.holdings.filter(({ service }) => service.spec.intent === "ensure"),
       ({ settings }) => [...settings.groupIds, ...settings.extraGroupIds],
     );
+    this.#vms = index(snapshot.vms.filter(exists), ({ groupIds }) => groupIds);
     this.#citing = index(snapshot.groups.values(), ({ rules }) => rules.map(({ source }) => source));
   }
 
@@ -69,6 +72,15 @@ export class Context {
   /** The Services that name the group in an annotation. */
   naming({ id }: Group): readonly Holding[] {
     return this.#naming(id);
+  }
+
+  /** What keeps the group from being deleted, if anything, as the start of a sentence. */
+  userOf(group: Group, isLeaving: (balancer: Balancer) => boolean = () => false): string | undefined {
+    const balancer = this.attachedTo(group).find((item) => !isLeaving(item));
+    const holding = balancer ? this.ownerOf(balancer) : this.naming(group)[0];
+    const [vm] = this.#vms(group.id);
+    if (holding) return `Service ${holding.service.key}`;
+    return balancer ? `Load balancer ${balancer.name}` : vm && `VM ${vm.id}`;
   }
 
   /** The other users of a group. One that is yet to be created counts only against Services younger than it. */

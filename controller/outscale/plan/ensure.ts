@@ -5,8 +5,9 @@ import { placement } from "../annotations/catalogue.ts";
 import { DEFAULT_ATTRIBUTES, type Balancer, type Group, type Rule } from "../api/resources.ts";
 import type { Write } from "../api/writes.ts";
 import { clusterTag, serviceTags, UID_TAG } from "../tags.ts";
-import type { Backends } from "./backends.ts";
+import { withoutRefused, type Backends } from "./backends.ts";
 import {
+  listenerRefusal,
   planAttributes,
   planHealthCheck,
   planListeners,
@@ -18,6 +19,7 @@ import { isPublished, type Holding } from "./ownership.ts";
 import { choosePublicIp, chooseSubnet, isObstacle, provideGroup, type Obstacle } from "./placement.ts";
 import {
   chooseNodeGroup,
+  insideOf,
   planClientRules,
   planNodeRules,
   ruleWrites,
@@ -70,7 +72,13 @@ function followNodes({ service, settings, instances, balancers }: Holding, conte
     .filter(
       (balancer) => !balancer.deleting && (instances.includes(balancer) || isPublished(service, balancer)),
     )
-    .flatMap((balancer) => planMembers(balancer, context.backendsFor(nodeLabels).vmIds));
+    .flatMap((balancer) =>
+      planMembers(
+        balancer,
+        context.backendsFor(nodeLabels).vmIds,
+        context.snapshot.refusedVms.get(balancer.name),
+      ),
+    );
 }
 
 function whyNotAdopt({ service, settings, instances }: Holding): string | undefined {
@@ -143,9 +151,13 @@ function planChanges(holding: Holding, layout: Layout, backends: Backends, conte
   const fresh = balancers.filter((balancer) => !existing.includes(balancer));
 
   const guarded = group && guard(holding, group, existing, context);
-  const conflict = guarded && existing.length === 0 && sharingConflict(guarded);
+  const conflict = guarded && sharingConflict(guarded);
   if (conflict)
-    return { holding, writes: [], verdict: { state: "held", message: conflict, notices: settings.notices } };
+    return {
+      holding,
+      writes: followNodes(holding, context),
+      verdict: { state: "held", message: conflict, notices: settings.notices },
+    };
   const rules = guarded && planRules(guarded, balancers, backends, context);
 
   const proxyProtocol = (balancer: Balancer) => {
@@ -158,13 +170,17 @@ function planChanges(holding: Holding, layout: Layout, backends: Backends, conte
     return actual ? planAttributes(balancer.name, actual, settings.attributes) : [];
   };
 
+  const members = (balancer: Balancer) =>
+    planMembers(balancer, backends.vmIds, snapshot.refusedVms.get(balancer.name));
+  const listeners = existing.flatMap((balancer) => planListeners(balancer, settings.listeners));
+  const { accepted, problem } = withoutRefused(backends, existing, snapshot);
+  const refusal = listenerRefusal(listeners, snapshot);
+
   // A rule is added after its listener and removed before it. So whenever we are killed, the listeners
   // still say which rules are ours, and a new listener never meets a rule that is too wide for it.
-  const writes = [
-    ...existing.flatMap((balancer) => planMembers(balancer, backends.vmIds)),
-    ...layout.groupWrites,
-    ...(rules?.before ?? []),
-    ...existing.flatMap((balancer) => planListeners(balancer, settings.listeners)),
+  const upkeep = [...layout.groupWrites, ...(rules?.before ?? []), ...existing.flatMap(members).map(urgent)];
+  const changes = [
+    ...listeners,
     ...fresh.map(creationOf),
     ...balancers.flatMap(proxyProtocol),
     ...(rules?.after ?? []),
@@ -172,18 +188,30 @@ function planChanges(holding: Holding, layout: Layout, backends: Backends, conte
     ...fresh.flatMap((balancer) => planMembers(balancer, backends.vmIds)),
     ...balancers.flatMap(attributes),
   ];
+  const writes = refusal ? upkeep : [...upkeep, ...changes];
+  const message = refusal ?? problem;
   const verdict = {
-    ...statusOf(holding, balancers, snapshot),
+    ...(message ? ({ state: "failed", message } as const) : statusOf(holding, balancers, snapshot)),
     notices: [
       ...settings.notices,
       ...fixedSettingNotices(holding),
-      ...backends.notices,
-      ...(rules?.notices ?? []),
+      ...accepted.notices,
+      ...(rules?.notices ?? unguardedNotices(holding)),
     ],
-    noBackends: backends.vmIds.size === 0 ? backends.excluded : undefined,
+    noBackends: accepted.vmIds.size === 0 ? accepted.excluded : undefined,
   };
   const needs = existing.length > 0 ? (["backendPolicies"] as const) : [];
-  return { holding, writes, verdict, needs, backends, group, nodeGroup: rules?.nodeGroup };
+  return { holding, writes, verdict, needs, backends: accepted, group, nodeGroup: rules?.nodeGroup };
+}
+
+const urgent = (write: Write): Write => ({ ...write, urgent: true });
+
+/** For load balancers that have no security group for us to manage, which only creation can give them. */
+function unguardedNotices({ settings, instances }: Holding): Notice[] {
+  if (insideOf(settings.sourceRanges)("0.0.0.0/0")) return [];
+  const names = summarise(instances.flatMap((balancer) => balancer?.name ?? []));
+  const message = `The source ranges are not enforced, because load balancer ${names} has no security group for the controller to manage. Delete the Service and create it again, which changes its address.`;
+  return [{ type: "Warning", reason: "SecurityGroupConflict", message }];
 }
 
 function creationOf({
@@ -254,10 +282,12 @@ function planRules(guarded: Guarded, balancers: readonly Balancer[], backends: B
     warn("The nodes have no security group in which to admit the load balancer. Attach one to their VMs.");
 
   return {
-    // New ranges come before old ones go, so that clients in both are never cut off.
+    // New ranges come before old ones go, so that clients in both are never cut off. If the new ones are
+    // refused, only the rules that admit too much still go.
     before: [
       ...additions(true),
-      ...ruleWrites("DeleteSecurityGroupRule", group, clients.remove),
+      ...ruleWrites("DeleteSecurityGroupRule", group, clients.tooWide).map(urgent),
+      ...ruleWrites("DeleteSecurityGroupRule", group, clients.superseded),
       ...nodes.remove,
     ],
     after: [...additions(false), ...nodes.add],

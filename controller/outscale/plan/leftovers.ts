@@ -1,17 +1,36 @@
 // What cleanup may remove: all that carries the cluster's own ID, or with Services given, what none of them owns.
 import { quote } from "../../../shared/text.ts";
+import type { ClusterState } from "../../cloud.ts";
 import type { Service } from "../../cluster/service.ts";
 import type { Balancer, Group } from "../api/resources.ts";
 import type { Write } from "../api/writes.ts";
+import { vmIdsOf } from "../node-vms.ts";
 import * as tag from "../tags.ts";
 import { Context } from "./context.ts";
-import { isMadeGroup } from "./ownership.ts";
+import { hasUidOf, isMadeGroup, isPublished } from "./ownership.ts";
 import { closeNodePorts, removeGroup } from "./release.ts";
 import type { Home, Snapshot } from "./snapshot.ts";
 
 export interface Sweep {
   readonly writes: readonly Write[];
   readonly kept: readonly { readonly id: string; readonly reason: string }[];
+}
+
+/** Whether anything shows that these Services and Nodes are those of the cluster whose leftovers would go. */
+export function isSameCluster({ services, nodes }: ClusterState, snapshot: Snapshot, home: Home): boolean {
+  const ids = home.clusterIds.slice(0, 1);
+  const balancers = [...snapshot.balancers.values()].filter((balancer) => tag.inCluster(balancer, ids));
+  const ourVms = new Set([
+    ...snapshot.vms.filter((vm) => tag.inCluster(vm, ids)).map(({ id }) => id),
+    ...balancers.flatMap(({ vmIds }) => vmIds),
+  ]);
+  // Names prove nothing: another cluster may well have the same ones.
+  return (
+    vmIdsOf(nodes).some((id) => ourVms.has(id)) ||
+    services.some((service) =>
+      balancers.some((balancer) => hasUidOf(service, balancer) || isPublished(service, balancer)),
+    )
+  );
 }
 
 /** `only` limits it to these load balancer names and security group IDs. */
@@ -57,9 +76,7 @@ export function planLeftovers(
     }
     const other = otherCluster(group);
     if (other !== undefined) return keep(group.id, `It also has the tag of cluster ${quote(other)}.`);
-    const user =
-      context.attachedTo(group).find((balancer) => !isLeaving(balancer))?.name ??
-      context.naming(group)[0]?.service.key;
+    const user = context.userOf(group, isLeaving);
     return user === undefined || keep(group.id, `${user} still uses it.`);
   });
 

@@ -27,9 +27,17 @@ export function isPublished({ ingress }: Service, { dnsName, publicIp }: Balance
   return ingress.some(({ hostname, ip }) => (hostname ? hostname === dnsName : !!ip && ip === publicIp));
 }
 
-/** v0 wrote no Service tag, and v1 no namespace. */
-function tagsAllow(service: Service, { tags }: Balancer): boolean {
+export function hasUidOf(service: Service, { name, tags }: Balancer): boolean {
+  return tags[tag.UID_TAG] === service.uid || uidStem(name) === stemOf(service);
+}
+
+/**
+ * v0 wrote no Service tag, and v1 no namespace. Under our own ID, another UID is that of a Service that was
+ * created again or restored. Under a further ID it may be a neighbouring cluster's live Service.
+ */
+function tagsAllow(service: Service, { tags }: Balancer, [id]: tag.ClusterIds): boolean {
   return (
+    ((tags[tag.UID_TAG] || service.uid) === service.uid || tag.inCluster({ tags }, [id])) &&
     (tags[tag.SERVICE_TAG] || service.name) === service.name &&
     (tags[tag.NAMESPACE_TAG] || service.namespace) === service.namespace
   );
@@ -69,7 +77,7 @@ export function findHoldings(
 
 function describeHolder(balancer: Balancer | undefined, ids: tag.ClusterIds): string {
   const tags = balancer?.tags ?? {};
-  if (tag.inCluster({ tags }, ids)) {
+  if (tag.inCluster({ tags }, tag.UID_TAG in tags ? [ids[0]] : ids)) {
     return `Service ${quote([tags[tag.NAMESPACE_TAG], tags[tag.SERVICE_TAG]].filter(Boolean).join("/"))}`;
   }
   const [other] = tag.clusterIdsOf(tags);
@@ -105,11 +113,28 @@ function assignBalancers(claimants: readonly Claimant[], snapshot: Snapshot, ids
       const tagged = byService(service.name).filter((item) => item.internal && !owners.has(item));
       return tagged.length === service.ingress.length ? tagged : [];
     },
+    // A change of type wipes the status and may take the annotations with it, and a rename under Go leaves
+    // a load balancer that only its tag names. That tag has no namespace, so a namesake makes it worthless.
+    ({ service }) => {
+      const tagged = service.spec.intent === "release" ? byService(service.name) : [];
+      return tagged.filter(
+        (balancer) =>
+          !owners.has(balancer) &&
+          tag.clusterIdsOf(balancer.tags).every((id) => id === ids[0]) &&
+          !claimants.some(
+            ({ service: other, settings }) =>
+              other !== service &&
+              (other.name === service.name ||
+                settings.names.includes(balancer.name) ||
+                isPublished(other, balancer)),
+          ),
+      );
+    },
   ];
   for (const candidatesOf of evidence) {
     for (const claimant of claimants) {
       for (const balancer of candidatesOf(claimant)) {
-        if (owners.has(balancer) || !tagsAllow(claimant.service, balancer)) continue;
+        if (owners.has(balancer) || !tagsAllow(claimant.service, balancer, ids)) continue;
         owners.set(balancer, claimant.service);
         served.add(claimant.service);
       }

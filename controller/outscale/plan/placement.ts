@@ -8,6 +8,7 @@ import type { Group, Subnet } from "../api/resources.ts";
 import { NEW_GROUP, type Write } from "../api/writes.ts";
 import * as tag from "../tags.ts";
 import type { Backends } from "./backends.ts";
+import type { Context } from "./context.ts";
 import type { Holding } from "./ownership.ts";
 import { byId, type Extra, type Home, type Snapshot } from "./snapshot.ts";
 
@@ -125,8 +126,9 @@ export function choosePublicIp(
 export function provideGroup(
   { service, settings, groups }: Holding,
   netId: string,
-  { snapshot, home }: { snapshot: Snapshot; home: Home },
+  context: Context,
 ): { readonly group: Group; readonly writes: readonly Write[] } | Obstacle {
+  const { snapshot, home } = context;
   const name = tag.GROUP_PREFIX + (settings.names[0] ?? "");
   const tags = tag.clusterTag(home.clusterIds);
   const own = groups.find((item) => item.netId === netId);
@@ -147,7 +149,15 @@ export function provideGroup(
   }
   if (own) return { group, writes: [] };
   if (tag.inCluster(group, home.clusterIds) && tag.DELETE_TAG in group.tags) {
-    return { awaits: `the old security group ${name} (${group.id}) to be deleted` };
+    const old = `the old security group ${name} (${group.id})`;
+    const user = context.userOf(
+      group,
+      (balancer) => balancer.deleting || context.ownerOf(balancer)?.service.spec.intent === "release",
+    );
+    if (user === undefined) return { awaits: `${old} to be deleted` };
+    return {
+      problem: `${user} still uses ${old}. Take the group off it, or choose another name with annotation ${placement.name.key}.`,
+    };
   }
   const holder =
     cluster === undefined || tag.inCluster(group, home.clusterIds)

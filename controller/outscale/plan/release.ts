@@ -77,13 +77,9 @@ export function removeGroup(group: Group, context: Context): Write[] {
 export function planGarbage(context: Context): Map<string, Write[]> {
   const { snapshot, home, holdings } = context;
   const held = new Set(holdings.flatMap(({ groups }) => groups));
-  const onNodes = new Set(snapshot.vms.flatMap(({ groupIds }) => groupIds));
   const garbage = snapshot.groups
     .values()
     .filter((group) => DELETE_TAG in group.tags && inCluster(group, home.clusterIds) && !held.has(group))
-    .filter(
-      (group) =>
-        context.attachedTo(group).length + context.naming(group).length === 0 && !onNodes.has(group.id),
-    );
+    .filter((group) => context.userOf(group) === undefined);
   return new Map(garbage.map((group) => [group.id, removeGroup(group, context)]));
 }

@@ -66,6 +66,10 @@ export function ruleWrites(
   return rules.length > 0 ? [{ call, group: id, rules }] : [];
 }
 
+/** The ranges that the group lets in on a port. */
+const admittedOn = ({ rules }: Group, port: number): string[] =>
+  rules.filter((rule) => isRange(rule.source) && opens(rule, port)).map(({ source }) => source);
+
 /** `beyond` is what the group goes on admitting, on the Service's ports, that the Service does not ask for. */
 export function planClientRules({ settings, balancers, group, exclusive, sharers }: Guarded) {
   const ports = new Set(settings.listeners.map(({ port }) => port));
@@ -76,7 +80,10 @@ export function planClientRules({ settings, balancers, group, exclusive, sharers
 
   // A rule is for every load balancer that has the group, so it may admit only whom all of them want.
   const wanted = [...ports].flatMap((port) => settings.sourceRanges.map((range) => tcp(port, range)));
-  const permitted = wanted.filter(({ from, source }) => on(from).every(({ asks }) => asks?.(source) ?? true));
+  // One whose wishes are unknown is taken to want no more than it has.
+  const permitted = wanted.filter(({ from, source }) =>
+    on(from).every(({ asks }) => (asks ?? insideOf(admittedOn(group, from)))(source)),
+  );
   const keyOf = ({ protocol, from, to, source }: Rule) => [protocol, from, to, source].join();
   const wantedKeys = new Set(wanted.map(keyOf));
   const present = new Set(group.rules.map(keyOf));
@@ -92,23 +99,29 @@ export function planClientRules({ settings, balancers, group, exclusive, sharers
     (rule) => !isStale(rule) && !asked(rule.source) && ports.values().some((port) => opens(rule, port)),
   );
   const withheld = new Set(wanted).difference(new Set(permitted));
+  const { tooWide = [], superseded = [] } = Object.groupBy(fromClients.filter(isStale), (rule) =>
+    isSinglePort(rule) && ports.has(rule.from) && asked(rule.source) ? "superseded" : "tooWide",
+  );
   return {
     add: permitted.filter((rule) => !present.has(keyOf(rule))),
-    remove: fromClients.filter(isStale),
+    tooWide,
+    superseded,
     beyond,
     withheld: [...withheld].filter((rule) => !present.has(keyOf(rule))),
     listening,
   };
 }
 
-/** Why a new Service cannot share the group: one of the two would get clients that it did not ask for. */
-export function sharingConflict({ settings, group, sharers }: Guarded): string | undefined {
+/** Why a port that has no listener yet cannot get one: a sharer or the Service would get clients that it did not ask for. */
+export function sharingConflict({ settings, balancers, group, sharers }: Guarded): string | undefined {
   const asked = insideOf(settings.sourceRanges);
-  for (const { label, ports, ranges } of sharers) {
-    const port = settings.listeners.find((listener) => ports.has(listener.port))?.port;
-    if (port === undefined || !ranges) continue;
-    if (ranges.every(asked) && settings.sourceRanges.every(insideOf(ranges))) continue;
-    return `${label} also uses port ${port} of security group ${group.id}, with other source ranges (${summarise(ranges)}). Give both the same ranges, or each its own security group.`;
+  const listening = new Set(balancers.flatMap(({ listeners }) => listeners.map(({ port }) => port)));
+  for (const { port } of settings.listeners.filter((listener) => !listening.has(listener.port))) {
+    for (const sharer of sharers.filter(({ ports }) => ports.has(port))) {
+      const ranges = sharer.ranges ?? admittedOn(group, port);
+      if (ranges.every(asked) && settings.sourceRanges.every(insideOf(ranges))) continue;
+      return `${sharer.label} also uses port ${port} of security group ${group.id}, with other source ranges (${summarise(ranges) || "none"}). Give both the same ranges, or each its own security group.`;
+    }
   }
   return undefined;
 }

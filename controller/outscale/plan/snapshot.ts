@@ -4,6 +4,7 @@ import type {
   BackendPolicies,
   Balancer,
   Group,
+  Listener,
   PublicIp,
   RouteTable,
   Subnet,
@@ -38,8 +39,13 @@ export interface Lookups {
   readonly attributes: ReadonlyMap<string, Attributes>;
   /** IPv4 addresses by DNS name. */
   readonly addresses: ReadonlyMap<string, readonly string[]>;
-  /** By VM ID, why the cloud would not take it as a backend. */
-  readonly refusedVms: ReadonlyMap<string, string>;
+  /** By load balancer name and then VM ID, why the cloud would not take it as a backend. */
+  readonly refusedVms: ReadonlyMap<string, ReadonlyMap<string, string>>;
+  /** By load balancer name, the listeners that could not replace the ones it has. */
+  readonly refusedListeners: ReadonlyMap<
+    string,
+    { readonly listeners: readonly Listener[]; readonly reason: string }
+  >;
 }
 
 export interface Snapshot extends Partial<Extras>, Lookups {
