@@ -21,7 +21,8 @@ const FRUGAL = [
 const V8_FLAGS = {
   // It runs on every node and is nearly always idle, so it does without compilers and shrinks its heap.
   agent: `${FRUGAL} --no-turbofan --no-maglev --no-sparkplug --optimize-for-size`,
-  controller: FRUGAL,
+  // Each pass leaves garbage, and by default the heap may grow to four times what is live before it is collected.
+  controller: `${FRUGAL} --heap-growing-percent=40`,
 };
 
 /** Such as "agent/azure/azure-cloud-node-manager.ts". */

@@ -52,15 +52,26 @@ export function connectApi(url: string, ca: string, token: string) {
     /** Reports the present objects as ADDED and then every change, until the returned function is called. */
     async watch(path: string, listener: (type: string, object) => void) {
       const stop = new AbortController();
-      const query = `${path.includes("?") ? "&" : "?"}watch=true&resourceVersion=0`;
-      const response = await open("GET", path + query, undefined, undefined, stop.signal);
-      let partial = "";
-      response.setEncoding("utf8").on("error", () => undefined);
-      response.on("data", (chunk) => {
-        const lines = (partial + chunk).split("\n");
-        partial = lines.pop();
-        for (const { type, object } of lines.map((line) => JSON.parse(line))) listener(type, object);
-      });
+      let version = "0";
+      async function follow() {
+        const query = `${path.includes("?") ? "&" : "?"}watch=true&resourceVersion=${version}`;
+        const response = await open("GET", path + query, undefined, undefined, stop.signal);
+        let partial = "";
+        let expired = false;
+        response.setEncoding("utf8").on("error", () => undefined);
+        response.on("data", (chunk) => {
+          const lines = (partial + chunk).split("\n");
+          partial = lines.pop();
+          for (const { type, object } of lines.map((line) => JSON.parse(line))) {
+            if (type === "ERROR") expired = true;
+            else version = object.metadata.resourceVersion;
+            listener(type, object);
+          }
+        });
+        // The API server ends a watch that falls behind, as this one can during a burst.
+        response.on("end", () => expired || follow().catch(() => undefined));
+      }
+      await follow();
       return () => stop.abort();
     },
 

@@ -84,8 +84,8 @@ class Engine {
       if (wantsLocker) await this.#takeLocker();
       else if (this.#releaseAt <= began) await this.#releaseLocker();
       await this.#bell.wait(this.#signal, wait - (Date.now() - began));
-      // Lets changes that come together be planned together, and leaves half the CPU to everything else.
-      await pause(Math.max(spent, 5), this.#signal);
+      // Lets changes that come together be planned together. The dearer a pass, the more should share it.
+      await pause(Math.max(spent, 5, 5 * (spent - 40)), this.#signal);
     }
   }
 

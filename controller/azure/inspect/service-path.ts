@@ -11,7 +11,7 @@ import { poolsOf, targetOf, type Balancer } from "../plan/balancer.ts";
 import type { Claim } from "../plan/claim.ts";
 import { addressOfNode } from "../plan/eligibility.ts";
 import type { WorkedPlan } from "../plan/plan.ts";
-import { addressMembers, memberCount } from "../plan/pool.ts";
+import { addressMembers, carrierMembers, hasMembers } from "../plan/pool.ts";
 import { sameProbe, sameRule } from "../plan/rules.ts";
 import { grantsOf, securityProtocol } from "../plan/security-rules.ts";
 import { stateOf, type Frontend, type Rule } from "../resources.ts";
@@ -189,14 +189,14 @@ export class ServicePaths {
     const current = sides.actual.pool(name);
     const [now, end] = [this.#pools.actual.get(key), this.#pools.wanted.get(key)];
     const label = `Backend pool ${sides.wanted.pool(name)?.name ?? name}`;
-    const count = memberCount(current);
+    const count = Math.max(addressMembers(current).length, carrierMembers(current).size);
     const [present, coming] = [new Set(now?.members), new Set(end?.members)];
     const drained = new Set(
       addressMembers(current).flatMap(({ properties }) =>
         same(properties.adminState, "Down") ? (properties.ipAddress ?? []) : [],
       ),
     );
-    const hopeless = memberCount(sides.wanted.pool(name)) === 0;
+    const hopeless = !hasMembers(sides.wanted.pool(name));
 
     const nodeLink = (node: Node): Link => {
       const subject = `Node ${node.name}`;

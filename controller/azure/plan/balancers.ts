@@ -9,7 +9,7 @@ import type { Claim, Holding } from "./claim.ts";
 import { isUsable } from "./ips.ts";
 import { waitingFor, type Pass } from "./pass.ts";
 import { hasSeveralBalancers } from "./placement.ts";
-import { memberCount } from "./pool.ts";
+import { hasMembers } from "./pool.ts";
 import { isPreconfigured, type Pools } from "./pools.ts";
 import { linkOn, removeLink } from "./private-links.ts";
 import type { SecurityState } from "./security-group.ts";
@@ -278,7 +278,7 @@ class BalancerPlan {
         FAMILIES.some((family) => same(name, localPoolName(claim.service, family))),
       );
     const foreignMembers = balancer.pools.some(
-      (pool) => !this.#kept.pools.has(keyOf(pool.name)) && !local(pool.name) && memberCount(pool) > 0,
+      (pool) => !this.#kept.pools.has(keyOf(pool.name)) && !local(pool.name) && hasMembers(pool),
     );
     return !balancer.basic && !isPreconfigured(this.#pass.config, balancer) && !foreignMembers;
   }

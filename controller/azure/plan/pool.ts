@@ -56,6 +56,10 @@ export function carrierMembers(pool: BackendPool | undefined): Map<string, strin
   return new Map(carriers.map((id) => [keyOf(id), id]));
 }
 
-export function memberCount(pool: BackendPool | undefined): number {
-  return Math.max(addressMembers(pool).length, pool?.properties.backendIPConfigurations?.length ?? 0);
+export function hasMembers(pool: BackendPool | undefined): boolean {
+  const { loadBalancerBackendAddresses = [], backendIPConfigurations = [] } = pool?.properties ?? {};
+  return (
+    backendIPConfigurations.length > 0 ||
+    loadBalancerBackendAddresses.some(({ properties }) => properties.ipAddress)
+  );
 }

@@ -18,7 +18,7 @@ import { hasSeveralBalancers } from "./placement.ts";
 import {
   addressMembers,
   carrierMembers,
-  memberCount,
+  hasMembers,
   newFilling,
   note,
   type Filling,
@@ -106,7 +106,8 @@ export class Pools {
       ?.find(
         ({ pool, filling }) =>
           pool.current &&
-          memberCount(pool.current) + filling.present.length === 0 &&
+          !hasMembers(pool.current) &&
+          filling.present.length === 0 &&
           !filling.pending &&
           !filling.failure,
       );
@@ -291,7 +292,7 @@ export class Pools {
   /** The first Services of a pool wait for all its nodes. Later ones need only that it has some. */
   #tellUsers({ pool, users, filling }: Entry): void {
     const pass = this.#pass;
-    const empty = memberCount(pool.current) + filling.present.length === 0;
+    const empty = !hasMembers(pool.current) && filling.present.length === 0;
     const inService = users.some(({ service, holdings }) =>
       holdings.some(
         ({ balancer, frontends }) =>
