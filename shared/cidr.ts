@@ -2,7 +2,9 @@
 import { isIP } from "node:net";
 import ipaddr from "ipaddr.js";
 
-export type Family = "IPv4" | "IPv6";
+export const FAMILIES = ["IPv4", "IPv6"] as const;
+
+export type Family = (typeof FAMILIES)[number];
 
 export interface Cidr {
   readonly family: Family;

@@ -1,11 +1,9 @@
 // From IMDS's documents to facts. Pure.
-import { canonicalAddress, familyOf, type Family } from "../../shared/cidr.ts";
+import { canonicalAddress, FAMILIES, familyOf, type Family } from "../../shared/cidr.ts";
 import { quote } from "../../shared/text.ts";
 import type { Address, Facts } from "../facts.ts";
 import { providerIdOf, topologyLabels, withoutEmpty } from "./identity.ts";
 import { at, listAt, textAt } from "./untrusted.ts";
-
-const FAMILIES = ["IPv4", "IPv6"] as const;
 
 export interface ImdsAnswer {
   readonly instance: unknown;

@@ -30,7 +30,7 @@ export interface Node {
 }
 
 export const EXCLUDE_LABEL = "node.kubernetes.io/exclude-from-external-load-balancers";
-export const AUTOSCALER_TAINT = "ToBeDeletedByClusterAutoscaler";
+const AUTOSCALER_TAINT = "ToBeDeletedByClusterAutoscaler";
 export const OUT_OF_SERVICE_TAINT = "node.kubernetes.io/out-of-service";
 
 export function toNode({ metadata, spec, status }: V1Node): Node {

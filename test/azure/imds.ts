@@ -8,7 +8,6 @@ import { GROUP, LOCATION, SUBSCRIPTION } from "./simulator/settings.ts";
 const REQUESTS_PER_SECOND = 5;
 const OLDEST_VERSIONS = { instance: "2019-06-04", loadbalancer: "2020-10-01", scheduledevents: "2019-01-01" };
 
-export type Imds = Awaited<ReturnType<typeof startImds>>;
 export type ImdsMachine = { name: string; id: string; ip: string; ipv6?: string };
 
 /** A status, a 200 with this body, a connection that hangs or is reset, or an answer that comes late. */

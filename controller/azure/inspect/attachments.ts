@@ -47,7 +47,7 @@ export async function readAttachments(
 }
 
 /** The IDs of the security groups that traffic to a node has to pass. */
-export function guardsOf({ nic, subnet }: Attachment): string[] {
+function guardsOf({ nic, subnet }: Attachment): string[] {
   return [subnet, nic].flatMap((holder) => holder?.properties.networkSecurityGroup?.id ?? []);
 }
 

@@ -1,5 +1,6 @@
 // Load balancers: which Services' edits are due, and whether the result is a write or a deletion.
 import { keyOf, same } from "../../../shared/azure/resource-id.ts";
+import { FAMILIES } from "../../../shared/cidr.ts";
 import { baseOf, clusterPoolName, localPoolName } from "../names.ts";
 import { stateOf, type Frontend } from "../resources.ts";
 import { withClusterTags } from "../tags.ts";
@@ -16,8 +17,6 @@ import type { SecurityState } from "./security-group.ts";
 import type { Site } from "./site.ts";
 import { UPKEEP } from "./types.ts";
 import { placeOf } from "./zones.ts";
-
-const FAMILIES = ["IPv4", "IPv6"] as const;
 
 interface Context {
   readonly pass: Pass;

@@ -1,7 +1,7 @@
 // With several load balancers, which one each node is behind.
 import type { LoadBalancerEntry } from "../../../shared/azure/config.ts";
 import { keyOf, same } from "../../../shared/azure/resource-id.ts";
-import { canonicalAddress } from "../../../shared/cidr.ts";
+import { canonicalAddress, FAMILIES } from "../../../shared/cidr.ts";
 import type { Node } from "../../cluster/node.ts";
 import { clusterPoolName, INTERNAL_SUFFIX } from "../names.ts";
 import { locate } from "./fleet.ts";
@@ -31,9 +31,7 @@ export function placeNodes(pass: Pass, site: Site, nodes: readonly Node[]): Node
     )
     .map(({ entry, balancers }) => {
       const pools = balancers.flatMap((balancer) =>
-        (["IPv4", "IPv6"] as const).flatMap(
-          (family) => balancer.pool(clusterPoolName(pass.clusterName, family)) ?? [],
-        ),
+        FAMILIES.flatMap((family) => balancer.pool(clusterPoolName(pass.clusterName, family)) ?? []),
       );
       const members = pools.flatMap(({ properties }) => properties.loadBalancerBackendAddresses ?? []);
       return {

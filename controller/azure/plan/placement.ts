@@ -16,6 +16,14 @@ export function hasSeveralBalancers(config: AzureConfig): boolean {
   return config.multipleStandardLoadBalancerConfigurations.length > 0;
 }
 
+/** Whether the config gives a load balancer of this name, public or internal, to the cluster. */
+export function isConfiguredName(config: AzureConfig, clusterName: string, name: string): boolean {
+  const names = hasSeveralBalancers(config)
+    ? config.multipleStandardLoadBalancerConfigurations.map((entry) => entry.name)
+    : [config.loadBalancerName || clusterName];
+  return names.some((ours) => same(ours, name) || same(ours + INTERNAL_SUFFIX, name));
+}
+
 export function place(pass: Pass, site: Site, claim: Claim, bookings: Bookings): Balancer {
   const { config, clusterName, history } = pass;
   const balancerOf = (name: string) => site.balancer(name + (claim.settings.internal ? INTERNAL_SUFFIX : ""));

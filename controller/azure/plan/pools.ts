@@ -1,7 +1,7 @@
 // Backend pools: which there are, which nodes each should have, and what that means for its Services.
 import type { AzureConfig } from "../../../shared/azure/config.ts";
 import { keyOf, same } from "../../../shared/azure/resource-id.ts";
-import { canonicalAddress, type Family } from "../../../shared/cidr.ts";
+import { canonicalAddress, FAMILIES, type Family } from "../../../shared/cidr.ts";
 import { summarise } from "../../../shared/text.ts";
 import type { ExcludedNode } from "../../cloud.ts";
 import type { Exclusion, Node } from "../../cluster/node.ts";
@@ -14,7 +14,7 @@ import { locate } from "./fleet.ts";
 import { InterfacePools } from "./interface-pools.ts";
 import { placeNodes, type NodePlacement } from "./node-placement.ts";
 import { listOf, type Pass, type Stop } from "./pass.ts";
-import { hasSeveralBalancers } from "./placement.ts";
+import { hasSeveralBalancers, isConfiguredName } from "./placement.ts";
 import {
   addressMembers,
   carrierMembers,
@@ -26,11 +26,9 @@ import {
 } from "./pool.ts";
 import type { Site } from "./site.ts";
 
-const FAMILIES = ["IPv4", "IPv6"] as const;
-
 export function isPreconfigured(
   { preConfiguredBackendPoolLoadBalancerTypes: types }: AzureConfig,
-  { internal }: Balancer,
+  { internal }: Pick<Balancer, "internal">,
 ): boolean {
   return types === "all" || types === (internal ? "internal" : "external");
 }
@@ -214,8 +212,10 @@ export class Pools {
 
   /** A node is behind exactly one load balancer, so it also has to leave pools that no Service uses. */
   #addIdleClusterPools(): void {
-    const names = this.#pass.config.multipleStandardLoadBalancerConfigurations.map(({ name }) => keyOf(name));
-    for (const balancer of this.#site.existing.filter(({ name }) => names.includes(pairName(name)))) {
+    const { config, clusterName } = this.#pass;
+    for (const balancer of this.#site.existing.filter(({ name }) =>
+      isConfiguredName(config, clusterName, name),
+    )) {
       for (const family of FAMILIES) {
         const name = balancer.pool(clusterPoolName(this.#pass.clusterName, family))?.name;
         const id = name && keyOf(balancer.idOf("backendAddressPools", name));

@@ -1,5 +1,6 @@
 // The security group. Rules are compared by what they admit at each address, never by how they are grouped.
 import { keyOf, same } from "../../../shared/azure/resource-id.ts";
+import { FAMILIES } from "../../../shared/cidr.ts";
 import { clusterPoolName } from "../names.ts";
 import { stateOf } from "../resources.ts";
 import { CLUSTER_TAG, ownershipTag, withClusterTags } from "../tags.ts";
@@ -173,9 +174,7 @@ function isAnotherClusters(pass: Pass, site: Site, address: string): boolean {
   const owner = ownershipTag(ip?.tags, CLUSTER_TAG);
   if (owner) return !same(owner, pass.clusterName);
   const holder = site.frontendAt(ip?.id ?? address);
-  const ourPools = (["IPv4", "IPv6"] as const).map((family) =>
-    keyOf(clusterPoolName(pass.clusterName, family)),
-  );
+  const ourPools = FAMILIES.map((family) => keyOf(clusterPoolName(pass.clusterName, family)));
   const pools = holder?.balancer.rulesOn(holder.frontend.name).flatMap(poolsOf);
   return pools !== undefined && !pools.some((pool) => ourPools.includes(pool));
 }

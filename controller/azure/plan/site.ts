@@ -1,11 +1,11 @@
 // The network resources that every Service is planned against.
 import { collectionOf, keyOf, nameOf, same } from "../../../shared/azure/resource-id.ts";
 import { canonicalAddress } from "../../../shared/cidr.ts";
-import { pairName } from "../names.ts";
 import type { Frontend, LoadBalancer, PublicIp, SecurityGroup } from "../resources.ts";
 import { isManagedIp, taggedServices } from "../tags.ts";
 import { Balancer } from "./balancer.ts";
 import { listOf, single, type Pass } from "./pass.ts";
+import { isConfiguredName } from "./placement.ts";
 import type { Scope } from "./types.ts";
 
 /** The public IPs of one resource group. */
@@ -100,12 +100,8 @@ export class Site {
   /** Whether a load balancer of ours has an operation failed or running. Rules that it no longer shows may still forward. */
   get inDoubt(): boolean {
     const { config, clusterName } = this.#pass;
-    const names = [
-      config.loadBalancerName || clusterName,
-      ...config.multipleStandardLoadBalancerConfigurations.map(({ name }) => name),
-    ];
     return this.existing.some(
-      ({ name, confirmed }) => !confirmed && names.some((ours) => same(ours, pairName(name))),
+      ({ name, confirmed }) => !confirmed && isConfiguredName(config, clusterName, name),
     );
   }
 

@@ -2,9 +2,11 @@
 import { keyOf, nameOf, same } from "../../../../shared/azure/resource-id.ts";
 import { canonicalAddress } from "../../../../shared/cidr.ts";
 import { baseOf, isInternalName, SHARED_PROBE } from "../../names.ts";
+import { hasSeveralBalancers } from "../../plan/placement.ts";
+import { isPreconfigured } from "../../plan/pools.ts";
 import type { ForeignRule, Frontend, LoadBalancer, PrivateLink, PublicIp, Rule } from "../../resources.ts";
 import { CLUSTER_TAG, tagValue } from "../../tags.ts";
-import { clusterPools, frontendsOf, hasManyBalancers, ourBases, poolsOf } from "./ownership.ts";
+import { clusterPools, frontendsOf, ourBases, poolsOf } from "./ownership.ts";
 import { deletion, update, type Kept, type Remit, type Step } from "./types.ts";
 
 export interface Stripped {
@@ -86,8 +88,7 @@ export function stripBalancer(remit: Remit, balancer: LoadBalancer, { ipOf, link
     return ours && !stillProbed.has(keyOf(probe.name));
   });
 
-  const type = isInternalName(balancer.name) ? "internal" : "external";
-  const preconfigured = [type, "all"].includes(config.preConfiguredBackendPoolLoadBalancerTypes);
+  const preconfigured = isPreconfigured(config, { internal: isInternalName(balancer.name) });
   const shared = preconfigured ? [] : clusterPools(balancer, clusterName);
   const [targeted, stillTargeted] = [usersOf(rules, poolsOf), usersOf(allLeft, poolsOf)];
   const local = backendAddressPools.filter(({ name, properties }) => {
@@ -95,7 +96,11 @@ export function stripBalancer(remit: Remit, balancer: LoadBalancer, { ipOf, link
     const plain = !clusterPools(balancer, clusterName).some((pool) => pool.name === name);
     // Nothing but its use tells a Local Service's pool from one that a user made.
     return (
-      plain && !properties.backendIPConfigurations?.length && hasManyBalancers(remit) && ours && dead.size > 0
+      plain &&
+      !properties.backendIPConfigurations?.length &&
+      hasSeveralBalancers(config) &&
+      ours &&
+      dead.size > 0
     );
   });
 

@@ -1,7 +1,8 @@
 // Which parts of a load balancer are provably this cluster's. A name that merely looks like ours proves nothing.
 import type { AzureConfig } from "../../../../shared/azure/config.ts";
 import { nameOf, same } from "../../../../shared/azure/resource-id.ts";
-import { baseOf, clusterPoolName, INTERNAL_SUFFIX } from "../../names.ts";
+import { baseOf, clusterPoolName } from "../../names.ts";
+import { hasSeveralBalancers, isConfiguredName } from "../../plan/placement.ts";
 import type { BackendPool, ForeignRule, Frontend, LoadBalancer, PublicIp, Rule } from "../../resources.ts";
 import { CLUSTER_TAG, ownershipTag, taggedServices } from "../../tags.ts";
 
@@ -10,16 +11,8 @@ export interface Identity {
   readonly clusterName: string;
 }
 
-export const hasManyBalancers = ({ config }: Identity): boolean =>
-  config.multipleStandardLoadBalancerConfigurations.length > 0;
-
-export function isOurName(identity: Identity, name: string): boolean {
-  const { config, clusterName } = identity;
-  const names = hasManyBalancers(identity)
-    ? config.multipleStandardLoadBalancerConfigurations.map((entry) => entry.name)
-    : [config.loadBalancerName || clusterName];
-  return names.some((ours) => same(ours, name) || same(ours + INTERNAL_SUFFIX, name));
-}
+export const isOurName = ({ config, clusterName }: Identity, name: string): boolean =>
+  isConfiguredName(config, clusterName, name);
 
 export function clusterPools({ properties }: LoadBalancer, clusterName: string): BackendPool[] {
   const names = [clusterPoolName(clusterName, "IPv4"), clusterPoolName(clusterName, "IPv6")];
@@ -67,7 +60,7 @@ export function ourBases(
     if (maker !== undefined) return same(maker, identity.clusterName);
     if (targets.length === 0) return undefined;
     // With several load balancers, a Local Service has a pool of its own.
-    return hasManyBalancers(identity) && !targets.some((target) => same(target, balancer.name));
+    return hasSeveralBalancers(identity.config) && !targets.some((target) => same(target, balancer.name));
   }
 
   const bases = new Set(
