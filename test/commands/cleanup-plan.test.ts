@@ -1,6 +1,7 @@
 import * as fc from "fast-check";
 import { expect, test } from "vitest";
 import { planCleanup } from "../../controller/azure/inspect/cleanup/plan.ts";
+import { checkSameCluster } from "../../controller/azure/inspect/cleanup/same-cluster.ts";
 import { readConfig } from "../../shared/azure/config.ts";
 
 const { config } = readConfig({ subscriptionId: "s", resourceGroup: "rg" });
@@ -109,4 +110,29 @@ test("exactly the cluster's dead Services go, whoever shares the load balancer a
     }),
     { seed: 5, numRuns: 300 },
   );
+});
+
+test("orphans are told only for a cluster that a Service or a Node ties to the load balancer", () => {
+  const [ours, theirs] = ["1", "2"].map((digit) => digit.repeat(32));
+  const estate = estateOf([
+    { cluster: "prod", address: "managed", base: `a${ours.slice(1)}`, ip: "20.0.0.1" },
+    { cluster: "prod-2", address: "managed", base: `a${theirs.slice(1)}`, ip: "20.0.0.2" },
+  ]);
+  estate.balancers[0].properties.backendAddressPools[0].properties.loadBalancerBackendAddresses = [
+    { properties: { ipAddress: "10.0.0.4" } },
+  ];
+  const providerId =
+    "azure:///subscriptions/s/resourceGroups/rg/providers/Microsoft.Compute/virtualMachines/vm";
+  const check = (cluster) => () =>
+    checkSameCluster({ config, clusterName: "prod" }, { services: [], nodes: [], ...cluster }, estate);
+
+  for (const stranger of [
+    {},
+    { services: [{ uid: theirs }] },
+    { nodes: [{ providerId: "", internalIps: ["10.0.0.4"] }] },
+    { nodes: [{ providerId, internalIps: ["10.0.9.9"] }] },
+  ])
+    expect(check(stranger)).toThrow("orphans cannot be told");
+  expect(check({ services: [{ uid: ours }] })).not.toThrow();
+  expect(check({ nodes: [{ providerId, internalIps: ["10.0.0.4"] }] })).not.toThrow();
 });

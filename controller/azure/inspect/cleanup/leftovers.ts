@@ -1,8 +1,7 @@
 // Listing a cluster's leftovers, and removing them stage by stage.
 import { ArmError } from "../../../../shared/azure/arm.ts";
-import { keyOf, parseProviderId, same } from "../../../../shared/azure/resource-id.ts";
+import { keyOf } from "../../../../shared/azure/resource-id.ts";
 import { canonicalAddress } from "../../../../shared/cidr.ts";
-import { UsageError } from "../../../../shared/errors.ts";
 import { backoff, pause } from "../../../../shared/time.ts";
 import type { Node } from "../../../cluster/node.ts";
 import type { Service } from "../../../cluster/service.ts";
@@ -11,6 +10,7 @@ import type { AzureContext } from "../../cloud.ts";
 import { baseName } from "../../names.ts";
 import { readEstate } from "./estate.ts";
 import { planCleanup } from "./plan.ts";
+import { checkNodesAreHere, checkSameCluster } from "./same-cluster.ts";
 import type { Living, Step } from "./types.ts";
 
 const WIDTH = 16;
@@ -27,7 +27,9 @@ export async function findLeftovers(
   const remit = { ...azure, podRanges, living: live && livingOf(live, nodes) };
   const listed = new Set<string>();
   const approveAll = (token: string): boolean => listed.add(token).has(token);
-  const { stages, kept } = planCleanup({ ...remit, approved: approveAll }, await readEstate(azure, signal));
+  const estate = await readEstate(azure, signal);
+  const { stages, kept } = planCleanup({ ...remit, approved: approveAll }, estate);
+  if (live && stages.flat().length > 0) checkSameCluster(azure, { services: live, nodes }, estate);
 
   async function remove(onDone: (change: Change) => void, signal: AbortSignal): Promise<void> {
     // A read can lag behind a write, and would then ask for it again.
@@ -71,19 +73,6 @@ export async function findLeftovers(
 /** Anything but a plain refusal may pass, as when Terraform is deleting the same machines. */
 function isPassing(error: unknown): boolean {
   return !(error instanceof ArmError) || ![400, 401, 403].includes(error.status);
-}
-
-/** Orphans are judged by the cluster's Services, so it has to be the cluster that the config is for. */
-function checkNodesAreHere({ config }: AzureContext, nodes: readonly Node[]): void {
-  const placed = nodes.filter(({ providerId }) => providerId !== "");
-  const isHere = ({ providerId }: Node): boolean =>
-    same(parseProviderId(providerId, "")?.group, config.resourceGroup) &&
-    same(providerId.split("/")[4], config.subscriptionId);
-  if (placed.length === 0 || placed.some(isHere)) return;
-  throw new UsageError(
-    `No Node of this cluster is in the config's resource group, ${config.resourceGroup}, so its Services cannot ` +
-      "show what is an orphan there. Check that --kubeconfig and --cloud-config are for the same cluster.",
-  );
 }
 
 function livingOf(services: readonly Service[], nodes: readonly Node[]): Living {

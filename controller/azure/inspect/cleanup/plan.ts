@@ -8,7 +8,7 @@ import { poolsHeldBy } from "../../plan/memberships.ts";
 import type { Frontend, LoadBalancer } from "../../resources.ts";
 import { stripBalancer } from "./balancer.ts";
 import { isInstanceInterface, type Estate } from "./estate.ts";
-import { clusterPools, isOurName } from "./ownership.ts";
+import { clusterPools, isOurName, type Identity } from "./ownership.ts";
 import { releaseIps } from "./public-ips.ts";
 import { stripRouteTable, stripSecurityGroup } from "./shared-tables.ts";
 import { deletion, update, type Kept, type Remit, type Step } from "./types.ts";
@@ -76,8 +76,8 @@ function lookAlike({ clusterName }: Remit, balancer: LoadBalancer): Kept[] {
 }
 
 /** The addresses of the nodes in the cluster's pools. */
-function membersOf(
-  { clusterName }: Remit,
+export function membersOf(
+  { clusterName }: Identity,
   balancers: readonly LoadBalancer[],
   { interfaces }: Estate,
 ): string[] {
