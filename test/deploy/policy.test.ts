@@ -37,7 +37,7 @@ function goChart() {
 }
 
 beforeAll(async () => {
-  cluster = await startCluster({ workloads: true });
+  cluster = await startCluster({ workloads: true, version: "1.34" });
   await upgrade(CHART);
   await registerNode(cluster, "own");
   const pod = await until("the agent's pod", async () =>

@@ -42,7 +42,7 @@ test("docs/configuration.md is current", () =>
 test("the page's example config is complete", async () => {
   const [, text] = /```json\n([^`]+)```/.exec(page());
   const options = { clusterName: "kubernetes", loops: { services: true, routes: true } };
-  expect(await AZURE.prepare({ config: { origin: "the example", text }, options })).toMatchObject({
+  expect(await AZURE.prepare({ config: { origin: "the example", text }, options, flags: {} })).toMatchObject({
     problems: [],
     warnings: [],
   });
