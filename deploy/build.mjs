@@ -33,14 +33,16 @@ const entries = ["agent", "controller"].flatMap((part) =>
 );
 const cloudOf = (entry) => basename(dirname(entry));
 
-/** undici loads Node's HTTP/2 module, which is slow to start, even where HTTP/2 is switched off. */
-const deferHttp2 = {
-  name: "defer-http2",
+/** Modules that export one function and are slow to load, for features that are switched off: HTTP/2 and log workers. */
+const DEFERRED = /(undici.lib.dispatcher.client-h2|pino.lib.transport)\.js$/;
+
+const deferUntilCalled = {
+  name: "defer-until-called",
   setup(plugin) {
-    const contents = 'module.exports = (...args) => require("./client-h2.js?original")(...args);';
-    plugin.onLoad({ filter: /undici.lib.dispatcher.client-h2\.js$/ }, ({ suffix }) =>
-      suffix ? undefined : { contents },
-    );
+    plugin.onLoad({ filter: DEFERRED }, ({ path, suffix }) => {
+      const contents = `module.exports = (...args) => require("./${basename(path)}?original")(...args);`;
+      return suffix ? undefined : { contents };
+    });
   },
 };
 
@@ -88,7 +90,7 @@ async function bundle(entry) {
     platform: "node",
     target,
     define: { "import.meta.url": "importMetaUrl" },
-    plugins: [deferHttp2],
+    plugins: [deferUntilCalled],
   });
   refuseOtherClouds(entry, Object.keys(metafile.inputs));
 

@@ -1,5 +1,5 @@
 // Addresses and ranges as numbers, for comparing and for arithmetic.
-import { isIP } from "node:net";
+import { isIPv4, isIPv6 } from "node:net";
 import ipaddr from "ipaddr.js";
 
 export const FAMILIES = ["IPv4", "IPv6"] as const;
@@ -17,8 +17,9 @@ export const BITS = { IPv4: 32, IPv6: 128 } as const;
 
 /** Undefined unless `text` is one plain address: no zone, mask, or octal form. */
 export function familyOf(text: string): Family | undefined {
-  const version = text.includes("%") ? 0 : isIP(text);
-  return version === 4 ? "IPv4" : version === 6 ? "IPv6" : undefined;
+  // Node's pattern for IPv6 takes milliseconds to compile, which a host name should not cost.
+  if (!text.includes(":")) return isIPv4(text) ? "IPv4" : undefined;
+  return !text.includes("%") && isIPv6(text) ? "IPv6" : undefined;
 }
 
 /** One spelling for each address. Other text comes back unchanged. */
