@@ -6,10 +6,10 @@ import { stateOf, type Frontend } from "../resources.ts";
 import { withClusterTags } from "../tags.ts";
 import { applyEdits, editOf, isEmpty, NO_DROPS, type Edit } from "./balancer-edits.ts";
 import { poolsOf, targetOf, type Balancer } from "./balancer.ts";
-import type { Claim, Holding } from "./claim.ts";
+import { isMovingOnNodePorts, type Claim, type Holding } from "./claim.ts";
 import { isUsable } from "./ips.ts";
 import { waitingFor, type Pass } from "./pass.ts";
-import { hasSeveralBalancers } from "./placement.ts";
+import { hasSeveralBalancers, isConfiguredName } from "./placement.ts";
 import { hasMembers } from "./pool.ts";
 import { isPreconfigured, type Pools } from "./pools.ts";
 import { linkOn, removeLink } from "./private-links.ts";
@@ -217,10 +217,12 @@ class BalancerPlan {
     const [pass, balancer] = [this.#pass, this.#balancer];
     if (!balancer.current || balancer.confirmed) return [];
     const ours = [...this.#kept.pools].some((name) => balancer.pool(name));
+    const configured = isConfiguredName(pass.config, pass.clusterName, balancer.name);
     const concerned = this.#context.claims.filter(
       (claim) =>
         claim.mode !== "frozen" &&
         (this.#isOn(claim) ||
+          (configured && isMovingOnNodePorts(claim)) ||
           (ours && claim.mode === "release" && claim.settings.internal === balancer.internal)),
     );
     for (const { uid } of concerned) this.#unfinished.add(uid);

@@ -60,6 +60,16 @@ export interface Claim {
   readonly target?: Target;
 }
 
+/**
+ * Whether a Service on node ports is on its way to a new address. A load balancer in doubt may then be the one
+ * that it has left and still forward to those ports, so they cannot be opened to new sources yet.
+ */
+export function isMovingOnNodePorts({ service, settings, target }: Claim): boolean {
+  const isOld = (ip = "") =>
+    !settings.additionalIps.includes(ip) && !target?.fronts.some(({ address }) => address === ip);
+  return target !== undefined && !settings.floatingIp && service.ingress.some(({ ip }) => isOld(ip));
+}
+
 /** Whether Azure has confirmed every frontend that the Service should have. */
 export function isMade({ target }: Claim): boolean {
   return (

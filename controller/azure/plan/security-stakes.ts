@@ -3,7 +3,7 @@ import { canonicalAddress, familyOf } from "../../../shared/cidr.ts";
 import type { Node } from "../../cluster/node.ts";
 import type { Rule } from "../resources.ts";
 import { targetOf } from "./balancer.ts";
-import type { Claim } from "./claim.ts";
+import { isMovingOnNodePorts, type Claim } from "./claim.ts";
 import type { Pass } from "./pass.ts";
 import type { Pools } from "./pools.ts";
 import {
@@ -215,13 +215,7 @@ function nodeStakes(
     ({ balancer, rules: own }) =>
       balancer.internal !== settings.internal && own.some((rule) => rules.includes(rule)),
   );
-  // Until the status has followed, a load balancer in doubt may be the one that the Service has just left.
-  const moved = service.ingress.some(
-    ({ ip }) =>
-      !settings.additionalIps.includes(ip ?? "") &&
-      !claim.target?.fronts.some(({ address }) => address === ip),
-  );
-  const narrowsOnly = switching || (site.inDoubt && moved);
+  const narrowsOnly = switching || (site.inDoubt && isMovingOnNodePorts(claim));
   const needsDeny =
     rules.length > 0 && (forwardsOldPort(claim) || (settings.floatingIp && settings.access.denyOthers));
   return [

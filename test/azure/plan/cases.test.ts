@@ -180,6 +180,38 @@ test("a held Service's rules on node ports follow the nodes", () => {
   expect(admitted).toEqual([true, false, false]);
 });
 
+test.each(["Updating", "Failed"])(
+  "a new address on node ports is not shown before they are open, while the old load balancer is %s",
+  (provisioningState) => {
+    const model = new Model();
+    const annotations = { "azure-disable-load-balancer-floating-ip": "true" };
+    const internal = { "azure-load-balancer-internal": "true" };
+    model.put(service("web", { annotations: { ...annotations, ...internal } }));
+    model.settle();
+    const old = () => model.cloud.find(`${NETWORK}/loadBalancers/k8s-internal`).properties;
+    old().frontendIPConfigurations.push({ name: "theirs", properties: { privateIPAddress: "10.0.9.9" } });
+    const seen = new Set();
+    const look = () =>
+      seen.add(`${model.verdict("web").state}, open: ${model.admits("192.0.2.1", "10.0.0.4", "Tcp", 30080)}`);
+
+    let disturbed = false;
+    model.put(service("web", { annotations }));
+    model.settle({
+      afterWrite({ id }) {
+        if (id.endsWith("/k8s-internal") && !disturbed) {
+          disturbed = true;
+          old().provisioningState = provisioningState;
+        }
+        look();
+      },
+    });
+    // A failed operation is for the controller to repair.
+    if (provisioningState === "Updating") old().provisioningState = "Succeeded";
+    model.settle({ afterWrite: look });
+    expect([disturbed, ...seen]).toEqual([true, "waiting, open: false", "ready, open: true"]);
+  },
+);
+
 test("a shared frontend goes when its last users move away together", () => {
   const model = withIps();
   const putAll = (names, ip) =>
