@@ -168,6 +168,26 @@ test("a stale list that lacks a new load balancer does not release its Service",
   expect([rig.account.balancers.length, rig.account.groups.length]).toEqual([0, 3]);
 });
 
+test.each([
+  ["the load balancer", /^ReadLoadB/],
+  ["the load balancer and its group", /^Read(LoadB|SecurityG)/],
+])("a rename while a stale list lacks %s leaves one of each", async (_, lagging) => {
+  const rig = await newRig({ resyncMs: 100 });
+  let created = 0;
+  rig.cloud.intercept = ({ operation }) => {
+    if (operation === "CreateLoadBalancer" && ++created === 1) rig.put({ annotations: { name: "renamed" } });
+    if (lagging.test(operation) && created === 1) return "stale";
+  };
+  rig.put();
+  await rig.waitFor("the second load balancer", () => created === 2);
+  await rig.waitFor("one to be left", () => rig.account.balancers.length + rig.account.groups.length === 5);
+  const { ingress, notices } = await rig.serve({ annotations: { name: "renamed" } });
+  const [balancer] = rig.account.balancers;
+  expect([ingress, notices, rig.announced]).toEqual([[{ hostname: balancer.DnsName }], [], []]);
+  expect(rig.account.rules(balancer.SecurityGroups[0])).toEqual(["tcp 80 0.0.0.0/0"]);
+  expect(rig.account.rules("sg-worker")).toEqual([expect.stringContaining(balancer.SecurityGroups[0])]);
+});
+
 test("without the ELB-compatible API, served Services still follow their nodes and can be deleted", async () => {
   const rig = await newRig();
   const balancer = addGoBalancer(rig.cloud, { vmIds: [] });

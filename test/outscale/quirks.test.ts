@@ -97,6 +97,16 @@ describe("names and ownership", () => {
     expect([rig.account.balancers, groupNames(rig)]).toEqual([[], BASE_GROUPS]);
   });
 
+  test("our own load balancer is kept too, if Go has since replaced it", async () => {
+    const rig = await newRig({ resyncMs: 30 });
+    await rig.serve({ annotations: { name: "first" } });
+    const { DnsName } = addGoBalancer(rig.cloud);
+    rig.state().services[0].ingress = [{ hostname: DnsName }];
+    expect(warningsOf(await rig.serve())).toContain("first was made for this Service but no longer serves");
+    await rig.passes();
+    expect(rig.account.balancers).toHaveLength(2);
+  });
+
   test.each(["ours", "Go's"])(
     "a namesake in another namespace can neither use nor delete %s",
     async (maker) => {

@@ -139,7 +139,8 @@ export class Tracker {
     const { writes, holding, backends } = plan;
     const { outscale, host, memory, signal } = this.#workshop;
     const { key, spec } = holding.service;
-    const drifted = this.#settled !== undefined && isDeepStrictEqual(this.#settled, backends?.vmIds);
+    const drifted =
+      !plan.tidying && this.#settled !== undefined && isDeepStrictEqual(this.#settled, backends?.vmIds);
     const made: string[] = [];
     if (plan.verdict.state === "held") this.#report(plan, plan.verdict);
     else if (!this.#failing)

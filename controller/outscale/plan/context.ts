@@ -12,6 +12,8 @@ export interface ServicePlan {
   readonly holding: Holding;
   /** In order. */
   readonly writes: readonly Write[];
+  /** Whether the writes only remove spares, which is no repair. */
+  readonly tidying?: boolean;
   /** How things stand once the writes are made. */
   readonly verdict: Verdict;
   /** The extra lists that the plan depends on. */

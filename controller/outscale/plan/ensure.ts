@@ -17,6 +17,7 @@ import {
 import { managedGroup, type Context, type ServicePlan } from "./context.ts";
 import { isPublished, type Holding } from "./ownership.ts";
 import { choosePublicIp, chooseSubnet, isObstacle, provideGroup, type Obstacle } from "./placement.ts";
+import { planSpares } from "./release.ts";
 import {
   chooseNodeGroup,
   insideOf,
@@ -188,7 +189,9 @@ function planChanges(holding: Holding, layout: Layout, backends: Backends, conte
     ...fresh.flatMap((balancer) => planMembers(balancer, backends.vmIds)),
     ...balancers.flatMap(attributes),
   ];
-  const writes = refusal ? upkeep : [...upkeep, ...changes];
+  const due = refusal ? upkeep : [...upkeep, ...changes];
+  const tidying = due.length === 0;
+  const writes = tidying ? planSpares(holding, context) : due;
   const message = refusal ?? problem;
   const verdict = {
     ...(message ? ({ state: "failed", message } as const) : statusOf(holding, balancers, snapshot)),
@@ -201,7 +204,7 @@ function planChanges(holding: Holding, layout: Layout, backends: Backends, conte
     noBackends: accepted.vmIds.size === 0 ? accepted.excluded : undefined,
   };
   const needs = existing.length > 0 ? (["backendPolicies"] as const) : [];
-  return { holding, writes, verdict, needs, backends: accepted, group, nodeGroup: rules?.nodeGroup };
+  return { holding, writes, tidying, verdict, needs, backends: accepted, group, nodeGroup: rules?.nodeGroup };
 }
 
 const urgent = (write: Write): Write => ({ ...write, urgent: true });

@@ -32,6 +32,16 @@ export function hasUidOf(service: Service, { name, tags }: Balancer): boolean {
 }
 
 /**
+ * Second load balancers that we made ourselves, when a lagging list hid the first across a change of name.
+ * Beside one that Go made, ours is not a spare: its address has been in use.
+ */
+export function sparesOf({ service, instances, balancers }: Holding): Balancer[] {
+  const isOurs = ({ tags }: Balancer) => tags[tag.UID_TAG] === service.uid;
+  if (!instances.every((item) => item && isOurs(item))) return [];
+  return balancers.filter((item) => isOurs(item) && !instances.includes(item) && !isPublished(service, item));
+}
+
+/**
  * v0 wrote no Service tag, and v1 no namespace. Under our own ID, another UID is that of a Service that was
  * created again or restored. Under a further ID it may be a neighbouring cluster's live Service.
  */

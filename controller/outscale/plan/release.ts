@@ -1,10 +1,10 @@
 // Taking things away, in the order that the cloud allows.
 import type { Balancer, Group } from "../api/resources.ts";
 import type { Write } from "../api/writes.ts";
-import { DELETE_TAG, inCluster, UID_TAG } from "../tags.ts";
+import { clusterTag, DELETE_TAG, inCluster, ownerOfGroup, UID_TAG } from "../tags.ts";
 import { planMembers } from "./balancer.ts";
 import { managedGroup, type Context, type ServicePlan } from "./context.ts";
-import type { Holding } from "./ownership.ts";
+import { isPublished, sparesOf, type Holding } from "./ownership.ts";
 import { backendPortsOf, nodeRuleRemovals, ruleWrites } from "./security.ts";
 
 /** No setting is checked here: whatever the annotations say, a Service can be deleted. */
@@ -39,6 +39,28 @@ export function planRelease(holding: Holding, context: Context): ServicePlan {
       ? ({ state: "released" } as const)
       : ({ state: "waiting", message: "the load balancer to be deleted" } as const);
   return { holding, writes, verdict: { ...verdict, notices: [] } };
+}
+
+/** Once the status names the load balancers that serve, removes the spares and marks their groups for collection. */
+export function planSpares(holding: Holding, context: Context): Write[] {
+  const { service, instances, groups } = holding;
+  if (!instances.every((item) => item && isPublished(service, item))) return [];
+  const spares = sparesOf(holding);
+  const live = spares.filter(({ deleting }) => !deleting);
+  const isSpare = (balancer: Balancer) => spares.includes(balancer);
+  const unused = groups.filter(
+    (group) => ownerOfGroup(group) === service.uid && context.userOf(group, isSpare) === undefined,
+  );
+  const tags = { ...clusterTag(context.home.clusterIds), [DELETE_TAG]: "" };
+  const groupOf = (balancer: Balancer) => managedGroup(holding, balancer, context.snapshot);
+  return [
+    ...live.flatMap((balancer) => planMembers(balancer, new Set())),
+    ...unused
+      .filter((group) => !(DELETE_TAG in group.tags))
+      .map((group): Write => ({ call: "CreateTags", group: group.id, tags })),
+    ...closeNodePorts(live, groupOf, unused, isSpare, context),
+    ...live.map(({ name }): Write => ({ call: "DeleteLoadBalancer", balancer: name })),
+  ];
 }
 
 /** For groups that outlive their load balancers: the rules that let those reach the nodes. */

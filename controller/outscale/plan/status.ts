@@ -5,7 +5,7 @@ import type { Ingress } from "../../cluster/service.ts";
 import { placement } from "../annotations/catalogue.ts";
 import type { Balancer } from "../api/resources.ts";
 import { serviceTags } from "../tags.ts";
-import type { Holding } from "./ownership.ts";
+import { sparesOf, type Holding } from "./ownership.ts";
 import type { Snapshot } from "./snapshot.ts";
 
 /** The API does not give an internal load balancer's address. */
@@ -42,7 +42,8 @@ export function statusOf(
 }
 
 /** Edits that only a new load balancer, with a new address, could honour. */
-export function fixedSettingNotices({ service, settings, instances, balancers }: Holding): Notice[] {
+export function fixedSettingNotices(holding: Holding): Notice[] {
+  const { service, settings, instances, balancers } = holding;
   const messages = instances.flatMap((balancer, index) => {
     if (!balancer) return [];
     const { name, internal, subnetIds, publicIp, groupIds, tags } = balancer;
@@ -67,7 +68,8 @@ export function fixedSettingNotices({ service, settings, instances, balancers }:
         : [],
     );
   });
-  const strays = balancers.filter((balancer) => !instances.includes(balancer));
+  const accounted = [...instances, ...sparesOf(holding)];
+  const strays = balancers.filter((balancer) => !accounted.includes(balancer));
   return [
     ...messages.map((message): Notice => ({ type: "Warning", reason: "FixedAtCreation", message })),
     ...strays.map(({ name }): Notice => ({
