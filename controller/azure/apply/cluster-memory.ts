@@ -1,9 +1,12 @@
 import type { ClusterState } from "../../cloud.ts";
 import type { Node } from "../../cluster/node.ts";
-import type { ServiceSpec } from "../../cluster/service.ts";
+import type { Service, ServiceSpec } from "../../cluster/service.ts";
 
 /** Long enough to take a deleted Node's VM out of its pools, even through an outage. */
 const DEPARTED_MS = 60 * 60_000;
+
+/** How long a read may still miss a write whose outcome we have not seen. */
+const LAG_MS = 3000;
 
 /** When each Service and Node last changed in a way that calls for a new look at Azure. */
 export class ClusterMemory {
@@ -16,6 +19,8 @@ export class ClusterMemory {
   >();
   #nodes = new Map<string, { node: Node; seenAt: number }>();
   readonly #departedAt = new WeakMap<Node, number>();
+  /** By UID, until when Azure may hold more for a Service than it shows. */
+  readonly #doubts = new Map<string, number>();
   #last: ClusterState | undefined;
 
   /** Returns whether a node has become ready, which may mean that its VM has started. */
@@ -36,6 +41,9 @@ export class ClusterMemory {
       });
       this.#services = new Map(entries);
     }
+    // A predecessor may have stopped in the middle of a write for those without an address.
+    if (!last) this.doubt(cluster.services.filter(({ ingress }) => ingress.length === 0));
+    this.#endDoubts(tick);
     if (cluster.nodes === last?.nodes) return false;
 
     const before = this.#nodes;
@@ -53,6 +61,29 @@ export class ClusterMemory {
       (node) => Date.now() - (this.#departedAt.get(node) ?? 0) < DEPARTED_MS,
     );
     return cluster.nodes.some(({ uid, ready }) => ready && before.get(uid)?.node.ready === false);
+  }
+
+  /** Notes that a write for these Services may have taken effect unseen. */
+  doubt(services: readonly Service[]): void {
+    for (const { uid } of services) this.#doubts.set(uid, Date.now() + LAG_MS);
+  }
+
+  inDoubt(uid: string): boolean {
+    return this.#doubts.has(uid);
+  }
+
+  get nextDoubtEndsAt(): number {
+    return this.#doubts.values().reduce((a, b) => Math.min(a, b), Infinity);
+  }
+
+  /** A Service that is to be released then needs a new read. */
+  #endDoubts(tick: () => number): void {
+    for (const [uid, until] of this.#doubts) {
+      if (until > Date.now()) continue;
+      this.#doubts.delete(uid);
+      const known = this.#services.get(uid);
+      if (known?.spec.intent === "release") known.seenAt = tick();
+    }
   }
 
   seenAt(uid: string): number {

@@ -18,6 +18,7 @@ import { Writer } from "./writer.ts";
 /** How long the locker Lease is kept after the last write, to span the gaps between stages. */
 const LINGER_MS = 1000;
 const LOCKER_RETRY_MS = 2000;
+const IN_DOUBT: Stop = { state: "waiting", message: "Azure to show the outcome of an earlier write" };
 
 export function extrasFor({ config }: Pick<AzureContext, "config">): ClusterExtras {
   return {
@@ -120,7 +121,9 @@ class Engine {
     this.#report(cluster, next);
 
     const lockerAt = writes.length > 0 && !held ? (this.#lockedOut?.until ?? now) : Infinity;
-    const timers = [this.#resyncAt, this.#releaseAt, lockerAt].map((at) => at - now);
+    const timers = [this.#resyncAt, this.#releaseAt, lockerAt, this.#memory.nextDoubtEndsAt].map(
+      (at) => at - now,
+    );
     return {
       wait: Math.min(inventory.satisfy(next.needs), this.#writer.batches.nextRetry(now), ...timers),
       wantsLocker: lockerAt <= now,
@@ -170,6 +173,7 @@ class Engine {
     for (const pool of write.createsPools ?? []) this.#filling.add(keyOf(pool));
     if (!(await this.#writer.run(write))) {
       if (drifted.length > 0) this.#inventory.changedByOthers.add(keyOf(write.resource));
+      this.#memory.doubt(concerned.filter(({ spec }) => spec.intent === "ensure"));
       operationFailures.inc(this.#labels(concerned[0]));
       return;
     }
@@ -185,10 +189,11 @@ class Engine {
     for (const service of services) {
       const planned = next.verdicts.get(service.uid);
       if (!planned) continue;
-      const verdict: Verdict =
-        planned.state === "waiting" && obstacle && !this.#served.has(service.spec)
-          ? { ...planned, ...obstacle }
-          : planned;
+      let verdict: Verdict = planned;
+      if (planned.state === "released" && this.#memory.inDoubt(service.uid))
+        verdict = { ...planned, ...IN_DOUBT };
+      else if (planned.state === "waiting" && obstacle && !this.#served.has(service.spec))
+        verdict = { ...planned, ...obstacle };
       this.#host.report(service, verdict);
       if (verdict.state !== "ready" && verdict.state !== "released") continue;
       if (!this.#served.has(service.spec))

@@ -38,8 +38,10 @@ class BalancerPlan {
   readonly #pass: Pass;
   readonly #balancer: Balancer;
   readonly #members: readonly { claim: Claim; holding: Holding | undefined }[];
-  /** Lower-case names that some Service still wants, or is frozen with. */
+  /** Lower-case names of the frontends that some Service goes on using, and of the pools that one wants. */
   readonly #kept = { frontends: new Set<string>(), pools: new Set<string>() };
+  /** Frontends that a Service wants to join. It may never come, and nobody would then remove them. */
+  readonly #awaited = new Set<string>();
   readonly #unfinished = new Set<string>();
 
   constructor(context: Context, balancer: Balancer) {
@@ -53,11 +55,12 @@ class BalancerPlan {
       this.#kept.pools.add(keyOf(clusterPoolName(this.#pass.clusterName, family)));
     for (const { claim, holding } of this.#members) {
       const target = this.#targetOf(claim);
-      const frozen =
-        claim.mode === "frozen"
-          ? holding?.frontends.filter((frontend) => this.#isUsing(claim, frontend))
-          : undefined;
-      for (const { name } of frozen ?? target?.fronts ?? []) this.#kept.frontends.add(keyOf(name));
+      const frozen = claim.mode === "frozen";
+      for (const { name } of (frozen ? holding?.frontends : target?.fronts) ?? []) {
+        const frontend = balancer.frontend(name);
+        if (!frontend || this.#isUsing(claim, frontend)) this.#kept.frontends.add(keyOf(name));
+        else if (!frozen) this.#awaited.add(keyOf(name));
+      }
       for (const { name } of target?.pools ?? []) this.#kept.pools.add(keyOf(name));
     }
   }
@@ -103,6 +106,7 @@ class BalancerPlan {
         chosen,
         [...admitted],
         admitted.has(UPKEEP) || !balancer.current ? tags : balancer.current.tags,
+        parties.difference(admitted),
       );
     }
     return [...parties, ...this.#unfinished];
@@ -167,6 +171,8 @@ class BalancerPlan {
       if (!frontend || this.#kept.frontends.has(name)) return false;
       const others = balancer.rulesOn(name).filter((rule) => baseOf(rule.name) !== claim.base);
       const link = linkOn(pass, claim, balancer, frontend);
+      // Its connections would not survive the frontend being made anew.
+      if (link && this.#awaited.has(name)) return false;
       const stranger = others.find(
         (rule) => !this.#members.some((member) => member.claim.base === baseOf(rule.name)),
       );
@@ -223,7 +229,8 @@ class BalancerPlan {
         claim.mode !== "frozen" &&
         (this.#isOn(claim) ||
           (configured && isMovingOnNodePorts(claim)) ||
-          (ours && claim.mode === "release" && claim.settings.internal === balancer.internal)),
+          // Whatever it asks for now, the failed write may be the one that took it off.
+          (ours && claim.mode === "release")),
     );
     for (const { uid } of concerned) this.#unfinished.add(uid);
     if (concerned.length === 0 || stateOf(balancer.current) !== "failed") return [];
@@ -240,6 +247,7 @@ class BalancerPlan {
     edits: readonly Edit[],
     parties: readonly string[],
     tags: Readonly<Record<string, string>> | undefined,
+    keptOut: ReadonlySet<string>,
   ): void {
     const [pass, balancer] = [this.#pass, this.#balancer];
     const { site, pools } = this.#context;
@@ -259,7 +267,9 @@ class BalancerPlan {
       this.#isDisposable()
     ) {
       // Deleting it takes every node out of its pools, which is too dear to undo a moment later.
-      if (this.#context.claims.some((claim) => this.#isComing(claim))) return;
+      // But a Service whose turn comes after this write, or after a repair, cannot be waited for.
+      const isDue = (claim: Claim) => !keptOut.has(claim.uid) && this.#isComing(claim);
+      if (balancer.confirmed && this.#context.claims.some(isDue)) return;
       const stop = pools.vacate(balancer);
       if (stop) for (const party of parties) pass.stop(party, stop);
       else pass.writes.push({ ...common, method: "DELETE" });

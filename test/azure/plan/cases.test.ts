@@ -212,6 +212,38 @@ test.each(["Updating", "Failed"])(
   },
 );
 
+test("the last Service can leave a load balancer while its successor is kept out of the write", () => {
+  const model = withIps();
+  model.put(service("old", { annotations: on("x") }));
+  model.settle();
+  const successor = service("new", { annotations: on("y") });
+  model.put(successor);
+  model.remove("old");
+  // As when a rejected batch is split, to find the culprit.
+  const admit = (id, parties) =>
+    parties.filter((uid) => uid !== successor.uid || !id.includes("/loadbalancers/"));
+  model.settle({ history: { admit } });
+  expect(model.services.map(({ name }) => name)).toEqual(["new"]);
+  model.settle();
+  expect(model.verdict("new").state).toBe("ready");
+});
+
+test("a frontend is not left behind for a Service that wants it, and then goes elsewhere", () => {
+  const model = withIps();
+  model.put(service("stays", { annotations: on("y") }));
+  model.put(service("old", { annotations: on("x") }));
+  model.settle();
+  const successor = service("new", { annotations: on("x"), ports: ports(81) });
+  model.put(successor);
+  model.remove("old");
+  const admit = (id, parties) =>
+    parties.filter((uid) => uid !== successor.uid || !id.includes("/loadbalancers/"));
+  model.settle({ history: { admit } });
+  model.put(service("new"));
+  model.settle();
+  expect(removeAll(model)).toEqual([]);
+});
+
 test("a shared frontend goes when its last users move away together", () => {
   const model = withIps();
   const putAll = (names, ip) =>
