@@ -61,9 +61,13 @@ export function watchInvariants({ azure, cluster, services }: World, { exposure 
     }
     for (const listener of live) {
       const base = listener.name.slice(0, 32);
+      // Any node will do, as one that has just been deleted is still in the pool and gets no rule.
+      const { target, address, backends } = listener;
+      const destinations = target.to === address ? [address] : backends;
+      const reaches = (from) => destinations.some((to) => firewalls[0]({ ...target, to, from }));
       const open = (service) => {
         const wanted = sendersTo(listener).filter((from) => asks(service, listener, from));
-        return wanted.length === 0 || wanted.some((from) => firewalls[0]({ ...listener.target, from }));
+        return wanted.length === 0 || wanted.some(reaches);
       };
       if (versions.get(base)?.some(open)) confirmed.add(`${base} ${listener.address}`);
     }
