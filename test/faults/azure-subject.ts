@@ -1,4 +1,4 @@
-import { computeWrites, EXCLUDE, IP_POOLS } from "../azure/e2e/lookups.ts";
+import { computeWrites, EXCLUDE, exposure, IP_POOLS } from "../azure/e2e/lookups.ts";
 import { isWanted } from "../azure/e2e/wanted.ts";
 import { faults, type Machine } from "../azure/simulator/index.ts";
 import { leaks, unserved } from "./azure-differences.ts";
@@ -99,7 +99,7 @@ export async function azureSubject(
       return () => undo.forEach((remove) => remove());
     },
 
-    exposure: (internal) => ({ annotations: { "azure-load-balancer-internal": String(internal) } }),
+    exposure,
 
     randomChange: (random, name) => randomChange(random, Number(/\d+/.exec(name)), spread),
 

@@ -1,12 +1,11 @@
 // Writes that fail, or whose outcome the controller never learns, while Services come and go.
 import { expect, test } from "vitest";
 import { faults } from "../simulator/index.ts";
-import { IP_POOLS } from "./lookups.ts";
+import { exposure, IP_POOLS } from "./lookups.ts";
 import { useWorlds } from "./worlds.ts";
 
 const { runningWorld } = useWorlds();
 
-const exposure = (internal) => ({ annotations: { "azure-load-balancer-internal": String(internal) } });
 const isBalancerPut = ({ method, type }) => method === "PUT" && type === "loadBalancers";
 
 /** For a second from the next read, the load balancers are shown as they were before now. */

@@ -10,6 +10,7 @@ export const POOL = `${LB}/backendAddressPools/kubernetes`;
 export const NSG = "networkSecurityGroups/nsg";
 
 export const INTERNAL = { "azure-load-balancer-internal": "true" };
+export const exposure = (internal) => ({ annotations: { "azure-load-balancer-internal": String(internal) } });
 export const DENY_ALL = { "azure-deny-all-except-load-balancer-source-ranges": "true" };
 export const EXCLUDE = "node.kubernetes.io/exclude-from-external-load-balancers";
 export const IP_POOLS = { loadBalancerBackendPoolConfigurationType: "nodeIP" };

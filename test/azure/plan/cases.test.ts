@@ -212,6 +212,11 @@ test.each(["Updating", "Failed"])(
   },
 );
 
+/** As when a rejected load balancer batch is split, to find the culprit. */
+const keepingOut = ({ uid }) => ({
+  admit: (id, parties) => parties.filter((party) => party !== uid || !id.includes("/loadbalancers/")),
+});
+
 test("the last Service can leave a load balancer while its successor is kept out of the write", () => {
   const model = withIps();
   model.put(service("old", { annotations: on("x") }));
@@ -219,10 +224,7 @@ test("the last Service can leave a load balancer while its successor is kept out
   const successor = service("new", { annotations: on("y") });
   model.put(successor);
   model.remove("old");
-  // As when a rejected batch is split, to find the culprit.
-  const admit = (id, parties) =>
-    parties.filter((uid) => uid !== successor.uid || !id.includes("/loadbalancers/"));
-  model.settle({ history: { admit } });
+  model.settle({ history: keepingOut(successor) });
   expect(model.services.map(({ name }) => name)).toEqual(["new"]);
   model.settle();
   expect(model.verdict("new").state).toBe("ready");
@@ -236,9 +238,7 @@ test("a frontend is not left behind for a Service that wants it, and then goes e
   const successor = service("new", { annotations: on("x"), ports: ports(81) });
   model.put(successor);
   model.remove("old");
-  const admit = (id, parties) =>
-    parties.filter((uid) => uid !== successor.uid || !id.includes("/loadbalancers/"));
-  model.settle({ history: { admit } });
+  model.settle({ history: keepingOut(successor) });
   model.put(service("new"));
   model.settle();
   expect(removeAll(model)).toEqual([]);
