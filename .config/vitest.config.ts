@@ -5,7 +5,7 @@ export default defineConfig({
     root: new URL("..", import.meta.url).pathname,
     include: ["test/**/*.test.ts"],
     exclude: ["test/deploy/packaging"],
-    globalSetup: "test/harness/global-setup.ts",
+    globalSetup: "test/support/harness/global-setup.ts",
     // End-to-end tests mostly wait, so more workers than cores still pays.
     maxWorkers: 4,
     testTimeout: 120_000,

@@ -1,7 +1,7 @@
 // `dump`: what the cloud says about this VM and what the agent would set. It needs no cluster.
 import pRetry from "p-retry";
 import { describeError, UsageError } from "../shared/errors.ts";
-import { readCommandLine } from "../shared/program.ts";
+import { readCommandLine } from "../shared/cli/program.ts";
 import { printable } from "../shared/text.ts";
 import { HIDDEN, type AgentCloud, type Machine } from "./cloud.ts";
 import type { Address, Labels } from "./facts.ts";

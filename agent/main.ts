@@ -2,10 +2,10 @@
 import { basename } from "node:path";
 import { connectKube } from "../shared/kube/connect.ts";
 import { EventRecorder } from "../shared/kube/events.ts";
-import { readCommandLine, runProgram, VERSION } from "../shared/program.ts";
+import { readCommandLine, runProgram, VERSION } from "../shared/cli/program.ts";
 import type { AgentCloud } from "./cloud.ts";
 import { Health } from "./health.ts";
-import { NodeKeeper } from "./keeper.ts";
+import { NodeKeeper } from "./node-reconciler.ts";
 import { renderMetrics } from "./metrics.ts";
 import { agentFlags, setupFrom, type AgentFlags } from "./options.ts";
 import { OwnNode } from "./own-node.ts";

@@ -1,8 +1,8 @@
 // The flags that every cloud's agent takes.
 import { hostname } from "node:os";
-import { kubeFlags, LOG_FLAGS, loggerFor, providerFlag } from "../shared/common-flags.ts";
+import { kubeFlags, LOG_FLAGS, loggerFor, providerFlag } from "../shared/cli/common-flags.ts";
 import { UsageError } from "../shared/errors.ts";
-import { flag, type FlagTable, type FlagValues } from "../shared/flags.ts";
+import { flag, type FlagTable, type FlagValues } from "../shared/cli/flags.ts";
 import { servingFlags } from "../shared/serving/flags.ts";
 import { quote } from "../shared/text.ts";
 import type { AgentCloud, Setup } from "./cloud.ts";

@@ -1,11 +1,11 @@
 // The controller's command line. Each cloud's entry file calls `runController`.
-import { loggerFor } from "../shared/common-flags.ts";
-import { readCommandLine, runProgram } from "../shared/program.ts";
+import { loggerFor } from "../shared/cli/common-flags.ts";
+import { readCommandLine, runProgram } from "../shared/cli/program.ts";
 import { COMMANDS_HELP, isCommand, runCommand } from "./commands/main.ts";
-import { controllerFlags } from "./flags.ts";
-import type { CloudDefinition } from "./runtime/definition.ts";
+import { controllerFlags } from "./options/flags.ts";
+import type { CloudDefinition } from "./cloud/provider.ts";
 import { problemOf } from "./runtime/load-cloud.ts";
-import { runManager } from "./runtime/manager.ts";
+import { runManager } from "./manager/manager.ts";
 
 export function runController(definition: CloudDefinition): void {
   const name = `${definition.provider}-cloud-controller-manager`;

@@ -1,7 +1,7 @@
 // Azure Resource Manager as a source of facts, for VMs that can't reach IMDS. Loaded only when asked for.
-import type { Arm } from "../../shared/azure/arm.ts";
-import { checkAccess } from "../../shared/azure/config-checks.ts";
-import { parseConfig, type AzureConfig } from "../../shared/azure/config.ts";
+import type { Arm } from "../../shared/azure/arm/arm.ts";
+import { checkAccess } from "../../shared/azure/config/checks.ts";
+import { parseConfig, type AzureConfig } from "../../shared/azure/config/config.ts";
 import { connectAzure } from "../../shared/azure/connect.ts";
 import { familyOf } from "../../shared/cidr.ts";
 import { describeError, UsageError } from "../../shared/errors.ts";

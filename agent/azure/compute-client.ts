@@ -3,8 +3,8 @@
 import { createComputeManagement, type ComputeManagementContext } from "@azure/arm-compute/api";
 import { createHttpHeaders, type HttpClient } from "@azure/core-rest-pipeline";
 import type { TokenCredential } from "@azure/identity";
-import { targetOf } from "../../shared/azure/arm-target.ts";
-import type { Arm } from "../../shared/azure/arm.ts";
+import { targetOf } from "../../shared/azure/arm/target.ts";
+import type { Arm } from "../../shared/azure/arm/arm.ts";
 
 export function computeClient(arm: Arm, subscription: string, signal: AbortSignal): ComputeManagementContext {
   const httpClient: HttpClient = {

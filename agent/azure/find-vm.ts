@@ -5,7 +5,7 @@ import { get as getVm, list as listVms } from "@azure/arm-compute/api/virtualMac
 import { list as listScaleSets } from "@azure/arm-compute/api/virtualMachineScaleSets";
 import { get as getInstance, list as listInstances } from "@azure/arm-compute/api/virtualMachineScaleSetVMs";
 import { isRestError } from "@azure/core-rest-pipeline";
-import type { AzureConfig } from "../../shared/azure/config.ts";
+import type { AzureConfig } from "../../shared/azure/config/config.ts";
 import { nameOf, parentOf, same } from "../../shared/azure/resource-id.ts";
 
 const WITH_VIEW = { expand: "instanceView" } as const;

@@ -1,6 +1,6 @@
 import { Counter, Histogram } from "prom-client";
-import type { Exchange } from "../../shared/azure/arm-sender.ts";
-import { registry } from "../runtime/metrics.ts";
+import type { Exchange } from "../../shared/azure/arm/sender.ts";
+import { registry } from "../metrics.ts";
 
 /** Shorter waits are the event loop's, not a rate limit's. */
 const NOTICEABLE_SECONDS = 0.05;

@@ -1,11 +1,11 @@
 // What the controller's loops need from azure.json.
-import type { AzureConfig, LabelSelector } from "../../shared/azure/config.ts";
+import type { AzureConfig, LabelSelector } from "../../shared/azure/config/config.ts";
 import { keyOf, same } from "../../shared/azure/resource-id.ts";
 import { quote } from "../../shared/text.ts";
-import type { ControllerOptions } from "../options.ts";
-import { LIMITS } from "./limits.ts";
-import { isInternalName, isValidName } from "./names.ts";
-import { clusterTags, OWNERSHIP_TAGS, parseTagList, tagProblem } from "./tags.ts";
+import type { ControllerOptions } from "../options/options.ts";
+import { LIMITS } from "./model/limits.ts";
+import { isInternalName, isValidName } from "./model/names.ts";
+import { clusterTags, OWNERSHIP_TAGS, parseTagList, tagProblem } from "./model/tags.ts";
 
 const ENTRIES = "multipleStandardLoadBalancerConfigurations";
 const POOL_TYPE = "loadBalancerBackendPoolConfigurationType";

@@ -1,9 +1,9 @@
 import { describeError, UsageError } from "../../shared/errors.ts";
-import { CommandLineError, flag } from "../../shared/flags.ts";
+import { CommandLineError, flag } from "../../shared/cli/flags.ts";
 import { plural, quote } from "../../shared/text.ts";
-import type { Cloud } from "../cloud.ts";
+import type { Cloud } from "../cloud/load-balancers.ts";
 import type { Subcommand } from "./command.ts";
-import type { Change, Leftovers } from "./inspector.ts";
+import type { Change, Leftovers } from "../cloud/inspector.ts";
 import { isUnreachable, liveLeader } from "./leader.ts";
 import { readNodes, readServices } from "./read-cluster.ts";
 import { countChanges, renderChange } from "./render.ts";

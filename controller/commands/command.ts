@@ -1,5 +1,5 @@
 // What the subcommands have in common.
-import type { FlagTable } from "../../shared/flags.ts";
+import type { FlagTable } from "../../shared/cli/flags.ts";
 import type { Paint } from "./render.ts";
 import type { Session } from "./session.ts";
 

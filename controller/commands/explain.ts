@@ -1,6 +1,6 @@
 import type { V1EndpointSlice } from "@kubernetes/client-node";
 import { UsageError } from "../../shared/errors.ts";
-import { CommandLineError } from "../../shared/flags.ts";
+import { CommandLineError } from "../../shared/cli/flags.ts";
 import { apiPath, isStatus } from "../../shared/kube/client.ts";
 import { listEach } from "../../shared/kube/list-watch.ts";
 import { nearest } from "../../shared/spelling.ts";
@@ -9,7 +9,7 @@ import type { Node } from "../cluster/node.ts";
 import type { Service } from "../cluster/service.ts";
 import { FOUND, type Subcommand } from "./command.ts";
 import { previewRoutes, refusalOf, type Subject } from "./forecast.ts";
-import { NOT_YET_WRITTEN, type Link } from "./inspector.ts";
+import { NOT_YET_WRITTEN, type Link } from "../cloud/inspector.ts";
 import { troublesOf } from "./node-checks.ts";
 import { withFinalizers, type ClusterView } from "./read-cluster.ts";
 import { isBroken, renderTree } from "./render.ts";

@@ -1,16 +1,16 @@
 // All that the enabled loops would change now, from the planners that they use.
 import { describeError } from "../../shared/errors.ts";
-import type { Cloud, ClusterState, Verdict } from "../cloud.ts";
+import type { Cloud, ClusterState, Verdict } from "../cloud/load-balancers.ts";
 import type { Node } from "../cluster/node.ts";
 import type { Service } from "../cluster/service.ts";
 import { planTaints } from "../nodes/taints.ts";
-import type { ControllerOptions } from "../options.ts";
+import type { ControllerOptions } from "../options/options.ts";
 import { needsHops } from "../routes/next-hops.ts";
 import { combine, planRoutes, type HopAnswer, type RoutePlan } from "../routes/plan.ts";
-import type { NextHops, Route, RouteTable, TableSnapshot } from "../routes/route-table.ts";
-import { describeNoBackends } from "../services/no-backends.ts";
+import type { NextHops, Route, RouteTable, TableSnapshot } from "../cloud/routes.ts";
+import { describeNoBackends } from "../cloud/no-backends.ts";
 import { READY } from "../services/status.ts";
-import type { Change } from "./inspector.ts";
+import type { Change } from "../cloud/inspector.ts";
 import { withFinalizers } from "./read-cluster.ts";
 
 /** Something that would still be wrong after the changes. */

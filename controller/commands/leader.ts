@@ -3,7 +3,7 @@ import type { V1Lease } from "@kubernetes/client-node";
 import { errorCode } from "../../shared/errors.ts";
 import { apiPath, isStatus, type KubeClient } from "../../shared/kube/client.ts";
 import { pause } from "../../shared/time.ts";
-import type { ElectionOptions } from "../runtime/election.ts";
+import type { ElectionOptions } from "../manager/leader-election.ts";
 
 const ANSWER_MS = 10_000;
 

@@ -1,10 +1,10 @@
 // The controller's subcommands: their command line and their output.
-import { CommandLineError, flag, type FlagTable } from "../../shared/flags.ts";
-import { readCommandLine } from "../../shared/program.ts";
+import { CommandLineError, flag, type FlagTable } from "../../shared/cli/flags.ts";
+import { readCommandLine } from "../../shared/cli/program.ts";
 import { nearest } from "../../shared/spelling.ts";
 import { printable, quote } from "../../shared/text.ts";
-import { controllerFlags } from "../flags.ts";
-import type { CloudDefinition } from "../runtime/definition.ts";
+import { controllerFlags } from "../options/flags.ts";
+import type { CloudDefinition } from "../cloud/provider.ts";
 import { cleanup } from "./cleanup.ts";
 import { FOUND, type Subcommand } from "./command.ts";
 import { doctor } from "./doctor.ts";

@@ -1,8 +1,8 @@
 // What a Node's own state says is wrong with it. `explain node` and `doctor` both report these.
 import { hasTaint, OUT_OF_SERVICE_TAINT, type Node } from "../cluster/node.ts";
-import { UNINITIALIZED_TAINT } from "../nodes/node-api.ts";
+import { UNINITIALIZED_TAINT } from "../cluster/node-api.ts";
 import { SHUTDOWN_TAINT } from "../nodes/taints.ts";
-import type { Loops } from "../options.ts";
+import type { Loops } from "../options/options.ts";
 
 /** Time enough to pull the agent's image, or for a route to be written and take effect. */
 const SETTLING_MS = 120_000;

@@ -3,7 +3,7 @@ import type { V1Node, V1Service } from "@kubernetes/client-node";
 import type { KubeClient } from "../../shared/kube/client.ts";
 import { listEach } from "../../shared/kube/list-watch.ts";
 import type { Logger } from "../../shared/log.ts";
-import type { ClusterExtras, ClusterState } from "../cloud.ts";
+import type { ClusterExtras, ClusterState } from "../cloud/load-balancers.ts";
 import { ExtraWatches } from "../cluster/extras.ts";
 import { toNode, type Node } from "../cluster/node.ts";
 import { oldestFirst, toService, type Service } from "../cluster/service.ts";

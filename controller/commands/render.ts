@@ -1,7 +1,7 @@
 // Reports as text. Names and messages come from users and clouds, so every piece passes through `paint`.
 import { styleText } from "node:util";
 import { plural, printable } from "../../shared/text.ts";
-import type { Change, Finding, Link } from "./inspector.ts";
+import type { Change, Finding, Link } from "../cloud/inspector.ts";
 
 type Style = "red" | "green" | "yellow" | "dim" | "bold";
 

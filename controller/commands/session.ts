@@ -1,15 +1,15 @@
 // What a subcommand works with: its flags, completed from the running controller's, the cluster and the cloud.
 import { describeError, UsageError } from "../../shared/errors.ts";
-import { parseFlags, type FlagTable, type ParsedFlags } from "../../shared/flags.ts";
+import { parseFlags, type FlagTable, type ParsedFlags } from "../../shared/cli/flags.ts";
 import type { KubeClient } from "../../shared/kube/client.ts";
 import { connectKube } from "../../shared/kube/connect.ts";
 import { createLogger, type Logger } from "../../shared/log.ts";
-import { VERSION } from "../../shared/program.ts";
+import { VERSION } from "../../shared/cli/program.ts";
 import { printable } from "../../shared/text.ts";
-import type { Cloud } from "../cloud.ts";
-import { controllerFlags, type ControllerFlags } from "../flags.ts";
-import { checkOptions, type CheckedOptions, type ControllerOptions } from "../options.ts";
-import type { CloudDefinition, Prepared } from "../runtime/definition.ts";
+import type { Cloud } from "../cloud/load-balancers.ts";
+import { controllerFlags, type ControllerFlags } from "../options/flags.ts";
+import { checkOptions, type CheckedOptions, type ControllerOptions } from "../options/options.ts";
+import type { CloudDefinition, Prepared } from "../cloud/provider.ts";
 import { loadCloud } from "../runtime/load-cloud.ts";
 import type { Subject } from "./forecast.ts";
 import type { Circumstances } from "./node-checks.ts";

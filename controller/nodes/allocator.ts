@@ -1,9 +1,9 @@
 import { isDeepStrictEqual } from "node:util";
 import { formatCidr, overlaps, parseCidr, type Cidr } from "../../shared/cidr.ts";
 import { BlockTree } from "./block-tree.ts";
-import type { Masks } from "./machines.ts";
+import type { Masks } from "../cloud/instances.ts";
 import { allocations, releases, usage } from "./metrics.ts";
-import { DEFAULT_MASKS, maskProblem, type PodRanges } from "./pod-range-flags.ts";
+import { DEFAULT_MASKS, maskProblem, type PodRanges } from "../options/pod-ranges.ts";
 
 /** Which node holds which pod ranges, whether its Node shows them yet or not. */
 export class Allocator {

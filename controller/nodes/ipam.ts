@@ -4,8 +4,8 @@ import { isStatus } from "../../shared/kube/client.ts";
 import type { Node } from "../cluster/node.ts";
 import type { LoopContext } from "../runtime/context.ts";
 import { Allocator } from "./allocator.ts";
-import { eventSubject, nodePath, oldestFirst } from "./node-api.ts";
-import { NodeQueue } from "./node-queue.ts";
+import { eventSubject, nodePath, oldestFirst } from "../cluster/node-api.ts";
+import { NodeQueue } from "../runtime/work-queue.ts";
 
 const RETRY_EXHAUSTED_MS = 60_000;
 

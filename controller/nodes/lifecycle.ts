@@ -4,9 +4,9 @@ import { isStatus } from "../../shared/kube/client.ts";
 import { pause } from "../../shared/time.ts";
 import { toNode, type Node } from "../cluster/node.ts";
 import type { LoopContext } from "../runtime/context.ts";
-import type { MachineState } from "./machines.ts";
-import { eventSubject, nodePath, readNode } from "./node-api.ts";
-import { NodeQueue } from "./node-queue.ts";
+import type { MachineState } from "../cloud/instances.ts";
+import { eventSubject, nodePath, readNode } from "../cluster/node-api.ts";
+import { NodeQueue } from "../runtime/work-queue.ts";
 import { planTaints } from "./taints.ts";
 
 // Clouds limit reads per machine, so a node that stays down is asked about less often.

@@ -1,5 +1,5 @@
 import { Counter, Gauge } from "prom-client";
-import { registry } from "../runtime/metrics.ts";
+import { registry } from "../metrics.ts";
 
 const common = { labelNames: ["clusterCIDR"] as const, registers: [registry] };
 

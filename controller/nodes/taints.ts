@@ -1,5 +1,5 @@
 import { OUT_OF_SERVICE_TAINT, type Taint } from "../cluster/node.ts";
-import type { Machines } from "./machines.ts";
+import type { Machines } from "../cloud/instances.ts";
 
 export const SHUTDOWN_TAINT = "node.cloudprovider.kubernetes.io/shutdown";
 

@@ -1,7 +1,7 @@
 import { describeError } from "../../shared/errors.ts";
 import { backoff } from "../../shared/time.ts";
 import type { RoutePlan } from "./plan.ts";
-import { RouteWriteError } from "./route-table.ts";
+import { RouteWriteError } from "../cloud/routes.ts";
 
 const FULL_REMEDY = "Delete unused routes, or use a network plugin that needs none";
 

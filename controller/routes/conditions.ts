@@ -1,7 +1,7 @@
 import { isStatus, type KubeClient } from "../../shared/kube/client.ts";
 import type { Node } from "../cluster/node.ts";
-import { nodePath } from "../nodes/node-api.ts";
-import { NodeQueue } from "../nodes/node-queue.ts";
+import { nodePath } from "../cluster/node-api.ts";
+import { NodeQueue } from "../runtime/work-queue.ts";
 import type { LoopContext } from "../runtime/context.ts";
 
 const ROUTED = { status: "False", reason: "RouteCreated", message: "RouteController created a route" };

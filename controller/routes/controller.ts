@@ -2,14 +2,14 @@
 import { describeError } from "../../shared/errors.ts";
 import { backoff, Bell, pause } from "../../shared/time.ts";
 import type { Node } from "../cluster/node.ts";
-import { eventSubject } from "../nodes/node-api.ts";
+import { eventSubject } from "../cluster/node-api.ts";
 import type { LoopContext } from "../runtime/context.ts";
 import { Batches } from "./batches.ts";
 import { RouteConditions, type Report } from "./conditions.ts";
 import { syncs, unroutable } from "./metrics.ts";
 import { NextHopCache, routingIdentity } from "./next-hops.ts";
 import { combine, planRoutes, type RoutePlan } from "./plan.ts";
-import { RouteWriteError, type Route, type RouteTable, type TableSnapshot } from "./route-table.ts";
+import { RouteWriteError, type Route, type RouteTable, type TableSnapshot } from "../cloud/routes.ts";
 
 /** Node changes wake the loop, so reading the table only serves to notice what others did to it. */
 const DRIFT_MS = 30_000;

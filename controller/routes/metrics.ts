@@ -1,5 +1,5 @@
 import { Counter, Gauge } from "prom-client";
-import { registry } from "../runtime/metrics.ts";
+import { registry } from "../metrics.ts";
 
 export const syncs = new Counter({
   name: "route_controller_route_sync_total",

@@ -2,7 +2,7 @@ import { describeError } from "../../shared/errors.ts";
 import { Bell } from "../../shared/time.ts";
 import type { Node } from "../cluster/node.ts";
 import type { HopAnswer } from "./plan.ts";
-import type { NextHops, RouteTable } from "./route-table.ts";
+import type { NextHops, RouteTable } from "../cloud/routes.ts";
 
 /** How long a write waits for the rest of a lookup's answers. Nodes that join meanwhile share the next lookup. */
 const GATHER_MS = 500;

@@ -1,8 +1,8 @@
 // Which routes should exist, as a merge onto the table.
 import { canonicalAddress, overlaps, parseCidr, type Cidr } from "../../shared/cidr.ts";
 import type { Node } from "../cluster/node.ts";
-import { oldestFirst } from "../nodes/node-api.ts";
-import type { NextHops, Route, RouteEdit, RouteNaming } from "./route-table.ts";
+import { oldestFirst } from "../cluster/node-api.ts";
+import type { NextHops, Route, RouteEdit, RouteNaming } from "../cloud/routes.ts";
 
 /** What the cloud said about a node's addresses. */
 export type HopAnswer = { readonly hops: NextHops } | { readonly problem: string };

@@ -1,15 +1,15 @@
 // The cloud config, from a file or a Secret, once or as it changes.
 import type { V1Secret } from "@kubernetes/client-node";
 import { describeError, UsageError } from "../../shared/errors.ts";
-import type { FlagValues } from "../../shared/flags.ts";
+import type { FlagValues } from "../../shared/cli/flags.ts";
 import { apiPath, isStatus, type KubeClient } from "../../shared/kube/client.ts";
 import { Informer } from "../../shared/kube/informer.ts";
 import type { Logger } from "../../shared/log.ts";
 import { quote, summarise } from "../../shared/text.ts";
 import { pause } from "../../shared/time.ts";
 import { decodeUserText, readUserFile } from "../../shared/user-file.ts";
-import type { CONFIG_FLAGS } from "../flags.ts";
-import type { ConfigText } from "./definition.ts";
+import type { CONFIG_FLAGS } from "../options/flags.ts";
+import type { ConfigText } from "../cloud/provider.ts";
 
 /** Polled, because a mounted file is replaced through symbolic links, which a file watch loses track of. */
 const FILE_POLL_MS = 1000;

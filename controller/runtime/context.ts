@@ -3,9 +3,9 @@ import type { KubeClient } from "../../shared/kube/client.ts";
 import type { EventRecorder } from "../../shared/kube/events.ts";
 import type { Informer } from "../../shared/kube/informer.ts";
 import type { Logger } from "../../shared/log.ts";
-import type { Cloud } from "../cloud.ts";
+import type { Cloud } from "../cloud/load-balancers.ts";
 import type { Node } from "../cluster/node.ts";
-import type { ControllerOptions } from "../options.ts";
+import type { ControllerOptions } from "../options/options.ts";
 
 /** What every loop is given. */
 export interface LoopContext {

@@ -2,7 +2,7 @@
 import { describeError, UsageError } from "../../shared/errors.ts";
 
 import { configSource, type ConfigFlags, type ConfigSource } from "./config-source.ts";
-import type { CloudContext, CloudDefinition, ConfigText, Prepared } from "./definition.ts";
+import type { CloudContext, CloudDefinition, ConfigText, Prepared } from "../cloud/provider.ts";
 
 export interface CloudSetup extends Omit<CloudContext, "config"> {
   readonly definition: CloudDefinition;

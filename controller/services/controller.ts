@@ -4,7 +4,13 @@ import type { V1Service } from "@kubernetes/client-node";
 import { Informer } from "../../shared/kube/informer.ts";
 import type { KubeClient } from "../../shared/kube/client.ts";
 import type { Logger } from "../../shared/log.ts";
-import type { ClusterExtras, ClusterState, LoadBalancerHost, Notice, Verdict } from "../cloud.ts";
+import type {
+  ClusterExtras,
+  ClusterState,
+  LoadBalancerHost,
+  Notice,
+  Verdict,
+} from "../cloud/load-balancers.ts";
 import { ExtraWatches } from "../cluster/extras.ts";
 import { oldestFirst, toService, type Service } from "../cluster/service.ts";
 import type { LoopContext } from "../runtime/context.ts";

@@ -1,5 +1,5 @@
 import { Counter, Gauge, Histogram } from "prom-client";
-import { registry } from "../runtime/metrics.ts";
+import { registry } from "../metrics.ts";
 
 const registers = [registry];
 

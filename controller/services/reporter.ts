@@ -3,10 +3,10 @@ import { apiPath, isStatus, type KubeClient } from "../../shared/kube/client.ts"
 import type { EventRecorder } from "../../shared/kube/events.ts";
 import type { Logger } from "../../shared/log.ts";
 import { backoff, Bell, pause } from "../../shared/time.ts";
-import type { Notice, Verdict } from "../cloud.ts";
+import type { Notice, Verdict } from "../cloud/load-balancers.ts";
 import type { Service, ServiceSpec } from "../cluster/service.ts";
 import { syncs, timeToAddress } from "./metrics.ts";
-import { describeNoBackends } from "./no-backends.ts";
+import { describeNoBackends } from "../cloud/no-backends.ts";
 import { planStatus, READY, statusPatch } from "./status.ts";
 
 /** Most waits are over sooner than this, and are not worth a write. */

@@ -1,8 +1,8 @@
 // What a verdict means for a Service's finalizer, addresses and conditions, as one patch of services/status.
 import { truncate } from "../../shared/text.ts";
-import type { Verdict } from "../cloud.ts";
+import type { Verdict } from "../cloud/load-balancers.ts";
 import { FINALIZER, type Ingress, type Service, type ServiceCondition } from "../cluster/service.ts";
-import { describeNoBackends } from "./no-backends.ts";
+import { describeNoBackends } from "../cloud/no-backends.ts";
 
 export const READY = "LoadBalancerReady";
 export const BACKENDS = "LoadBalancerBackends";

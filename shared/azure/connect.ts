@@ -1,19 +1,19 @@
 // From a checked config to a working Resource Manager client.
 import type { Logger } from "../log.ts";
-import { VERSION } from "../program.ts";
-import { ArmClient } from "./arm-client.ts";
-import type { Exchange } from "./arm-sender.ts";
-import type { Target } from "./arm-target.ts";
-import type { Arm } from "./arm.ts";
-import { isAzureStack, type AzureConfig, type Environment } from "./config.ts";
-import { describeIdentity, signIn, type SignInOptions } from "./credentials.ts";
-import { findEndpoints, type Endpoints } from "./endpoints.ts";
+import { VERSION } from "../cli/program.ts";
+import { ArmClient } from "./arm/client.ts";
+import type { Exchange } from "./arm/sender.ts";
+import type { Target } from "./arm/target.ts";
+import type { Arm } from "./arm/arm.ts";
+import { isAzureStack, type AzureConfig, type Environment } from "./config/config.ts";
+import { describeIdentity, signIn, type SignInOptions } from "./auth/credentials.ts";
+import { findEndpoints, type Endpoints } from "./config/endpoints.ts";
 import { proxiedHttp } from "./http.ts";
 import { same } from "./resource-id.ts";
-import { hasNetworkTenant, methodOf } from "./sign-in-method.ts";
-import { Throttle } from "./throttle.ts";
-import { TokenCache, type Token } from "./token-cache.ts";
-import { readVaultToken } from "./vault-token.ts";
+import { hasNetworkTenant, methodOf } from "./config/sign-in-method.ts";
+import { Throttle } from "./arm/throttle.ts";
+import { TokenCache, type Token } from "./auth/token-cache.ts";
+import { readVaultToken } from "./auth/vault-token.ts";
 
 export interface AzureOptions {
   /** It has passed `checkAccess`. */

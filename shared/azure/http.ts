@@ -4,7 +4,7 @@ import type { Dispatcher } from "undici";
 import Agent from "undici/lib/dispatcher/agent.js";
 
 import { UsageError } from "../errors.ts";
-import type { Environment } from "./config.ts";
+import type { Environment } from "./config/config.ts";
 
 const TIMEOUT_MS = 60_000;
 const CONNECT_TIMEOUT_MS = 10_000;

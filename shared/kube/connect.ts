@@ -1,6 +1,6 @@
 import { parseQuietly, type KubeClient } from "./client.ts";
 import { findAccess, type KubeLocation } from "./kubeconfig.ts";
-import { TokenBucket } from "./rate-limit.ts";
+import { TokenBucket } from "../http/rate-limit.ts";
 import { openTransport, type KubeRequest, type Transport } from "./transport.ts";
 
 export { NoClusterError } from "./kubeconfig.ts";

@@ -4,7 +4,7 @@ import type { Logger } from "../log.ts";
 import { truncate } from "../text.ts";
 import { backoff, pause } from "../time.ts";
 import { apiPath, isStatus, KubeError, type KubeClient } from "./client.ts";
-import { TokenBucket } from "./rate-limit.ts";
+import { TokenBucket } from "../http/rate-limit.ts";
 
 const MAX_QUEUED = 2000;
 const MAX_REMEMBERED = 4096;

@@ -8,7 +8,7 @@ import { truncate } from "../text.ts";
 import { KubeError, parseQuietly } from "./client.ts";
 import { credentialSource, type Credentials } from "./credentials.ts";
 import type { Access } from "./kubeconfig.ts";
-import { proxyFor } from "./proxy.ts";
+import { proxyFor } from "../http/proxy.ts";
 
 const CONNECT_TIMEOUT_MS = 10_000;
 

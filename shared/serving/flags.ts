@@ -1,5 +1,5 @@
 import { isIP } from "node:net";
-import { flag, type Flag, type FlagValues } from "../flags.ts";
+import { flag, type Flag, type FlagValues } from "../cli/flags.ts";
 
 const TLS_VERSIONS = {
   // Older versions are accepted, and not offered.

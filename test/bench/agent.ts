@@ -1,6 +1,6 @@
-import { loneVm, startImds } from "../azure/imds.ts";
-import { sleep } from "../harness/index.ts";
-import { isInitialised, registerNode } from "../harness/nodes.ts";
+import { loneVm, startImds } from "../support/azure/imds.ts";
+import { sleep } from "../support/harness/index.ts";
+import { isInitialised, registerNode } from "../support/harness/nodes.ts";
 import { about, medians, secondsFor } from "./subject.ts";
 
 // Long enough for an agent to open its watch, or to finish its last request.

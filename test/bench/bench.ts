@@ -1,7 +1,7 @@
 // "make bench": measures our commands, and optionally another provider's, on a simulated Azure.
 import { availableParallelism, cpus } from "node:os";
 import yargs from "yargs";
-import { commandPath, startCluster } from "../harness/index.ts";
+import { commandPath, startCluster } from "../support/harness/index.ts";
 import { AGENT_BENCHMARKS } from "./agent.ts";
 import { CONTROLLER_BENCHMARKS } from "./controller.ts";
 import { ours, theirs } from "./subject.ts";

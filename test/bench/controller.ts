@@ -1,4 +1,4 @@
-import { sleep } from "../harness/index.ts";
+import { sleep } from "../support/harness/index.ts";
 import { startRig } from "./rig.ts";
 import { about, medians, secondsFor } from "./subject.ts";
 

@@ -1,7 +1,7 @@
 // A simulated Azure with slow writes, and a controller on it with all of its timers at their defaults.
 import { createHash } from "node:crypto";
-import { nodeOf, startWorld } from "../azure/world.ts";
-import { freePort, sleep } from "../harness/index.ts";
+import { nodeOf, startWorld } from "../support/azure/world.ts";
+import { freePort, sleep } from "../support/harness/index.ts";
 import { secondsFor } from "./subject.ts";
 
 const LEASE = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/cloud-controller-manager";

@@ -1,4 +1,4 @@
-import { CLOSED_URL, startCommand, startProcess } from "../harness/index.ts";
+import { CLOSED_URL, startCommand, startProcess } from "../support/harness/index.ts";
 
 /** Starts the program that is being measured. */
 export type Subject = (args: string[], env: Record<string, string>) => ReturnType<typeof startProcess>;

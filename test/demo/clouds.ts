@@ -1,8 +1,8 @@
 // Either simulated cloud, as the demo and the install tests need it.
-import { startImds } from "../azure/imds.ts";
-import { startAzure } from "../azure/simulator/index.ts";
-import { sleep, tempFile } from "../harness/index.ts";
-import { startOutscale } from "../outscale/simulator/index.ts";
+import { startImds } from "../support/azure/imds.ts";
+import { startAzure } from "../support/azure/simulator/index.ts";
+import { sleep, tempFile } from "../support/harness/index.ts";
+import { startOutscale } from "../support/outscale/simulator/index.ts";
 
 async function azure({ latencyMs = 0 } = {}) {
   const cloud = await startAzure({ latencyMs });

@@ -1,8 +1,8 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { reserveBuildFolder } from "../harness/commands.ts";
-import { outputOf, ROOT, runProcess, startProcess, toolPath } from "../harness/index.ts";
+import { reserveBuildFolder } from "../support/harness/commands.ts";
+import { outputOf, ROOT, runProcess, startProcess, toolPath } from "../support/harness/index.ts";
 
 const DEMO = join(ROOT, "test/demo/demo.ts");
 const options = {

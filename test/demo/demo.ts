@@ -9,9 +9,9 @@ import {
   startCommand,
   tempFile,
   toolPath,
-} from "../harness/index.ts";
-import { internalIpOf, isInitialised, registerNode } from "../harness/nodes.ts";
-import { addressesOf, watchServices } from "../harness/services.ts";
+} from "../support/harness/index.ts";
+import { internalIpOf, isInitialised, registerNode } from "../support/harness/nodes.ts";
+import { addressesOf, watchServices } from "../support/harness/services.ts";
 import { CLOUDS } from "./clouds.ts";
 
 const { values: options } = parseArgs({

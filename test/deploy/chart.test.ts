@@ -1,7 +1,7 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
-import { ROOT, runCommand } from "../harness/index.ts";
+import { ROOT, runCommand } from "../support/harness/index.ts";
 import { CHART, GO_AZURE_VALUES, GO_OSC_VALUES, parseManifests, render } from "./chart.ts";
 
 const read = (path) => readFileSync(join(ROOT, path), "utf8");

@@ -1,6 +1,6 @@
 import { join } from "node:path";
 import { parseAllDocuments } from "yaml";
-import { outputOf, ROOT, tempFile, toolPath } from "../harness/index.ts";
+import { outputOf, ROOT, tempFile, toolPath } from "../support/harness/index.ts";
 
 export const CHART = join(ROOT, "deploy/chart");
 

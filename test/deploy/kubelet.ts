@@ -3,7 +3,7 @@ import { spawnSync } from "node:child_process";
 import { mkdirSync, symlinkSync, writeFileSync } from "node:fs";
 import { get } from "node:https";
 import { basename, join, relative } from "node:path";
-import { commandPath, freePort, startProcess, tempDir, type Cluster } from "../harness/index.ts";
+import { commandPath, freePort, startProcess, tempDir, type Cluster } from "../support/harness/index.ts";
 
 const PODS = "/api/v1/namespaces/kube-system/pods";
 

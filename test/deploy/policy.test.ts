@@ -2,8 +2,8 @@
 import { mkdirSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, beforeEach, expect, test } from "vitest";
-import { connectApi, startCluster, tempDir, tempFile, until } from "../harness/index.ts";
-import { registerNode, UNINITIALIZED } from "../harness/nodes.ts";
+import { connectApi, startCluster, tempDir, tempFile, until } from "../support/harness/index.ts";
+import { registerNode, UNINITIALIZED } from "../support/harness/nodes.ts";
 import { CHART } from "./chart.ts";
 import { podToken } from "./kubelet.ts";
 

@@ -1,9 +1,9 @@
 // From "helm install" to a Service with an address, on real control planes.
 import { describe, expect, onTestFinished, test } from "vitest";
 import { CLOUDS } from "../demo/clouds.ts";
-import { connectApi, startCluster, tempFile, until } from "../harness/index.ts";
-import { isInitialised, registerNode } from "../harness/nodes.ts";
-import { addressesOf, watchServices } from "../harness/services.ts";
+import { connectApi, startCluster, tempFile, until } from "../support/harness/index.ts";
+import { isInitialised, registerNode } from "../support/harness/nodes.ts";
+import { addressesOf, watchServices } from "../support/harness/services.ts";
 import { CHART } from "./chart.ts";
 import { canRunPods, podToken, runPod } from "./kubelet.ts";
 

@@ -1,7 +1,7 @@
 import { test } from "vitest";
 import { azure, PROXY_COMMAND } from "../../agent/azure/cloud.ts";
 import { agentFlags, dumpFlags } from "../../agent/options.ts";
-import { LOG_FLAGS } from "../../shared/common-flags.ts";
+import { LOG_FLAGS } from "../../shared/cli/common-flags.ts";
 import { servingFlags } from "../../shared/serving/flags.ts";
 import { expectGenerated, flagTable, ignoredFlags } from "./generated.ts";
 

@@ -2,11 +2,11 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { AZURE } from "../../controller/azure/cloud.ts";
-import { PERMISSIONS } from "../../controller/azure/inspect/permissions.ts";
-import * as flags from "../../controller/flags.ts";
-import * as keys from "../../shared/azure/config-keys.ts";
-import { LOG_FLAGS, providerFlag } from "../../shared/common-flags.ts";
-import { ROOT } from "../harness/tools.ts";
+import { PERMISSIONS } from "../../controller/azure/commands/doctor/permissions.ts";
+import * as flags from "../../controller/options/flags.ts";
+import * as keys from "../../shared/azure/config/keys.ts";
+import { LOG_FLAGS, providerFlag } from "../../shared/cli/common-flags.ts";
+import { ROOT } from "../support/harness/tools.ts";
 import { code, expectGenerated, flagTable, ignoredFlags, table } from "./generated.ts";
 
 const page = () => readFileSync(join(ROOT, "docs/configuration.md"), "utf8");

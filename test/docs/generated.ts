@@ -3,8 +3,8 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { format, resolveConfig } from "prettier";
 import { expect } from "vitest";
-import type { FlagTable } from "../../shared/flags.ts";
-import { ROOT } from "../harness/tools.ts";
+import type { FlagTable } from "../../shared/cli/flags.ts";
+import { ROOT } from "../support/harness/tools.ts";
 
 const BLOCK = /<!-- generated:([\w-]+) -->[^]*?<!-- \/generated -->/g;
 

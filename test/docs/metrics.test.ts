@@ -2,8 +2,8 @@ import { globSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { parse } from "yaml";
-import { registry } from "../../controller/runtime/metrics.ts";
-import { ROOT } from "../harness/tools.ts";
+import { registry } from "../../controller/metrics.ts";
+import { ROOT } from "../support/harness/tools.ts";
 import { code, expectGenerated, table } from "./generated.ts";
 
 for (const path of globSync("controller/**/*metrics.ts", { cwd: ROOT })) await import(join(ROOT, path));

@@ -1,7 +1,7 @@
 import { writeFileSync } from "node:fs";
 import { expect, onTestFinished, test } from "vitest";
-import { useWorlds } from "../azure/e2e/worlds.ts";
-import { connectApi, startProxy, tempFile } from "../harness/index.ts";
+import { useWorlds } from "../e2e/azure/worlds.ts";
+import { connectApi, startProxy, tempFile } from "../support/harness/index.ts";
 import { azureSubject } from "./azure-subject.ts";
 import { OUTAGES, surviveOutage } from "./drivers/api-server.ts";
 import { loseLeader, LOSSES } from "./drivers/replicas.ts";

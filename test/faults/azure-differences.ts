@@ -1,8 +1,8 @@
 // How Azure differs from what a cluster's Services ask for.
-import { securityRules } from "../azure/e2e/lookups.ts";
-import { annotationOf, asks, baseOf, basesIn, isInternal, sendersTo } from "../azure/e2e/wanted.ts";
-import type { Azure } from "../azure/simulator/index.ts";
-import { addressesOf } from "../harness/services.ts";
+import { securityRules } from "../e2e/azure/lookups.ts";
+import { annotationOf, asks, baseOf, basesIn, isInternal, sendersTo } from "../e2e/azure/wanted.ts";
+import type { Azure } from "../support/azure/simulator/index.ts";
+import { addressesOf } from "../support/harness/services.ts";
 
 /** `members` are the nodes' sorted addresses. With `spread`, any of them will do for a Service. */
 export function* unserved(azure: Azure, wanted, members: string[], spread: boolean) {

@@ -1,6 +1,6 @@
-import { handMadeRule } from "../azure/e2e/lookups.ts";
-import type { Azure } from "../azure/simulator/index.ts";
-import { describeWrite } from "../azure/world.ts";
+import { handMadeRule } from "../e2e/azure/lookups.ts";
+import type { Azure } from "../support/azure/simulator/index.ts";
+import { describeWrite } from "../support/azure/world.ts";
 import type { Random } from "./drivers/seeds.ts";
 
 /** Each leaves `mark` somewhere in a resource of its type. */

@@ -1,10 +1,10 @@
 // Many Services at once, with Azure's documented rate limits in force.
 import { expect, test } from "vitest";
-import { ipsOf, madeIn, reached } from "../azure/e2e/lookups.ts";
-import { baseOf } from "../azure/e2e/wanted.ts";
-import { useWorlds } from "../azure/e2e/worlds.ts";
-import { faults } from "../azure/simulator/index.ts";
-import { sleep } from "../harness/index.ts";
+import { ipsOf, madeIn, reached } from "../e2e/azure/lookups.ts";
+import { baseOf } from "../e2e/azure/wanted.ts";
+import { useWorlds } from "../e2e/azure/worlds.ts";
+import { faults } from "../support/azure/simulator/index.ts";
+import { sleep } from "../support/harness/index.ts";
 import { seededRandom, seeds, SOAK } from "./drivers/seeds.ts";
 
 const { newWorld } = useWorlds();

@@ -1,6 +1,6 @@
-import { computeWrites, EXCLUDE, exposure, IP_POOLS } from "../azure/e2e/lookups.ts";
-import { isWanted } from "../azure/e2e/wanted.ts";
-import { faults, type Machine } from "../azure/simulator/index.ts";
+import { computeWrites, EXCLUDE, exposure, IP_POOLS } from "../e2e/azure/lookups.ts";
+import { isWanted } from "../e2e/azure/wanted.ts";
+import { faults, type Machine } from "../support/azure/simulator/index.ts";
 import { leaks, unserved } from "./azure-differences.ts";
 import { foreignEditor } from "./azure-foreign-editor.ts";
 import type { Random } from "./drivers/seeds.ts";

@@ -1,5 +1,5 @@
 import { describe, expect, test } from "vitest";
-import { useWorlds } from "../azure/e2e/worlds.ts";
+import { useWorlds } from "../e2e/azure/worlds.ts";
 import { azureSubject, LAYOUTS } from "./azure-subject.ts";
 import { churn } from "./drivers/churn.ts";
 import { interrupt, killAtEveryWrite, PHASES, randomInterruption } from "./drivers/kills.ts";

@@ -1,9 +1,9 @@
 // Who may reach a Service.
 import { aggregate, formatCidr, type Family } from "../../../shared/cidr.ts";
 import type { ServiceSpec } from "../../cluster/service.ts";
-import type { AnnotationReader } from "../../services/annotations/reader.ts";
-import { range } from "../../services/annotations/values.ts";
-import { LIMITS } from "../limits.ts";
+import type { AnnotationReader } from "../../annotations/reader.ts";
+import { range } from "../../annotations/values.ts";
+import { LIMITS } from "../model/limits.ts";
 import { access } from "./catalogue.ts";
 
 export interface Access {

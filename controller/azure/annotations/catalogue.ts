@@ -1,9 +1,9 @@
 // Every Service annotation that Azure understands.
 import { quote } from "../../../shared/text.ts";
-import type { Annotation, Catalogue } from "../../services/annotations/definition.ts";
-import * as is from "../../services/annotations/values.ts";
-import { parseTagList, tagProblem, type Tags } from "../tags.ts";
-import type { IpTag } from "../resources.ts";
+import type { Annotation, Catalogue } from "../../annotations/definition.ts";
+import * as is from "../../annotations/values.ts";
+import { parseTagList, tagProblem, type Tags } from "../model/tags.ts";
+import type { IpTag } from "../model/resources.ts";
 
 export const PREFIX = "service.beta.kubernetes.io/";
 

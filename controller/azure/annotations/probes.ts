@@ -1,7 +1,7 @@
 // How each port's health is checked.
 import { quote } from "../../../shared/text.ts";
 import type { Port, ServiceSpec } from "../../cluster/service.ts";
-import type { AnnotationReader } from "../../services/annotations/reader.ts";
+import type { AnnotationReader } from "../../annotations/reader.ts";
 import { probes } from "./catalogue.ts";
 
 export interface ProbeSettings {

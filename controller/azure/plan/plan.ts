@@ -1,16 +1,16 @@
 // The planner: from the cluster and what is known of Azure, the writes that are due and a verdict on each Service.
-import type { Verdict } from "../../cloud.ts";
-import { planBalancers } from "./balancers.ts";
-import type { Claim } from "./claim.ts";
-import { makeClaims } from "./claims.ts";
-import { planIpRepairs, planReleasedIps, planWantedIps } from "./ips.ts";
-import { Pass, waitingFor } from "./pass.ts";
-import { Pools } from "./pools.ts";
-import { planPrivateLinks } from "./private-links.ts";
-import { planSecurityGroup } from "./security-group.ts";
-import { Site } from "./site.ts";
+import type { Verdict } from "../../cloud/load-balancers.ts";
+import { planBalancers } from "./changes/load-balancers.ts";
+import type { Claim } from "./desired/service.ts";
+import { makeClaims } from "./desired/build.ts";
+import { planIpRepairs, planReleasedIps, planWantedIps } from "./changes/public-ips.ts";
+import { Pass, waitingFor } from "./builder.ts";
+import { Pools } from "./changes/backend-pools.ts";
+import { planPrivateLinks } from "./changes/private-links.ts";
+import { planSecurityGroup } from "./changes/security-group.ts";
+import { Site } from "./current/network.ts";
 import { NODES, type Plan, type PlanInput } from "./types.ts";
-import { zoneScope } from "./zones.ts";
+import { zoneScope } from "./current/zones.ts";
 
 /** A plan with its working, for commands that explain it. */
 export interface WorkedPlan extends Plan {

@@ -1,7 +1,7 @@
 // What the planner takes and gives. All of it is data, or a lookup in data.
-import type { ArmResource, ArmWrite, Query } from "../../../shared/azure/arm.ts";
-import type { AzureConfig } from "../../../shared/azure/config.ts";
-import type { ClusterState, Verdict } from "../../cloud.ts";
+import type { ArmResource, ArmWrite, Query } from "../../../shared/azure/arm/arm.ts";
+import type { AzureConfig } from "../../../shared/azure/config/config.ts";
+import type { ClusterState, Verdict } from "../../cloud/load-balancers.ts";
 import type { Node } from "../../cluster/node.ts";
 
 /** One read: a whole collection, or a single resource. */

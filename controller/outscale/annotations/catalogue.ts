@@ -1,6 +1,6 @@
 // Every annotation, defined once. The reference page is generated from this.
-import type { Annotation, Catalogue } from "../../services/annotations/definition.ts";
-import * as is from "../../services/annotations/values.ts";
+import type { Annotation, Catalogue } from "../../annotations/definition.ts";
+import * as is from "../../annotations/values.ts";
 import { count, flag, pairs, word, words } from "./values.ts";
 
 const DOMAIN = "service.beta.kubernetes.io/";

@@ -1,10 +1,10 @@
 // What a Service asks for, read once from its spec and annotations.
 import { formatCidr } from "../../../shared/cidr.ts";
 import { plural, quote } from "../../../shared/text.ts";
-import type { Notice } from "../../cloud.ts";
+import type { Notice } from "../../cloud/load-balancers.ts";
 import type { Port, Service, ServiceSpec } from "../../cluster/service.ts";
-import { AnnotationReader } from "../../services/annotations/reader.ts";
-import { range } from "../../services/annotations/values.ts";
+import { AnnotationReader } from "../../annotations/reader.ts";
+import { range } from "../../annotations/values.ts";
 import {
   DEFAULT_ATTRIBUTES,
   type Attributes,

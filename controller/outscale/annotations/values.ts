@@ -1,6 +1,6 @@
 // The kinds of value that only OUTSCALE's annotations take.
 import type { Tags } from "../api/resources.ts";
-import * as is from "../../services/annotations/values.ts";
+import * as is from "../../annotations/values.ts";
 
 const GO_INTEGER = /^\+?(0x[\da-f]+|0o?[0-7]+|0b[01]+|[1-9]\d*|0)$/i;
 const MAX_TAG_LENGTH = 255;

@@ -1,5 +1,5 @@
 import { Histogram } from "prom-client";
-import { registry } from "../../runtime/metrics.ts";
+import { registry } from "../../metrics.ts";
 import { OutscaleError } from "./errors.ts";
 
 const calls = new Histogram({

@@ -1,7 +1,7 @@
 // Which VMs get a Service's traffic, and why the other nodes get none.
 import { vmIdOf } from "../../../shared/outscale/provider-id.ts";
 import { quote, summarise } from "../../../shared/text.ts";
-import type { ExcludedNode, Notice } from "../../cloud.ts";
+import type { ExcludedNode, Notice } from "../../cloud/load-balancers.ts";
 import { exclusionsOf, type Exclusion, type Node } from "../../cluster/node.ts";
 import type { Balancer, Tags, Vm } from "../api/resources.ts";
 import { exists, indexVms } from "../node-vms.ts";

@@ -1,5 +1,5 @@
 // What every Service's plan looks at, indexed once so that planning grows no faster than the cluster.
-import type { ClusterState, Verdict } from "../../cloud.ts";
+import type { ClusterState, Verdict } from "../../cloud/load-balancers.ts";
 import type { Balancer, Group, Tags, Vm } from "../api/resources.ts";
 import type { Write } from "../api/writes.ts";
 import { exists } from "../node-vms.ts";

@@ -1,6 +1,6 @@
 // Writes in words, for logs, Events and the plan command.
 import { summarise } from "../../../shared/text.ts";
-import type { Change } from "../../commands/inspector.ts";
+import type { Change } from "../../cloud/inspector.ts";
 import type { HealthCheck, Listener, Rule } from "../api/resources.ts";
 import { NEW_GROUP, type Write } from "../api/writes.ts";
 import type { Snapshot } from "./snapshot.ts";

@@ -1,6 +1,6 @@
 // Everything between what a Service has and what it asks for, as one ordered list of writes.
 import { summarise } from "../../../shared/text.ts";
-import type { Notice, Progress } from "../../cloud.ts";
+import type { Notice, Progress } from "../../cloud/load-balancers.ts";
 import { placement } from "../annotations/catalogue.ts";
 import { DEFAULT_ATTRIBUTES, type Balancer, type Group, type Rule } from "../api/resources.ts";
 import type { Write } from "../api/writes.ts";
@@ -13,7 +13,7 @@ import {
   planListeners,
   planMembers,
   planProxyProtocol,
-} from "./balancer.ts";
+} from "./load-balancer.ts";
 import { managedGroup, type Context, type ServicePlan } from "./context.ts";
 import { isPublished, type Holding } from "./ownership.ts";
 import { choosePublicIp, chooseSubnet, isObstacle, provideGroup, type Obstacle } from "./placement.ts";

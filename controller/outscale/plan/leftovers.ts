@@ -1,6 +1,6 @@
 // What cleanup may remove: all that carries the cluster's own ID, or with Services given, what none of them owns.
 import { quote } from "../../../shared/text.ts";
-import type { ClusterState } from "../../cloud.ts";
+import type { ClusterState } from "../../cloud/load-balancers.ts";
 import type { Service } from "../../cluster/service.ts";
 import type { Balancer, Group } from "../api/resources.ts";
 import type { Write } from "../api/writes.ts";

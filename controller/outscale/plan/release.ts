@@ -2,7 +2,7 @@
 import type { Balancer, Group } from "../api/resources.ts";
 import type { Write } from "../api/writes.ts";
 import { clusterTag, DELETE_TAG, inCluster, ownerOfGroup, UID_TAG } from "../tags.ts";
-import { planMembers } from "./balancer.ts";
+import { planMembers } from "./load-balancer.ts";
 import { managedGroup, type Context, type ServicePlan } from "./context.ts";
 import { isPublished, sparesOf, type Holding } from "./ownership.ts";
 import { backendPortsOf, nodeRuleRemovals, ruleWrites } from "./security.ts";

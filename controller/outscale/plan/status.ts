@@ -1,6 +1,6 @@
 // What to tell a Service about its load balancers.
 import { quote } from "../../../shared/text.ts";
-import type { Notice, Progress } from "../../cloud.ts";
+import type { Notice, Progress } from "../../cloud/load-balancers.ts";
 import type { Ingress } from "../../cluster/service.ts";
 import { placement } from "../annotations/catalogue.ts";
 import type { Balancer } from "../api/resources.ts";

@@ -2,7 +2,7 @@
 import { spawnSync } from "node:child_process";
 import { beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { CLOUDS } from "../../demo/clouds.ts";
-import { CLOSED_URL, outputOf, ROOT, tempDir, tempFile } from "../../harness/index.ts";
+import { CLOSED_URL, outputOf, ROOT, tempDir, tempFile } from "../../support/harness/index.ts";
 import manifest from "../../../package.json" with { type: "json" };
 import { baseImageContext } from "./base-image.ts";
 

@@ -3,9 +3,9 @@ import { cpSync, readdirSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
 import { CLOUDS } from "../../demo/clouds.ts";
-import { outputOf, ROOT, startCluster, startProcess, tempDir } from "../../harness/index.ts";
-import { isInitialised, registerNode } from "../../harness/nodes.ts";
-import { addressesOf, watchServices } from "../../harness/services.ts";
+import { outputOf, ROOT, startCluster, startProcess, tempDir } from "../../support/harness/index.ts";
+import { isInitialised, registerNode } from "../../support/harness/nodes.ts";
+import { addressesOf, watchServices } from "../../support/harness/services.ts";
 
 // npm needs the developer's own registry settings and cache.
 const npm = (cwd, ...args) => outputOf("npm", [...args, "--prefer-offline"], { cwd, env: process.env });

@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { addressesOf } from "../../harness/services.ts";
+import { addressesOf } from "../../support/harness/services.ts";
 import type { Subject } from "./subject.ts";
 
 /** Notices a Service's address changing or vanishing, other than after `release`. */

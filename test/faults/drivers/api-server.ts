@@ -1,5 +1,5 @@
 // The controller loses sight of Kubernetes while Services change.
-import { startProxy } from "../../harness/index.ts";
+import { startProxy } from "../../support/harness/index.ts";
 import { guardAddresses } from "./addresses.ts";
 import { converge, type Subject } from "./subject.ts";
 

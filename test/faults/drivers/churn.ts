@@ -1,4 +1,4 @@
-import { sleep } from "../../harness/index.ts";
+import { sleep } from "../../support/harness/index.ts";
 import { guardAddresses } from "./addresses.ts";
 import type { Random } from "./seeds.ts";
 import { converge, type Subject } from "./subject.ts";

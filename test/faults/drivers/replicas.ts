@@ -1,6 +1,6 @@
 // Two replicas, and the leader is lost in the middle of a write.
 import assert from "node:assert/strict";
-import { startProxy } from "../../harness/index.ts";
+import { startProxy } from "../../support/harness/index.ts";
 import { guardAddresses } from "./addresses.ts";
 import { converge, type Subject } from "./subject.ts";
 

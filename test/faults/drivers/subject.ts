@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
-import type { Cluster } from "../../harness/index.ts";
-import { conditionOf, type ServiceFields, type Services } from "../../harness/services.ts";
+import type { Cluster } from "../../support/harness/index.ts";
+import { conditionOf, type ServiceFields, type Services } from "../../support/harness/services.ts";
 import type { Random } from "./seeds.ts";
 
 /** What the fault drivers need of a cloud. It comes with Nodes, and with no controller running. */

@@ -1,0 +1,163 @@
+// What to take off one load balancer.
+import { keyOf, nameOf, same } from "../../../../shared/azure/resource-id.ts";
+import { canonicalAddress } from "../../../../shared/cidr.ts";
+import { baseOf, isInternalName, SHARED_PROBE } from "../../model/names.ts";
+import { hasSeveralBalancers } from "../../plan/desired/placement.ts";
+import { isPreconfigured } from "../../plan/changes/backend-pools.ts";
+import type {
+  ForeignRule,
+  Frontend,
+  LoadBalancer,
+  PrivateLink,
+  PublicIp,
+  Rule,
+} from "../../model/resources.ts";
+import { CLUSTER_TAG, tagValue } from "../../model/tags.ts";
+import { clusterPools, frontendsOf, ourBases, poolsOf } from "./ownership.ts";
+import { deletion, update, type Kept, type Remit, type Step } from "./types.ts";
+
+export interface Stripped {
+  readonly step: Step | undefined;
+  readonly kept: readonly Kept[];
+  /** The addresses on which no Service is left. */
+  readonly vacated: readonly string[];
+  /** The IDs of the frontends and pools that go. */
+  readonly frontends: readonly string[];
+  readonly pools: readonly string[];
+}
+
+export interface Lookups {
+  readonly ipOf: (frontend: Frontend) => PublicIp | undefined;
+  readonly linksOn: (frontendId: string) => readonly PrivateLink[];
+}
+
+/** By the lower-case name of each thing that the rules refer to, the rules that do. */
+function usersOf<T extends Rule | ForeignRule>(
+  rules: readonly T[],
+  targets: (rule: T) => string[],
+): Map<string, T[]> {
+  const uses = rules.flatMap((rule) => targets(rule).map((target) => ({ rule, target: keyOf(target) })));
+  return new Map(
+    Array.from(
+      Map.groupBy(uses, ({ target }) => target),
+      ([target, group]) => [target, group.map(({ rule }) => rule)],
+    ),
+  );
+}
+
+export function stripBalancer(remit: Remit, balancer: LoadBalancer, { ipOf, linksOn }: Lookups): Stripped {
+  const { config, clusterName, living } = remit;
+  const {
+    frontendIPConfigurations = [],
+    loadBalancingRules = [],
+    probes = [],
+    backendAddressPools = [],
+  } = balancer.properties;
+  const { inboundNatRules = [], inboundNatPools = [], outboundRules = [] } = balancer.properties;
+  const dead = new Set(
+    [...ourBases(remit, balancer, ipOf)].filter((base) => !living?.bases.has(base) && remit.approved(base)),
+  );
+  const isDead = ({ name }: { name: string }): boolean => dead.has(baseOf(name) ?? "");
+  const rules = loadBalancingRules.filter(isDead);
+  const rulesLeft = loadBalancingRules.filter((rule) => !isDead(rule));
+  const allLeft = [...rulesLeft, ...inboundNatRules, ...inboundNatPools, ...outboundRules];
+  const kept: Kept[] = [];
+
+  const [served, holding] = [usersOf(rules, frontendsOf), usersOf(allLeft, frontendsOf)];
+  const frontendId = ({ name }: Frontend): string => `${balancer.id}/frontendIPConfigurations/${name}`;
+  const frontends: Frontend[] = [];
+  const vacated: string[] = [];
+  for (const frontend of frontendIPConfigurations.filter(
+    (item) => isDead(item) || served.has(keyOf(item.name)),
+  )) {
+    const ip = ipOf(frontend);
+    const address = canonicalAddress(ip?.properties.ipAddress ?? frontend.properties.privateIPAddress ?? "");
+    const holders = holding.get(keyOf(frontend.name)) ?? [];
+    const wanted =
+      living?.bases.has(baseOf(frontend.name) ?? "") === true ||
+      [address, keyOf(ip?.name ?? "")].some((text) => living?.mentions.has(text));
+    if (wanted) continue;
+    if (!holders.some(({ name }) => baseOf(name))) vacated.push(address);
+    const link = linksOn(frontendId(frontend)).find(
+      ({ tags }) => !same(tagValue(tags, CLUSTER_TAG), clusterName),
+    );
+    const keep = (reason: string) => kept.push({ id: frontendId(frontend), reason });
+    if (!isDead(frontend)) keep("This cluster used the frontend, but did not make it.");
+    else if (holders[0]) keep(`Rule ${holders[0].name} uses it, and is not this cluster's to remove.`);
+    else if (link) keep(`Private Link service ${link.name} uses it, and this cluster did not make that.`);
+    else frontends.push(frontend);
+  }
+
+  const probeOf = ({ properties }: Rule): string[] => (properties.probe ? [nameOf(properties.probe.id)] : []);
+  const [probed, stillProbed] = [usersOf(rules, probeOf), usersOf(rulesLeft, probeOf)];
+  const deadProbes = probes.filter((probe) => {
+    const ours = isDead(probe) || (same(probe.name, SHARED_PROBE) && probed.has(SHARED_PROBE));
+    return ours && !stillProbed.has(keyOf(probe.name));
+  });
+
+  const preconfigured = isPreconfigured(config, { internal: isInternalName(balancer.name) });
+  const shared = preconfigured ? [] : clusterPools(balancer, clusterName);
+  const [targeted, stillTargeted] = [usersOf(rules, poolsOf), usersOf(allLeft, poolsOf)];
+  const local = backendAddressPools.filter(({ name, properties }) => {
+    const ours = targeted.has(keyOf(name)) || (!living && rulesLeft.length === 0);
+    const plain = !clusterPools(balancer, clusterName).some((pool) => pool.name === name);
+    // Nothing but its use tells a Local Service's pool from one that a user made.
+    return (
+      plain &&
+      !properties.backendIPConfigurations?.length &&
+      hasSeveralBalancers(config) &&
+      ours &&
+      dead.size > 0
+    );
+  });
+
+  const emptied =
+    frontends.length === frontendIPConfigurations.length &&
+    deadProbes.length === probes.length &&
+    allLeft.length === 0 &&
+    shared.length + local.length === backendAddressPools.length;
+  const whole =
+    emptied && !preconfigured && dead.size + shared.length > 0 && remit.approved(keyOf(balancer.id));
+  const candidates = living && !whole ? local : [...shared, ...local];
+  const pools = candidates.filter(({ name }) => !stillTargeted.has(keyOf(name)));
+  const details = [
+    ...frontends.map(({ name }) => `- frontend ${name}`),
+    ...rules.map(({ name }) => `- rule ${name}`),
+    ...deadProbes.map(({ name }) => `- probe ${name}`),
+    ...pools.map(({ name }) => `- backend pool ${name}`),
+  ];
+
+  if (!whole && !living) {
+    for (const { name } of candidates) {
+      const [user] = stillTargeted.get(keyOf(name)) ?? [];
+      if (user)
+        kept.push({
+          id: `${balancer.id}/backendAddressPools/${name}`,
+          reason: `Rule ${user.name} uses it, and is not this cluster's to remove.`,
+        });
+    }
+    const reason = preconfigured
+      ? "preConfiguredBackendPoolLoadBalancerTypes says that it and its pools are yours."
+      : "It has frontends, rules, probes or pools that are not this cluster's.";
+    kept.push({ id: balancer.id, reason });
+  }
+  const without = <T>(all: readonly T[], gone: readonly T[]): T[] => [
+    ...new Set(all).difference(new Set(gone)),
+  ];
+  const properties = {
+    ...balancer.properties,
+    frontendIPConfigurations: without(frontendIPConfigurations, frontends),
+    loadBalancingRules: rulesLeft,
+    probes: without(probes, deadProbes),
+    backendAddressPools: without(backendAddressPools, pools),
+  };
+  const edit =
+    details.length > 0 ? update("load balancer", balancer, details, { ...balancer, properties }) : undefined;
+  return {
+    step: whole ? deletion("load balancer", balancer, details) : edit,
+    kept,
+    vacated,
+    frontends: frontends.map(frontendId),
+    pools: pools.map(({ name }) => `${balancer.id}/backendAddressPools/${name}`),
+  };
+}

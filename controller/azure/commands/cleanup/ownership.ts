@@ -1,0 +1,79 @@
+// Which parts of a load balancer are provably this cluster's. A name that merely looks like ours proves nothing.
+import type { AzureConfig } from "../../../../shared/azure/config/config.ts";
+import { nameOf, same } from "../../../../shared/azure/resource-id.ts";
+import { baseOf, clusterPoolName } from "../../model/names.ts";
+import { hasSeveralBalancers, isConfiguredName } from "../../plan/desired/placement.ts";
+import type {
+  BackendPool,
+  ForeignRule,
+  Frontend,
+  LoadBalancer,
+  PublicIp,
+  Rule,
+} from "../../model/resources.ts";
+import { CLUSTER_TAG, ownershipTag, taggedServices } from "../../model/tags.ts";
+
+export interface Identity {
+  readonly config: AzureConfig;
+  readonly clusterName: string;
+}
+
+export const isOurName = ({ config, clusterName }: Identity, name: string): boolean =>
+  isConfiguredName(config, clusterName, name);
+
+export function clusterPools({ properties }: LoadBalancer, clusterName: string): BackendPool[] {
+  const names = [clusterPoolName(clusterName, "IPv4"), clusterPoolName(clusterName, "IPv6")];
+  return (properties.backendAddressPools ?? []).filter((pool) => names.some((name) => same(name, pool.name)));
+}
+
+export function poolsOf({ properties }: Rule | ForeignRule): string[] {
+  const plural = "backendAddressPools" in properties ? (properties.backendAddressPools ?? []) : [];
+  return [properties.backendAddressPool ?? [], plural].flat().map(({ id }) => nameOf(id));
+}
+
+export function frontendsOf({ properties }: Rule | ForeignRule): string[] {
+  const plural = "frontendIPConfigurations" in properties ? (properties.frontendIPConfigurations ?? []) : [];
+  return [properties.frontendIPConfiguration ?? [], plural].flat().map(({ id }) => nameOf(id));
+}
+
+/** The cluster whose controller made this IP. Undefined for a user's own. */
+export function makerOf({ name, tags }: PublicIp): string | undefined {
+  if (taggedServices(tags).length === 0) return undefined;
+  // The oldest have no cluster tag, but are named CLUSTER-BASE.
+  return ownershipTag(tags, CLUSTER_TAG) ?? /^(.+)-a[0-9a-f]{31}/i.exec(name)?.[1];
+}
+
+/**
+ * The base names of this cluster's Services, on a load balancer that has one of our names. Clusters can
+ * share one, and "prod-internal" is both cluster prod's internal one and another cluster's public one.
+ */
+export function ourBases(
+  identity: Identity,
+  balancer: LoadBalancer,
+  ipOf: (frontend: Frontend) => PublicIp | undefined,
+): Set<string> {
+  const { loadBalancingRules = [], frontendIPConfigurations = [], probes = [] } = balancer.properties;
+  const pools = clusterPools(balancer, identity.clusterName);
+  const rules = Map.groupBy(loadBalancingRules, ({ name }) => baseOf(name));
+  const frontends = Map.groupBy(frontendIPConfigurations, ({ name }) => baseOf(name));
+
+  function isOurs(base: string): boolean | undefined {
+    const targets = (rules.get(base) ?? []).flatMap(poolsOf);
+    if (targets.some((target) => pools.some(({ name }) => same(name, target)))) return true;
+    const [maker] = (frontends.get(base) ?? []).flatMap((frontend) => {
+      const ip = ipOf(frontend);
+      return (ip && makerOf(ip)) ?? [];
+    });
+    if (maker !== undefined) return same(maker, identity.clusterName);
+    if (targets.length === 0) return undefined;
+    // With several load balancers, a Local Service has a pool of its own.
+    return hasSeveralBalancers(identity.config) && !targets.some((target) => same(target, balancer.name));
+  }
+
+  const bases = new Set(
+    [...loadBalancingRules, ...frontendIPConfigurations, ...probes].flatMap(({ name }) => baseOf(name) ?? []),
+  );
+  const verdicts = Array.from(bases, (base) => ({ base, ours: isOurs(base) }));
+  const alone = pools.length > 0 && verdicts.every(({ ours }) => ours !== false);
+  return new Set(verdicts.filter(({ ours }) => ours ?? alone).map(({ base }) => base));
+}

@@ -1,0 +1,54 @@
+// Orphans are judged by a cluster's Services. With another cluster's, everything would look like one.
+import { keyOf, parseProviderId, same } from "../../../../shared/azure/resource-id.ts";
+import { canonicalAddress } from "../../../../shared/cidr.ts";
+import { UsageError } from "../../../../shared/errors.ts";
+import { quote } from "../../../../shared/text.ts";
+import type { ClusterState } from "../../../cloud/load-balancers.ts";
+import type { Node } from "../../../cluster/node.ts";
+import { baseName } from "../../model/names.ts";
+import type { Frontend } from "../../model/resources.ts";
+import type { Estate } from "./cluster-resources.ts";
+import { isOurName, ourBases, type Identity } from "./ownership.ts";
+import { membersOf } from "./plan.ts";
+
+const REMEDY = "Check that --kubeconfig and --cloud-config are for the same cluster.";
+
+function isHere({ config }: Identity, { providerId }: Node): boolean {
+  return (
+    same(parseProviderId(providerId, "")?.group, config.resourceGroup) &&
+    same(providerId.split("/")[4], config.subscriptionId)
+  );
+}
+
+/** What can be told before Azure is read. */
+export function checkNodesAreHere(identity: Identity, nodes: readonly Node[]): void {
+  const placed = nodes.filter(({ providerId }) => providerId !== "");
+  if (placed.length === 0 || placed.some((node) => isHere(identity, node))) return;
+  throw new UsageError(
+    `No Node of this cluster is in the config's resource group, ${identity.config.resourceGroup}, so its Services cannot show what is an orphan there. ${REMEDY}`,
+  );
+}
+
+/** Throws unless a Service or a Node is shown to be the named cluster's. */
+export function checkSameCluster(
+  identity: Identity,
+  { services, nodes }: ClusterState,
+  estate: Estate,
+): void {
+  const balancers = estate.balancers.filter(({ name }) => isOurName(identity, name));
+  const ips = new Map(estate.publicIps.map((ip) => [keyOf(ip.id), ip]));
+  const ipOf = ({ properties }: Frontend) => ips.get(keyOf(properties.publicIPAddress?.id ?? ""));
+  const bases = new Set(balancers.flatMap((balancer) => [...ourBases(identity, balancer, ipOf)]));
+  if (services.some(({ uid }) => bases.has(baseName(uid)))) return;
+
+  // Clusters can share a resource group, so where there are addresses to compare, they must agree too.
+  const members = new Set(membersOf(identity, balancers, estate));
+  const fits = ({ internalIps }: Node) =>
+    members.size === 0 ||
+    internalIps.length === 0 ||
+    internalIps.some((ip) => members.has(canonicalAddress(ip)));
+  if (nodes.some((node) => isHere(identity, node) && fits(node))) return;
+  throw new UsageError(
+    `No Node or Service shows that the kubeconfig leads to cluster ${quote(identity.clusterName)}, so orphans cannot be told. ${REMEDY} If the cluster is gone, leave out --orphans.`,
+  );
+}

@@ -1,0 +1,75 @@
+// Our entries in the security group and the route table. Both belong to the installer and may serve other clusters.
+import { same } from "../../../../shared/azure/resource-id.ts";
+import { canonicalAddress, formatCidr, parseCidr } from "../../../../shared/cidr.ts";
+import { summarise } from "../../../../shared/text.ts";
+import { describeRoute } from "../../../commands/forecast.ts";
+import { isInside } from "../../../routes/plan.ts";
+import type { Route } from "../../../cloud/routes.ts";
+import { readManaged, renderRules } from "../../model/security-rules.ts";
+import type { SecurityGroup } from "../../model/resources.ts";
+import { routeName, toRoute, type ArmRouteTable } from "../../routes.ts";
+import { update, type Kept, type Remit, type Step } from "./types.ts";
+
+interface Edit {
+  readonly steps: readonly Step[];
+  readonly kept: readonly Kept[];
+}
+
+/** Rules carry no cluster name, so an entry is ours only if its address is. */
+export function stripSecurityGroup(
+  remit: Remit,
+  group: SecurityGroup | undefined,
+  ours: ReadonlySet<string>,
+): Edit {
+  if (!group) return { steps: [], kept: [] };
+  const current = group.properties.securityRules ?? [];
+  const details: string[] = [];
+  const kept: Kept[] = [];
+  for (const { name, destinations } of current.flatMap((rule) => readManaged(rule) ?? [])) {
+    const { gone, left } = Object.groupBy(destinations, (address) => (ours.has(address) ? "gone" : "left"));
+    if (gone) details.push(`- ${left ? `${summarise(gone)} from ` : ""}rule ${name}`);
+    const unknown = left?.filter((address) => !remit.living?.mentions.has(address)) ?? [];
+    const reason = `Nothing shows that ${summarise(unknown)} is this cluster's. Another may share the group.`;
+    if (unknown.length > 0) kept.push({ id: `${group.id}/securityRules/${name}`, reason });
+  }
+  const securityRules = renderRules(current, new Map(Array.from(ours, (address) => [address, []])));
+  const body = { ...group, properties: { ...group.properties, securityRules } };
+  return { steps: details.length > 0 ? [update("security group", group, details, body)] : [], kept };
+}
+
+/** A route is ours if it leads to one of our nodes, or has a node route's name and lies in our pod range. */
+export function stripRouteTable(
+  remit: Remit,
+  table: ArmRouteTable | undefined,
+  nodeAddresses: ReadonlySet<string>,
+): Edit {
+  if (!table || remit.living) return { steps: [], kept: [] };
+  const details: string[] = [];
+  const doubtful: Route[] = [];
+  const routes = (table.properties.routes ?? []).filter((raw) => {
+    const route = toRoute(raw);
+    const named = same(route.name, routeName(route.node, route.prefix));
+    const inRange = isInside(parseCidr(route.prefix), remit.podRanges);
+    const toNode = nodeAddresses.has(canonicalAddress(route.nextHop));
+    // Any two signs are enough. The old naming has no mark of its own, so it needs the other two.
+    const ours = [named, inRange, toNode].filter(Boolean).length >= 2;
+    if (ours) details.push(`- ${describeRoute(route)}`);
+    else if (named || inRange) doubtful.push(route);
+    return !ours;
+  });
+  const names = summarise(doubtful.map(({ name }) => name));
+  const reason =
+    remit.podRanges.length > 0
+      ? `Routes ${names} are made by hand, or outside ${remit.podRanges.map(formatCidr).join(" and ")}.`
+      : `Routes ${names} lead to no node in this cluster's pools. If they are its own, pass --cluster-cidr.`;
+  const body = { ...table, properties: { ...table.properties, routes } };
+  return {
+    steps: details.length > 0 ? [update("route table", table, details, body)] : [],
+    kept: [
+      ...(doubtful.length > 0 ? [{ id: `${table.id}/routes`, reason }] : []),
+      ...(details.length > 0
+        ? [{ id: table.id, reason: "The table itself has no mark of who made it." }]
+        : []),
+    ],
+  };
+}

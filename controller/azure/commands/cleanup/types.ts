@@ -1,0 +1,44 @@
+import type { ArmResource, ArmWrite } from "../../../../shared/azure/arm/arm.ts";
+import type { Cidr } from "../../../../shared/cidr.ts";
+import type { Change, Leftovers } from "../../../cloud/inspector.ts";
+import type { Identity } from "./ownership.ts";
+
+export interface Step {
+  readonly change: Change;
+  readonly write: ArmWrite;
+}
+
+export type Kept = Leftovers["kept"][number];
+
+/** What the Services that are still alive hold. All in lower case. */
+export interface Living {
+  readonly bases: ReadonlySet<string>;
+  readonly keys: ReadonlySet<string>;
+  /** Every address or name that one of them has, or mentions. */
+  readonly mentions: ReadonlySet<string>;
+}
+
+export interface Remit extends Identity {
+  /** Set when only orphans are to go. */
+  readonly living: Living | undefined;
+  readonly podRanges: readonly Cidr[];
+  /** False for anything that was not there when the user was shown the list. */
+  approved(token: string): boolean;
+}
+
+export function deletion(
+  kind: string,
+  { id, name, etag }: ArmResource,
+  details: readonly string[] = [],
+): Step {
+  return { change: { action: "delete", kind, name, id, details }, write: { method: "DELETE", id, etag } };
+}
+
+export function update(
+  kind: string,
+  { id, name, etag }: ArmResource,
+  details: readonly string[],
+  body: unknown,
+): Step {
+  return { change: { action: "update", kind, name, id, details }, write: { method: "PUT", id, etag, body } };
+}

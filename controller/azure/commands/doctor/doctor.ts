@@ -1,0 +1,180 @@
+// Azure's part of `doctor`: sign-in, permissions, and the network that the config names.
+import { ArmError, type ArmResource } from "../../../../shared/azure/arm/arm.ts";
+import { SignInError } from "../../../../shared/azure/auth/credentials.ts";
+import {
+  collectionId,
+  collectionOf,
+  groupOf,
+  keyOf,
+  nameOf,
+  same,
+} from "../../../../shared/azure/resource-id.ts";
+import { describeError } from "../../../../shared/errors.ts";
+import { nearest } from "../../../../shared/spelling.ts";
+import { summarise } from "../../../../shared/text.ts";
+import type { ClusterState } from "../../../cloud/load-balancers.ts";
+import type { Finding } from "../../../cloud/inspector.ts";
+import type { Loops } from "../../../options/options.ts";
+import type { AzureContext } from "../../cloud.ts";
+import { layoutOf } from "../../model/resource-ids.ts";
+import { stateOf } from "../../model/resources.ts";
+import { routeTableId } from "../../routes.ts";
+import { checkRouteTable, checkSecurityGroup, readAttachments } from "./attachments.ts";
+import { allows, PERMISSIONS, type Grant, type Usage } from "./permissions.ts";
+
+export async function examine(
+  azure: AzureContext,
+  cluster: ClusterState | undefined,
+  loops: Loops,
+  signal: AbortSignal,
+): Promise<Finding[]> {
+  const { config } = azure;
+  const signIn = await checkSignIn(azure, signal);
+  if (signIn.severity === "error") return [signIn];
+  const keys = (cluster?.services ?? []).flatMap(({ spec }) => Object.keys(spec.annotations));
+  const usage = { config, loops, annotated: (part: string) => keys.some((key) => key.includes(part)) };
+  const guarded = (check: string, work: Promise<Finding[]>): Promise<Finding[]> =>
+    work.catch((error: unknown) => {
+      signal.throwIfAborted();
+      // The controller reads only the subnet, so its role need not cover the network.
+      if (check === "virtual-network" && error instanceof ArmError && error.status === 403) return [];
+      const message = `Could not be checked: ${describeError(error)}`;
+      return [
+        { check, severity: "warning", message, remedy: "Run doctor as an identity that may read this" },
+      ];
+    });
+  const attached = readAttachments(azure, cluster?.nodes ?? [], signal).then((attachments) => [
+    ...(attachments.length > 0 && loops.services ? checkSecurityGroup(azure, attachments) : []),
+    ...(attachments.length > 0 && loops.routes ? checkRouteTable(azure, attachments) : []),
+  ]);
+  const findings = await Promise.all([
+    guarded("permissions", checkPermissions(azure, usage, signal)),
+    ...namedResources(azure, loops).map((named) => guarded(named.check, checkExists(azure, named, signal))),
+    guarded("attachments", attached),
+  ]);
+  return [signIn, ...findings.flat()];
+}
+
+async function checkSignIn({ arm, config }: AzureContext, signal: AbortSignal): Promise<Finding> {
+  const check = "sign-in";
+  try {
+    await arm.list(layoutOf(config).loadBalancers, signal);
+  } catch (error) {
+    signal.throwIfAborted();
+    // A 403 comes after the token was accepted, and is for the permissions check to explain.
+    if (!(error instanceof ArmError && error.status === 403)) {
+      const remedy =
+        error instanceof SignInError
+          ? "Correct the credentials in the config or the AZURE_* variables. A managed or workload identity works only in the cluster; elsewhere, run az login and pass --use-azure-cli"
+          : "Check subscriptionId, tenantId and cloud in the config, and that Azure can be reached from here";
+      return { check, severity: "error", message: describeError(error), remedy };
+    }
+  }
+  return { check, severity: "ok", message: "Azure accepts the credentials" };
+}
+
+async function checkPermissions(
+  { arm, config }: AzureContext,
+  usage: Usage,
+  signal: AbortSignal,
+): Promise<Finding[]> {
+  const check = "permissions";
+  const needs = PERMISSIONS.filter(({ needed }) => needed(usage)).flatMap(({ purpose, group, actions }) =>
+    actions.map((action) => {
+      const onMachines = /^Microsoft\.Compute\/|\/networkInterfaces\//.test(action);
+      const subscription = onMachines ? config.subscriptionId : config.networkResourceSubscriptionID;
+      return {
+        purpose,
+        action,
+        scope: collectionId(subscription, config[group], "Microsoft.Authorization/permissions"),
+      };
+    }),
+  );
+  const findings = await Promise.all(
+    [...Map.groupBy(needs, ({ scope }) => keyOf(scope)).values()].map(async (group): Promise<Finding[]> => {
+      const scope = group[0]?.scope ?? "";
+      const grants = await arm.list<Grant>(scope, signal).catch((error: unknown) => {
+        // That is the answer for an identity with no role there.
+        if (error instanceof ArmError && error.status === 403) return [];
+        throw error;
+      });
+      if (!grants)
+        throw new Error(
+          `Azure lists no permissions for resource group ${groupOf(scope)}. Check that it exists`,
+        );
+      const missing = group.filter(({ action }) => !allows(grants, action));
+      if (missing.length === 0) return [];
+      const listed = (field: "action" | "purpose") =>
+        [...new Set(missing.map((need) => need[field]))].join(", ");
+      return [
+        {
+          check,
+          severity: "error",
+          message: `In resource group ${groupOf(scope)} the identity lacks ${listed("action")}. Needed for: ${listed("purpose")}`,
+          remedy: `Assign it a role with those actions on ${scope.split("/providers/")[0] ?? ""}. A role on a single resource is not seen here`,
+        },
+      ];
+    }),
+  );
+  return findings.flat().length > 0
+    ? findings.flat()
+    : [{ check, severity: "ok", message: "The identity has all that it needs" }];
+}
+
+interface Named {
+  readonly check: string;
+  readonly kind: string;
+  readonly id: string;
+  /** The keys of the config that name it. */
+  readonly keys: string;
+}
+
+function namedResources(azure: AzureContext, loops: Loops): Named[] {
+  const { vnetName, subnetName } = azure.config;
+  const { virtualNetwork, subnet, securityGroup } = layoutOf(azure.config);
+  const all: [boolean, string, string, string][] = [
+    [vnetName !== "", "virtual network", virtualNetwork, "vnetName and vnetResourceGroup"],
+    [vnetName !== "" && subnetName !== "", "subnet", subnet(subnetName), "subnetName"],
+    [loops.services, "security group", securityGroup, "securityGroupName and securityGroupResourceGroup"],
+    [loops.routes, "route table", routeTableId(azure), "routeTableName and routeTableResourceGroup"],
+  ];
+  return all
+    .filter(([used]) => used)
+    .map(([, kind, id, keys]) => ({ check: kind.replace(" ", "-"), kind, id, keys }));
+}
+
+async function checkExists(
+  { arm, config }: AzureContext,
+  { check, kind, id, keys }: Named,
+  signal: AbortSignal,
+): Promise<Finding[]> {
+  const subject = `The ${kind} ${nameOf(id)}`;
+  const resource = await arm.get<ArmResource>(id, signal);
+  const error = (message: string, remedy: string): Finding[] => [
+    { check, severity: "error", message, remedy },
+  ];
+  if (!resource) {
+    const siblings = await arm.list<ArmResource>(collectionOf(id), signal).catch(() => undefined);
+    const names = (siblings ?? []).map(({ name }) => name);
+    const guess = nearest(nameOf(id), names);
+    const hint = guess
+      ? `. Did you mean ${guess}?`
+      : names.length > 0
+        ? `. Azure has: ${summarise(names, 5)}`
+        : "";
+    return error(
+      `${subject} does not exist in resource group ${groupOf(id)}`,
+      `Create it, or correct ${keys}${hint}`,
+    );
+  }
+  if (resource.location && !same(resource.location.replaceAll(" ", ""), config.location)) {
+    return error(
+      `${subject} is in ${resource.location}, but location is ${config.location}`,
+      `Correct location, or ${keys}`,
+    );
+  }
+  if (stateOf(resource) === "failed") {
+    return error(`${subject} is in state Failed`, `Write it again: az resource update --ids ${id}`);
+  }
+  return [{ check, severity: "ok", message: `${subject} exists` }];
+}

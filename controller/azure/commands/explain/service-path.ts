@@ -1,0 +1,255 @@
+// A Service's path through Azure: what the planner wants at each step, beside what is there.
+import { keyOf, same } from "../../../../shared/azure/resource-id.ts";
+import { canonicalAddress, familyOf, type Family } from "../../../../shared/cidr.ts";
+import { plural } from "../../../../shared/text.ts";
+import type { Node } from "../../../cluster/node.ts";
+import type { Service } from "../../../cluster/service.ts";
+import { NOT_YET_WRITTEN, type Link } from "../../../cloud/inspector.ts";
+import { describeNoBackends } from "../../../cloud/no-backends.ts";
+import type { LoadBalancerPreview } from "../preview/preview.ts";
+import { poolsOf, targetOf, type Balancer } from "../../model/load-balancer.ts";
+import type { Claim } from "../../plan/desired/service.ts";
+import { addressOfNode } from "../../plan/desired/nodes.ts";
+import type { WorkedPlan } from "../../plan/plan.ts";
+import { addressMembers, carrierMembers, hasMembers } from "../../model/backend-pool.ts";
+import { sameProbe, sameRule } from "../../plan/desired/rules.ts";
+import { grantsOf, securityProtocol } from "../../model/security-rules.ts";
+import { stateOf, type Frontend, type Rule } from "../../model/resources.ts";
+import { probeBlock, securityLinks } from "./security-steps.ts";
+import { describeFrontend, describeProbe, describeRule, differences, hideStandIns } from "../wording.ts";
+
+type PoolView = ReturnType<WorkedPlan["pools"]["describe"]>[number];
+
+/** One load balancer, now and once the controller is done. */
+interface Sides {
+  readonly actual: Balancer;
+  readonly wanted: Balancer;
+}
+
+/** A step that is broken unless `actual` is as `wanted`. */
+function step(
+  label: string,
+  wanted: string,
+  actual: string | undefined,
+  children: readonly Link[] = [],
+): Link {
+  const link = { label, wanted: hideStandIns(wanted), actual, children };
+  return same(wanted, actual)
+    ? { ...link, actual: link.wanted, state: "ok" }
+    : { ...link, state: "broken", remedy: NOT_YET_WRITTEN };
+}
+
+export class ServicePaths {
+  readonly #actual: WorkedPlan;
+  readonly #wanted: WorkedPlan;
+  readonly #nodes: readonly Node[];
+  readonly #shown: readonly Node[];
+  readonly #pools: {
+    readonly actual: ReadonlyMap<string, PoolView>;
+    readonly wanted: ReadonlyMap<string, PoolView>;
+  };
+
+  /** Each pool is followed as far as the nodes in `shown`. */
+  constructor({ actual, wanted }: LoadBalancerPreview, nodes: readonly Node[], shown = nodes) {
+    const index = ({ pools }: WorkedPlan) =>
+      new Map(pools.describe().map((view) => [keyOf(view.pool.id), view]));
+    this.#actual = actual.plan;
+    this.#wanted = wanted.plan;
+    this.#nodes = nodes;
+    this.#shown = shown;
+    this.#pools = { actual: index(actual.plan), wanted: index(wanted.plan) };
+  }
+
+  of(service: Service): Link {
+    const label = `Service ${service.key}`;
+    const claim = this.#wanted.claims.find(({ uid }) => uid === service.uid);
+    const [now, end] = [this.#actual, this.#wanted].map(({ verdicts }) => verdicts.get(service.uid));
+    if (!claim || !now || !end) return { label, state: "note", actual: "is not known to the planner" };
+    if (service.spec.intent === "release") {
+      const actual = `is being removed${"message" in now ? `; ${now.state}: ${now.message}` : ""}`;
+      return { label, state: end.state === "failed" ? "broken" : "note", actual };
+    }
+    const stop = end.state === "held" || end.state === "failed" ? end.message : undefined;
+    const remarks: Link[] = [
+      ...(stop
+        ? [{ label: end.state === "held" ? "Held" : "Failed", state: "broken" as const, actual: stop }]
+        : []),
+      ...end.notices
+        .filter(({ message }) => !stop?.includes(message))
+        .map(({ reason, message }) => ({ label: reason, state: "note" as const, actual: message })),
+    ];
+    const listed = new Set<string>();
+    const fronts = claim.holdings.flatMap(({ balancer, frontends }) =>
+      frontends.map((frontend) =>
+        this.#address(
+          claim,
+          { wanted: balancer, actual: this.#actual.site.balancer(balancer.name) },
+          frontend,
+          listed,
+        ),
+      ),
+    );
+    const actual = now.state === "waiting" ? `waiting for ${now.message}` : undefined;
+    return { label, state: actual ? "note" : "ok", actual, children: [...remarks, ...fronts] };
+  }
+
+  #address(claim: Claim, sides: Sides, frontend: Frontend, listed: Set<string>): Link {
+    const { site } = this.#actual;
+    const address = this.#wanted.site.addressOf(frontend) ?? "an address";
+    const family = familyOf(address) ?? "IPv4";
+    const published = claim.service.ingress.flatMap(({ ip = "" }) =>
+      familyOf(ip) === family ? canonicalAddress(ip) : [],
+    );
+    const rules = sides.wanted
+      .namedFor(claim.base)
+      .rules.filter(({ properties }) => targetOf(properties.frontendIPConfiguration) === keyOf(frontend.name))
+      .map((rule) => this.#rule(claim, sides, rule, { address, family }, listed));
+    const present = sides.actual.frontend(frontend.name);
+    const ip = present?.properties.publicIPAddress && site.ip(present.properties.publicIPAddress.id);
+    const failed = [ip, sides.actual.current].flatMap((resource): Link[] =>
+      resource && stateOf(resource) === "failed"
+        ? [step(`State of ${resource.name}`, "Succeeded", "Failed")]
+        : [],
+    );
+    const front = step(
+      `Frontend ${frontend.name} on load balancer ${sides.wanted.name}`,
+      describeFrontend(frontend),
+      present && describeFrontend(present),
+      [...failed, ...rules],
+    );
+    return step("Address", address, published.includes(address) ? address : published[0], [front]);
+  }
+
+  #rule(
+    claim: Claim,
+    sides: Sides,
+    rule: Rule,
+    front: { address: string; family: Family },
+    listed: Set<string>,
+  ): Link {
+    const { settings, service } = claim;
+    const group = this.#actual.site.securityGroup;
+    const poolName = poolsOf(rule)[0] ?? "";
+    const poolKey = keyOf(sides.wanted.idOf("backendAddressPools", poolName));
+    const nodeAddresses = (this.#pools.wanted.get(poolKey)?.members ?? []).flatMap(
+      (node) => addressOfNode(node, front.family) ?? [],
+    );
+
+    const wantedProbe = sides.wanted.probes.find(
+      ({ name }) => keyOf(name) === targetOf(rule.properties.probe),
+    );
+    const probe = sides.actual.probes.find(({ name }) => same(name, wantedProbe?.name));
+    const probeLink: Link = wantedProbe
+      ? step(
+          `Probe ${wantedProbe.name}`,
+          describeProbe(wantedProbe),
+          probe &&
+            describeProbe(probe) + (sameProbe(probe, wantedProbe) ? "" : changesIn(probe, wantedProbe)),
+          group ? probeBlock(group, { destinations: nodeAddresses, port: wantedProbe.properties.port }) : [],
+        )
+      : {
+          label: "Probe",
+          state: "note",
+          actual: "none, so every node in the pool gets traffic, healthy or not",
+        };
+
+    const { protocol, frontendPort } = rule.properties;
+    const ports = service.spec.ports.filter(
+      (port) =>
+        frontendPort === 0 ||
+        (port.port === frontendPort &&
+          (same(port.protocol, protocol) || (port.protocol === "SCTP" && same(protocol, "All")))),
+    );
+    const grants = grantsOf(service.spec, settings, front.family);
+    const destinations = settings.floatingIp ? [front.address] : nodeAddresses;
+    // A held Service's settings are in doubt, so they are no measure of its security rules.
+    const security =
+      group && claim.mode === "ensure"
+        ? ports.flatMap((port) => {
+            const traffic = {
+              destinations,
+              protocol: securityProtocol(port.protocol),
+              port: settings.floatingIp ? port.port : port.nodePort,
+            };
+            return securityLinks(group, grants, traffic, settings.internal);
+          })
+        : [];
+
+    const pool = this.#pool(sides, poolName, poolKey, listed.has(poolKey));
+    listed.add(poolKey);
+    const present = sides.actual.rules.find(({ name }) => same(name, rule.name));
+    const actual =
+      present &&
+      describeRule(present) + (present === rule || sameRule(present, rule) ? "" : changesIn(present, rule));
+    const shown = security.map((link) => ({ ...link, wanted: link.wanted && hideStandIns(link.wanted) }));
+    return step(`Rule ${rule.name}`, describeRule(rule), actual, [probeLink, ...shown, pool]);
+  }
+
+  #pool(sides: Sides, name: string, key: string, repeated: boolean): Link {
+    const current = sides.actual.pool(name);
+    const [now, end] = [this.#pools.actual.get(key), this.#pools.wanted.get(key)];
+    const label = `Backend pool ${sides.wanted.pool(name)?.name ?? name}`;
+    const count = Math.max(addressMembers(current).length, carrierMembers(current).size);
+    const [present, coming] = [new Set(now?.members), new Set(end?.members)];
+    const drained = new Set(
+      addressMembers(current).flatMap(({ properties }) =>
+        same(properties.adminState, "Down") ? (properties.ipAddress ?? []) : [],
+      ),
+    );
+    const hopeless = !hasMembers(sides.wanted.pool(name));
+
+    const nodeLink = (node: Node): Link => {
+      const subject = `Node ${node.name}`;
+      const exclusions = end?.exclusions(node) ?? [];
+      const reasons = exclusions.map(({ reason }) => reason).join(" and ");
+      if (present.has(node)) {
+        const address = addressOfNode(node, end?.pool.family ?? "IPv4") ?? "in the pool";
+        const doubt = drained.has(address)
+          ? "is drained (adminState Down)"
+          : !node.ready
+            ? "is not Ready, so its probe may fail"
+            : reasons;
+        return {
+          label: subject,
+          state: doubt ? "note" : "ok",
+          actual: doubt ? `${address}, but ${doubt}` : address,
+        };
+      }
+      if (coming.has(node) || !reasons) return step(subject, "in the pool", "not in the pool");
+      const remedies = exclusions.map(({ remedy }) => remedy?.replaceAll("NODE", node.name));
+      const remedy =
+        !hopeless && remedies.every(Boolean) ? `To use it, ${remedies.join(" and ")}` : undefined;
+      return {
+        label: subject,
+        state: hopeless ? "broken" : "note",
+        actual: `left out: it ${reasons}`,
+        remedy,
+      };
+    };
+    const children = repeated ? [] : this.#shown.map(nodeLink);
+    if (count > 0)
+      return {
+        label,
+        state: "ok",
+        actual: plural(count, "member") + (repeated ? ", as above" : ""),
+        children,
+      };
+    const excluded = this.#nodes.map((node) => ({
+      node: node.name,
+      exclusions: end?.exclusions(node) ?? [],
+    }));
+    const remedy = hopeless ? describeNoBackends(excluded) : NOT_YET_WRITTEN;
+    return {
+      label,
+      state: "broken",
+      wanted: "at least one node",
+      actual: current && "empty",
+      remedy: repeated ? undefined : remedy,
+      children,
+    };
+  }
+}
+
+function changesIn(actual: { properties: unknown }, wanted: { properties: unknown }): string {
+  return ` (to change: ${differences(actual.properties, wanted.properties).join("; ")})`;
+}

@@ -1,0 +1,112 @@
+// Azure's answers to explain, plan, doctor and cleanup.
+import { parseProviderId } from "../../../shared/azure/resource-id.ts";
+import { describeError } from "../../../shared/errors.ts";
+import type { Node } from "../../cluster/node.ts";
+import type { Inspector, Link } from "../../cloud/inspector.ts";
+import { isBroken } from "../../commands/render.ts";
+import { extrasFor } from "../reconcile/reconciler.ts";
+import { previewLoadBalancers } from "./preview/preview.ts";
+import type { AzureContext } from "../cloud.ts";
+import { isManaged } from "../model/node-vms.ts";
+import { machineStates } from "../instances/states.ts";
+import { poolExclusions } from "../plan/desired/nodes.ts";
+import { checkSecurityGroup, readAttachments } from "./doctor/attachments.ts";
+import { findLeftovers } from "./cleanup/leftovers.ts";
+import { toChange } from "./preview/diff.ts";
+import { examine } from "./doctor/doctor.ts";
+import { ServicePaths } from "./explain/service-path.ts";
+
+/** With more Services than this, a node's tree gives a sound one only a line. */
+const MAX_FULL_PATHS = 3;
+
+const DEFAULT_LOOPS = { services: true, routes: false, ipam: false, lifecycle: false };
+
+export function azureInspector(azure: AzureContext): Inspector {
+  return {
+    extras: extrasFor(azure),
+
+    async plan(cluster, signal) {
+      const { changes, wanted } = await previewLoadBalancers(azure, cluster, signal);
+      const verdicts = cluster.services.flatMap(({ key, uid }) => {
+        const verdict = wanted.plan.verdicts.get(uid);
+        return verdict ? [[key, verdict] as const] : [];
+      });
+      return {
+        changes: changes.filter(({ before, after }) => before ?? after).map(toChange),
+        verdicts: new Map(verdicts),
+      };
+    },
+
+    async explainService(cluster, service, signal) {
+      const [preview, attachment] = await Promise.all([
+        previewLoadBalancers(azure, cluster, signal),
+        attachmentLinks(azure, cluster.nodes, signal),
+      ]);
+      const tree = new ServicePaths(preview, cluster.nodes).of(service);
+      return { ...tree, children: [...(tree.children ?? []), ...attachment] };
+    },
+
+    async explainNode(cluster, node, signal) {
+      const services = cluster.services.filter(({ spec }) => spec.intent === "ensure");
+      const [preview, machine, attachment] = await Promise.all([
+        previewLoadBalancers(azure, cluster, signal),
+        machineLink(azure, node, signal),
+        services.length > 0 ? attachmentLinks(azure, [node], signal) : [],
+      ]);
+      const paths = new ServicePaths(preview, cluster.nodes, [node]);
+      const trees = services.map((service) => paths.of(service));
+      const brief = (tree: Link): Link =>
+        trees.length > MAX_FULL_PATHS && !isBroken(tree) ? { ...tree, children: [] } : tree;
+      const reasons = poolExclusions(azure.config, node, "IPv4").map(({ reason }) => reason);
+      const leftOut: Link[] =
+        reasons.length > 0
+          ? [{ label: "Load balancers leave it out", state: "note", actual: `it ${reasons.join(" and ")}` }]
+          : [];
+      return {
+        label: `Node ${node.name}`,
+        state: "ok",
+        children: [machine, ...leftOut, ...attachment, ...trees.map(brief)],
+      };
+    },
+
+    doctor: (cluster, signal, loops = DEFAULT_LOOPS) => examine(azure, cluster, loops, signal),
+
+    leftovers: (live, signal, hints) => findLeftovers(azure, live, signal, hints),
+  };
+}
+
+async function machineLink(azure: AzureContext, node: Node, signal: AbortSignal): Promise<Link> {
+  if (!isManaged(node))
+    return { label: "Machine", state: "note", actual: "unmanaged, so it is not looked for in Azure" };
+  const id = parseProviderId(node.providerId, azure.config.subscriptionId)?.id;
+  const label = `Machine ${id?.split("/Microsoft.Compute/")[1] ?? node.name}`;
+  const state = (await machineStates(azure, [node], signal)).get(node.name) ?? "unknown";
+  if (state === "unknown") return { label, state: "note", actual: "its state could not be found out" };
+  if (state === "running") return { label, state: "ok", actual: state };
+  const [actual, remedy] =
+    state === "gone" ? ["does not exist", "Delete the Node"] : ["shut down", "Start the VM"];
+  return { label, state: "broken", wanted: "running", actual, remedy };
+}
+
+/** Rules count only if their group is attached, and a second group can undo them. */
+async function attachmentLinks(
+  azure: AzureContext,
+  nodes: readonly Node[],
+  signal: AbortSignal,
+): Promise<Link[]> {
+  const label = "Security groups on the way";
+  try {
+    const attachments = await readAttachments(azure, nodes, signal);
+    return (attachments.length > 0 ? checkSecurityGroup(azure, attachments) : [])
+      .filter(({ severity }) => severity !== "ok")
+      .map(({ severity, message, remedy }) => ({
+        label,
+        state: severity === "error" ? "broken" : "note",
+        actual: message,
+        remedy,
+      }));
+  } catch (error) {
+    signal.throwIfAborted();
+    return [{ label, state: "note", actual: `could not be checked: ${describeError(error)}` }];
+  }
+}

@@ -1,0 +1,104 @@
+// The engine's work without its writes: reads Azure, and plays the plan forward on a copy until nothing is left to do.
+import type { ArmResource } from "../../../../shared/azure/arm/arm.ts";
+import { keyOf } from "../../../../shared/azure/resource-id.ts";
+import { UsageError } from "../../../../shared/errors.ts";
+import type { ClusterState } from "../../../cloud/load-balancers.ts";
+import type { AzureContext } from "../../cloud.ts";
+import { Forecast } from "./simulation.ts";
+import { plan, type WorkedPlan } from "../../plan/plan.ts";
+import { NO_HISTORY, type Kind, type Listing, type Observed } from "../../plan/types.ts";
+import { fetchScope, readError } from "../../reconcile/fetch.ts";
+
+/** No change has nearly this many stages, so reaching it means that the plan does not settle. */
+const MAX_STAGES = 40;
+
+export interface ResourceChange {
+  readonly kind: Kind;
+  readonly id: string;
+  readonly before: ArmResource | undefined;
+  /** Addresses that Azure has yet to choose match `STAND_IN_ADDRESS`. */
+  readonly after: ArmResource | undefined;
+}
+
+export interface LoadBalancerPreview {
+  /** Azure as it is, and the planner's view of that. */
+  readonly actual: { readonly observed: Observed; readonly plan: WorkedPlan };
+  /** The same once every write is done. */
+  readonly wanted: { readonly observed: Observed; readonly plan: WorkedPlan };
+  /** In the order of their first writes. */
+  readonly changes: readonly ResourceChange[];
+}
+
+export async function previewLoadBalancers(
+  { arm, config, clusterName }: Omit<AzureContext, "log">,
+  state: ClusterState,
+  signal: AbortSignal,
+): Promise<LoadBalancerPreview> {
+  const cluster = {
+    ...state,
+    services: state.services.map((service) => ({ ...service, hasFinalizer: true })),
+  };
+  const read = new Map<string, Listing>();
+  const forecast = new Forecast(read);
+  const filling = new Set<string>();
+  const touched = new Map<string, { kind: Kind; id: string }>();
+  const planOn = (observed: Observed) => {
+    const history = { ...NO_HISTORY, tidy: touched.size > 0, filling: (pool: string) => filling.has(pool) };
+    return plan({ config, clusterName, cluster, observed, history });
+  };
+  const planAfterReading = async (): Promise<WorkedPlan> => {
+    for (;;) {
+      const result = planOn(forecast.observed);
+      const unread = result.needs.map(({ scope }) => scope).filter(({ id }) => !read.has(keyOf(id)));
+      if (unread.length === 0) return result;
+      const fetches = unread.map(async (scope) => {
+        const listing = await fetchScope(arm, scope, signal).then(
+          (items): Listing => ({ items, asOf: Infinity }),
+          (error: unknown): Listing => ({ items: undefined, asOf: 0, error: readError(error, Infinity) }),
+        );
+        read.set(keyOf(scope.id), listing);
+      });
+      await Promise.all(fetches);
+      signal.throwIfAborted();
+      forecast.learn(read);
+    }
+  };
+
+  const first = await planAfterReading();
+  // Without these, "no changes" would only mean that nothing could be seen.
+  for (const { id } of Object.values(first.site.scopes)) {
+    const error = read.get(keyOf(id))?.error;
+    if (error) throw new UsageError(`Cannot read ${id}: ${error.message}`);
+  }
+  let last = first;
+  for (let stage = 0; last.writes.length > 0; stage++) {
+    if (stage > MAX_STAGES + cluster.services.length)
+      throw new Error(`The plan for ${last.writes[0]?.id ?? ""} does not settle`);
+    for (const write of oneForEachResource(last.writes)) {
+      forecast.apply(write);
+      for (const pool of write.createsPools ?? []) filling.add(keyOf(pool));
+      if (!touched.has(keyOf(write.resource)))
+        touched.set(keyOf(write.resource), {
+          kind: write.kind === "backend pool" ? "load balancer" : write.kind,
+          id: write.resource,
+        });
+    }
+    last = await planAfterReading();
+  }
+  const untouched = new Forecast(read);
+  const changes = Array.from(touched.values(), ({ kind, id }) => ({
+    kind,
+    id,
+    before: untouched.find(id),
+    after: forecast.find(id),
+  }));
+  return {
+    actual: { observed: read, plan: first },
+    wanted: { observed: forecast.observed, plan: last },
+    changes,
+  };
+}
+
+function oneForEachResource<T extends { resource: string }>(writes: readonly T[]): T[] {
+  return [...new Map(writes.map((write) => [keyOf(write.resource), write])).values()];
+}

@@ -1,0 +1,160 @@
+// What Azure would show once a write has succeeded. It lets a plan be played to its end without writing.
+import type { ArmResource } from "../../../../shared/azure/arm/arm.ts";
+import { keyOf, nameOf, parentOf, same } from "../../../../shared/azure/resource-id.ts";
+import type { BackendPool, Frontend, LoadBalancer, PrivateLink, PublicIp } from "../../model/resources.ts";
+import { interfacesIn, type Carrier } from "../../model/pool-members.ts";
+import { poolsHeldBy } from "../../plan/changes/memberships.ts";
+import type { Observed, Write } from "../../plan/types.ts";
+
+/** Stand-ins for addresses that Azure has yet to choose, from ranges that are reserved. */
+export const STAND_IN_ADDRESS = /\b(?:240(?:\.\d+){3}|100::[\da-f]+)\b/g;
+
+export class Forecast {
+  readonly #observed: Map<string, NonNullable<ReturnType<Observed["get"]>>>;
+  #addresses = 0;
+
+  constructor(observed: Observed) {
+    this.#observed = new Map(observed);
+  }
+
+  get observed(): Observed {
+    return this.#observed;
+  }
+
+  /** Takes in the reads that it does not have yet. */
+  learn(observed: Observed): void {
+    for (const [key, listing] of observed) if (!this.#observed.has(key)) this.#observed.set(key, listing);
+  }
+
+  find(id: string): ArmResource | undefined {
+    return this.#observed
+      .values()
+      .map(({ items }) => items?.get(keyOf(id)))
+      .find((item) => item !== undefined);
+  }
+
+  apply(write: Write): void {
+    const { kind, resource: id } = write;
+    const before = this.find(id);
+    const body = JSON.parse(JSON.stringify(write.body ?? {})) as ArmResource;
+    if (write.method === "DELETE" && same(write.id, id)) this.#store(write, undefined);
+    else if (write.method === "DELETE") {
+      const { properties } = before as PrivateLink;
+      const privateEndpointConnections = properties.privateEndpointConnections?.filter(
+        (item) => !same(item.id, write.id),
+      );
+      this.#store(write, {
+        ...before,
+        properties: { ...properties, privateEndpointConnections },
+      } as PrivateLink);
+    } else if (kind === "backend pool") {
+      // A conversion ends with the same addresses as the writes that follow an emptied pool.
+      const converted = (write.body as { pools?: string[] }).pools;
+      this.#changePools(id, (pool) => {
+        if (converted?.some((name) => same(name, pool.name))) return { name: pool.name, properties: {} };
+        return !converted && same(pool.name, nameOf(write.id)) ? (body as BackendPool) : pool;
+      });
+    } else {
+      const partial = kind === "scale set" || kind === "scale set instance";
+      const properties = {
+        ...(partial && before?.properties),
+        ...body.properties,
+        provisioningState: "Succeeded",
+      };
+      this.#store(
+        write,
+        this.#withAddresses(kind, { ...before, ...body, id, name: before?.name ?? nameOf(id), properties }),
+      );
+    }
+    if (kind === "load balancer") this.#detachIps(before);
+    if (kind === "scale set instance" || kind === "network interface")
+      this.#mirror(before as Carrier, this.find(id) as Carrier);
+  }
+
+  #store(
+    { resource, outdates }: Pick<Write, "resource"> & Partial<Write>,
+    value: ArmResource | undefined,
+  ): void {
+    for (const [key, listing] of this.#observed) {
+      if (!listing.items?.has(keyOf(resource)) && !same(key, outdates?.[0].id)) continue;
+      const items = new Map(listing.items);
+      if (value) items.set(keyOf(resource), value);
+      else items.delete(keyOf(resource));
+      this.#observed.set(key, { ...listing, items });
+    }
+  }
+
+  #standIn(version: string | undefined): string {
+    const number = ++this.#addresses;
+    return same(version, "IPv6") ? `100::${number.toString(16)}` : `240.0.${number >> 8}.${number & 255}`;
+  }
+
+  #withAddresses(kind: Write["kind"], resource: ArmResource): ArmResource {
+    if (kind === "public IP") {
+      const { properties } = resource as PublicIp;
+      return {
+        ...resource,
+        properties: {
+          ...properties,
+          ipAddress: properties.ipAddress ?? this.#standIn(properties.publicIPAddressVersion),
+        },
+      } as PublicIp;
+    }
+    if (kind !== "load balancer") return resource;
+    const { properties } = resource as LoadBalancer;
+    const frontendIPConfigurations = properties.frontendIPConfigurations?.map(
+      ({ properties: frontend, ...rest }): Frontend => {
+        const privateIPAddress =
+          frontend.subnet && (frontend.privateIPAddress ?? this.#standIn(frontend.privateIPAddressVersion));
+        return { ...rest, properties: { ...frontend, ...(privateIPAddress && { privateIPAddress }) } };
+      },
+    );
+    return { ...resource, properties: { ...properties, frontendIPConfigurations } } as LoadBalancer;
+  }
+
+  /** The planner tells from the load balancers which of their IPs are attached, so it is enough to forget. */
+  #detachIps(balancer: LoadBalancer | undefined): void {
+    for (const { properties } of balancer?.properties.frontendIPConfigurations ?? []) {
+      const ip: PublicIp | undefined = properties.publicIPAddress && this.find(properties.publicIPAddress.id);
+      if (!ip?.properties.ipConfiguration) continue;
+      this.#store({ resource: ip.id }, {
+        ...ip,
+        properties: { ...ip.properties, ipConfiguration: undefined },
+      } as PublicIp);
+    }
+  }
+
+  #changePools(balancerId: string, change: (pool: BackendPool) => BackendPool): void {
+    const balancer: LoadBalancer | undefined = this.find(balancerId);
+    const backendAddressPools = balancer?.properties.backendAddressPools?.map(change);
+    if (balancer)
+      this.#store({ resource: balancerId }, {
+        ...balancer,
+        properties: { ...balancer.properties, backendAddressPools },
+      } as LoadBalancer);
+  }
+
+  /** A load balancer lists the machines that have joined its pools. */
+  #mirror(before: Carrier, after: Carrier): void {
+    const held = poolsHeldBy(interfacesIn(after));
+    const prefix = `${keyOf(after.id)}/`;
+    const member = {
+      id: `${after.id}${after.properties.ipConfigurations ? "" : "/networkInterfaces/primary"}/ipConfigurations/primary`,
+    };
+    for (const poolId of held.union(poolsHeldBy(interfacesIn(before)))) {
+      this.#changePools(parentOf(poolId), (pool) => {
+        if (!same(pool.name, nameOf(poolId))) return pool;
+        const others = (pool.properties.backendIPConfigurations ?? []).filter(
+          ({ id }) => !keyOf(id).startsWith(prefix),
+        );
+        return {
+          ...pool,
+          properties: {
+            ...pool.properties,
+            backendIPConfigurations: held.has(poolId) ? [...others, member] : others,
+          },
+        };
+      });
+    }
+  }
+}

@@ -1,0 +1,84 @@
+// One round of fresh reads about many machines. Callers ask for one thing at a time; what is asked for
+// together is answered by one list.
+import { setImmediate } from "node:timers/promises";
+import type { VirtualMachineProperties, VirtualMachineScaleSetVMProperties } from "@azure/arm-compute";
+import type { Arm, ArmResource, Query } from "../../../shared/azure/arm/arm.ts";
+import { collectionOf, keyOf, parentOf, type MachineRef } from "../../../shared/azure/resource-id.ts";
+import { primaryOf, type NetworkInterface, type Ref, type VirtualMachine } from "../model/resources.ts";
+
+/** Up to this many, reading each costs less than paging through all its siblings. */
+const FEW = 2;
+
+export const WITH_INSTANCE_VIEW = { $expand: "instanceView" };
+
+export type Machine = VirtualMachine & {
+  readonly properties: Pick<
+    VirtualMachineProperties | VirtualMachineScaleSetVMProperties,
+    "osProfile" | "instanceView"
+  >;
+};
+
+export type MachineInterface = NetworkInterface & {
+  readonly properties: { readonly networkSecurityGroup?: Ref; readonly enableIPForwarding?: boolean };
+};
+
+export class Survey {
+  readonly #arm: Arm;
+  readonly #signal: AbortSignal;
+  readonly #lists = new Map<string, Promise<unknown>>();
+  readonly #indexes = new Map<string, Promise<unknown>>();
+  readonly #demand = new Map<string, number>();
+
+  constructor(arm: Arm, signal: AbortSignal) {
+    this.#arm = arm;
+    this.#signal = signal;
+  }
+
+  /** Undefined if the collection's group or parent is absent. */
+  list<T>(collection: string, query?: Query): Promise<T[] | undefined> {
+    return once(this.#lists, keyOf(collection) + JSON.stringify(query), () =>
+      this.#arm.list<T>(collection, this.#signal, query),
+    );
+  }
+
+  /** Undefined if it is absent, or missing from its collection's list. */
+  async read<T extends ArmResource>(id: string, query?: Query): Promise<T | undefined> {
+    const collection = collectionOf(id);
+    if (await this.#isRare(collection)) return this.#arm.get<T>(id, this.#signal, query);
+    return (await this.#index<T>(collection, (item) => item.id, query)).get(keyOf(id))?.[0];
+  }
+
+  /** Undefined if the machine is absent. */
+  async primaryInterface(machine: MachineRef): Promise<MachineInterface | undefined> {
+    if (machine.kind === "vm") {
+      const vm = await this.read<Machine>(machine.id);
+      const reference = primaryOf(vm?.properties.networkProfile?.networkInterfaces);
+      return reference && this.read<MachineInterface>(reference.id);
+    }
+    const all = `${machine.scaleSetId}/networkInterfaces`;
+    if (await this.#isRare(all))
+      return primaryOf(await this.list<MachineInterface>(`${machine.id}/networkInterfaces`));
+    return primaryOf(
+      (await this.#index<MachineInterface>(all, ({ id }) => parentOf(id))).get(keyOf(machine.id)),
+    );
+  }
+
+  async #isRare(collection: string): Promise<boolean> {
+    const key = keyOf(collection);
+    this.#demand.set(key, (this.#demand.get(key) ?? 0) + 1);
+    await setImmediate();
+    return (this.#demand.get(key) ?? 0) <= FEW;
+  }
+
+  #index<T>(collection: string, idOf: (item: T) => string, query?: Query): Promise<Map<string, T[]>> {
+    return once(this.#indexes, keyOf(collection) + JSON.stringify(query), async () =>
+      Map.groupBy((await this.list<T>(collection, query)) ?? [], (item) => keyOf(idOf(item))),
+    );
+  }
+}
+
+function once<T>(started: Map<string, Promise<unknown>>, key: string, start: () => Promise<T>): Promise<T> {
+  const result = (started.get(key) as Promise<T> | undefined) ?? start();
+  started.set(key, result);
+  return result;
+}

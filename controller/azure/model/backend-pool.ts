@@ -1,0 +1,65 @@
+import { keyOf, parentOf } from "../../../shared/azure/resource-id.ts";
+import type { Family } from "../../../shared/cidr.ts";
+import type { Exclusion, Node } from "../../cluster/node.ts";
+import type { BackendAddress, BackendPool } from "./resources.ts";
+import type { Balancer } from "./load-balancer.ts";
+import type { Stop } from "../plan/builder.ts";
+
+/** A backend pool of ours, existing or not. */
+export interface Pool {
+  readonly id: string;
+  readonly name: string;
+  readonly family: Family;
+  readonly balancer: Balancer;
+  readonly current: BackendPool | undefined;
+  readonly wanted: readonly Node[];
+}
+
+/** How far a pool is from having its nodes. */
+export interface Filling {
+  /** The nodes that are in it. */
+  readonly present: Node[];
+  /** The nodes that a planned write puts in. */
+  readonly joining: Set<Node>;
+  /** Wanted nodes that cannot join as things are. */
+  readonly unable: Map<Node, Exclusion>;
+  /** Whether a node is still on its way in. */
+  pending: boolean;
+  failure: Stop | undefined;
+}
+
+export const newFilling = (): Filling => ({
+  present: [],
+  joining: new Set(),
+  unable: new Map(),
+  pending: false,
+  failure: undefined,
+});
+
+export function note(filling: Filling, stop: Stop): void {
+  if (stop.state === "waiting") filling.pending = true;
+  else filling.failure ??= stop;
+}
+
+/** Entries without an address only mirror the members that are interfaces. */
+export function addressMembers(pool: BackendPool | undefined): BackendAddress[] {
+  return (pool?.properties.loadBalancerBackendAddresses ?? []).filter(
+    ({ properties }) => properties.ipAddress,
+  );
+}
+
+/** The instances and interfaces in a pool, by lower-case ID, as the load balancer reports them. */
+export function carrierMembers(pool: BackendPool | undefined): Map<string, string> {
+  const carriers = (pool?.properties.backendIPConfigurations ?? []).map(({ id }) =>
+    /\/virtualMachineScaleSets\//i.test(id) ? parentOf(parentOf(id)) : parentOf(id),
+  );
+  return new Map(carriers.map((id) => [keyOf(id), id]));
+}
+
+export function hasMembers(pool: BackendPool | undefined): boolean {
+  const { loadBalancerBackendAddresses = [], backendIPConfigurations = [] } = pool?.properties ?? {};
+  return (
+    backendIPConfigurations.length > 0 ||
+    loadBalancerBackendAddresses.some(({ properties }) => properties.ipAddress)
+  );
+}

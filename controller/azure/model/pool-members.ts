@@ -1,0 +1,100 @@
+// Reading and writing the three kinds of resource that hold pool memberships.
+import type { AzureConfig } from "../../../shared/azure/config/config.ts";
+import { collectionOf, keyOf, parentOf, same } from "../../../shared/azure/resource-id.ts";
+import type { Exclusion } from "../../cluster/node.ts";
+import type { Instance, InterfaceProperties, NetworkInterface, ScaleSet } from "./resources.ts";
+import { tagValue } from "./tags.ts";
+import {
+  interfacesOf,
+  primaryInterfaceOf,
+  profileWithMemberships,
+  withMemberships,
+  type MembershipChange,
+} from "../plan/changes/memberships.ts";
+import { listOf } from "../plan/builder.ts";
+import type { Kind, Scope, Write } from "../plan/types.ts";
+
+export type Carrier = Instance & NetworkInterface & ScaleSet;
+
+type CarrierKind = Extract<Kind, "scale set" | "scale set instance" | "network interface">;
+
+const STOPPED = /^PowerState\/(stopped|stopping|deallocated|deallocating|unknown)$/i;
+
+export function kindOf(id: string): CarrierKind {
+  if (!/\/virtualMachineScaleSets\//i.test(id)) return "network interface";
+  return /\/virtualMachines\/[^/]+$/i.test(id) ? "scale set instance" : "scale set";
+}
+
+export function instancesOf(config: AzureConfig, scaleSetId: string): Scope {
+  return listOf(
+    `${scaleSetId}/virtualMachines`,
+    config.listVmssVirtualMachinesWithoutInstanceView ? undefined : { $expand: "instanceView" },
+  );
+}
+
+export function scopeOf(config: AzureConfig, id: string): Scope {
+  return kindOf(id) === "scale set instance" ? instancesOf(config, parentOf(id)) : listOf(collectionOf(id));
+}
+
+const profileOf = ({ properties }: Carrier) =>
+  properties.networkProfileConfiguration ?? properties.virtualMachineProfile?.networkProfile;
+
+export function interfacesIn(carrier: Carrier): InterfaceProperties[] {
+  return kindOf(carrier.id) === "network interface" ? [carrier.properties] : interfacesOf(profileOf(carrier));
+}
+
+export function primaryInterfaceIn(carrier: Carrier): InterfaceProperties | undefined {
+  return kindOf(carrier.id) === "network interface"
+    ? carrier.properties
+    : primaryInterfaceOf(profileOf(carrier));
+}
+
+export const isDeleting = ({ properties }: Carrier): boolean =>
+  same(properties.provisioningState, "Deleting");
+
+/** Why a write to the machine would fail, or would start a stopped VM. No word on its power counts as running. */
+export function unfitness(carrier: Carrier): Exclusion | undefined {
+  const { provisioningState, instanceView } = carrier.properties;
+  if (isDeleting(carrier)) return { reason: "has a VM that is being deleted" };
+  if (instanceView?.statuses?.some(({ code = "" }) => STOPPED.test(code)))
+    return { reason: "has a VM that is not running", remedy: "start the VM" };
+  if (same(provisioningState, "Unknown")) return { reason: "has a VM in an unknown state" };
+  return undefined;
+}
+
+/** Windows Server 2019 images lose their network when the model gains an IPv6 pool. */
+export function breaksWithIpv6({ properties }: ScaleSet): boolean {
+  return /\/windows-2019-containerd\/versions\/17763\.\d+\.\d+$/i.test(
+    properties.virtualMachineProfile?.storageProfile?.imageReference?.id ?? "",
+  );
+}
+
+/** Undefined if nothing changes. Compute keeps what a PUT leaves out, and much of what it returns cannot be sent back. */
+export function bodyOf(carrier: Carrier, change: MembershipChange, { again = false } = {}): unknown {
+  const { location, tags, extendedLocation, properties } = carrier;
+  if (kindOf(carrier.id) === "network interface") {
+    const changed = withMemberships(properties, change);
+    return changed === properties && !again ? undefined : { ...carrier, properties: changed };
+  }
+  const profile = profileOf(carrier);
+  const changed = profile && profileWithMemberships(profile, change);
+  if (!changed || (changed === profile && !again)) return undefined;
+  if (kindOf(carrier.id) === "scale set instance") {
+    return {
+      location,
+      tags,
+      properties: { hardwareProfile: properties.hardwareProfile, networkProfileConfiguration: changed },
+    };
+  }
+  const networkProfile = same(properties.orchestrationMode, "Flexible")
+    ? { networkApiVersion: "2020-11-01", ...changed }
+    : changed;
+  return { location, tags, extendedLocation, properties: { virtualMachineProfile: { networkProfile } } };
+}
+
+/** A scale set takes its instances' requests one at a time, unless it is tagged to coordinate them. */
+export function laneOf(config: AzureConfig, id: string, scaleSet: ScaleSet | undefined): Write["lane"] {
+  if (kindOf(id) !== "scale set instance") return undefined;
+  const coordinated = tagValue(scaleSet?.tags, "aks-managed-coordination") !== undefined;
+  return { name: keyOf(parentOf(id)), width: coordinated ? config.putVMSSVMBatchSize : 1 };
+}

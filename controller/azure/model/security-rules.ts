@@ -1,0 +1,244 @@
+// Managed security rules: reading them, and writing them in the Go controller's form.
+import { createHash } from "node:crypto";
+import { keyOf, same } from "../../../shared/azure/resource-id.ts";
+import { aggregate, canonicalAddress, formatCidr, parseCidr, type Family } from "../../../shared/cidr.ts";
+import type { ServiceSpec } from "../../cluster/service.ts";
+import type { Settings } from "../annotations/settings.ts";
+import { LIMITS } from "./limits.ts";
+import { allowRuleName, denyRuleName } from "./names.ts";
+import type { SecurityRule } from "./resources.ts";
+
+const FIRST_PRIORITY = 500;
+const LAST_PRIORITY = 4096;
+const PROTOCOLS = { TCP: "Tcp", UDP: "Udp", SCTP: "*" } as const;
+
+/** A rule without its destinations. Services that want the same grant share a rule. */
+export interface Grant {
+  readonly name: string;
+  readonly family: Family;
+  readonly allow: boolean;
+  readonly protocol: string;
+  readonly sources: readonly string[];
+  readonly ports: readonly string[];
+  /** Equal for grants that differ only in their ports, however they are spelt. */
+  readonly effect: string;
+}
+
+export interface ManagedRule extends Grant {
+  readonly rule: SecurityRule;
+  readonly destinations: readonly string[];
+}
+
+export const securityProtocol = (protocol: keyof typeof PROTOCOLS): string => PROTOCOLS[protocol];
+
+const merged = (one: string | undefined, many: readonly string[] = []): string[] => [
+  ...(one ? [one] : []),
+  ...many,
+];
+
+export const sourcesOf = ({ properties: p }: SecurityRule) =>
+  merged(p.sourceAddressPrefix, p.sourceAddressPrefixes);
+export const destinationsOf = ({ properties: p }: SecurityRule) =>
+  merged(p.destinationAddressPrefix, p.destinationAddressPrefixes);
+export const portsOf = ({ properties: p }: SecurityRule) =>
+  merged(p.destinationPortRange, p.destinationPortRanges);
+
+function effectOf(allow: boolean, protocol: string, sources: readonly string[]): string {
+  const ranges = sources.map((source) => parseCidr(source));
+  const spelt = ranges.every((range) => range !== undefined)
+    ? aggregate(ranges).map(formatCidr)
+    : sources.map(keyOf).sort();
+  return `${allow ? "allow" : "deny"} ${keyOf(protocol)} ${createHash("sha256").update(spelt.join()).digest("base64")}`;
+}
+
+export function allowGrant(
+  family: Family,
+  protocol: string,
+  sources: readonly string[],
+  ports: readonly string[],
+): Grant {
+  const name = allowRuleName(family, protocol, sources, ports);
+  return {
+    name,
+    family,
+    allow: true,
+    protocol,
+    sources,
+    ports: ports.toSorted(),
+    effect: effectOf(true, protocol, sources),
+  };
+}
+
+const denyGrant = (family: Family): Grant => ({
+  name: denyRuleName(family),
+  family,
+  allow: false,
+  protocol: "*",
+  sources: ["*"],
+  ports: ["*"],
+  effect: effectOf(false, "*", ["*"]),
+});
+
+export const DENY = { IPv4: denyGrant("IPv4"), IPv6: denyGrant("IPv6") };
+
+const wantedGrants = new WeakMap<Settings, Record<Family, Grant[]>>();
+
+/** What a Service wants at each of its destinations. */
+export function grantsOf({ ports }: ServiceSpec, settings: Settings, family: Family): readonly Grant[] {
+  const build = (of: Family) => [
+    ...Object.entries(PROTOCOLS).flatMap(([given, protocol]) => {
+      const numbers = ports
+        .filter((port) => port.protocol === given)
+        .map((port) => (settings.floatingIp ? port.port : port.nodePort));
+      const open = numbers.filter((port) => port > 0).map(String);
+      return open.length === 0
+        ? []
+        : settings.access.sources[of].map((sources) => allowGrant(of, protocol, sources, open));
+    }),
+    ...(settings.access.denyOthers ? [DENY[of]] : []),
+  ];
+  const grants = wantedGrants.get(settings) ?? { IPv4: build("IPv4"), IPv6: build("IPv6") };
+  wantedGrants.set(settings, grants);
+  return grants[family];
+}
+
+const managedRules = new WeakMap<SecurityRule, ManagedRule>();
+
+/** Undefined for a rule that is someone else's. */
+export function readManaged(rule: SecurityRule): ManagedRule | undefined {
+  const { name, properties } = rule;
+  if (
+    !name.startsWith("k8s-azure-lb") ||
+    properties.priority < FIRST_PRIORITY ||
+    properties.priority > LAST_PRIORITY
+  )
+    return undefined;
+  const known = managedRules.get(rule);
+  if (known) return known;
+  const allow = same(properties.access, "Allow");
+  const sources = sourcesOf(rule);
+  // A rule that was edited in any other field no longer does what its name says.
+  const edited =
+    !same(properties.direction, "Inbound") ||
+    merged(properties.sourcePortRange, properties.sourcePortRanges).join() !== "*";
+  const managed: ManagedRule = {
+    rule,
+    name,
+    family: /_IPv6/i.test(name) ? "IPv6" : "IPv4",
+    allow,
+    protocol: properties.protocol,
+    sources,
+    ports: portsOf(rule),
+    effect: effectOf(allow, properties.protocol, sources) + (edited ? " edited" : ""),
+    destinations: destinationsOf(rule).map(canonicalAddress),
+  };
+  managedRules.set(rule, managed);
+  return managed;
+}
+
+export function rulesByAddress(managed: readonly ManagedRule[]): Map<string, ManagedRule[]> {
+  const entries = managed.flatMap((rule) => rule.destinations.map((address) => ({ address, rule })));
+  const groups = Map.groupBy(entries, ({ address }) => address);
+  return new Map(groups.entries().map(([address, group]) => [address, group.map(({ rule }) => rule)]));
+}
+
+/** A Service's grants in the order in which new rules take their priorities. */
+export function inPriorityOrder(spec: ServiceSpec, settings: Settings): Grant[] {
+  const rank = ({ protocol }: Grant) => Object.values<string>(PROTOCOLS).indexOf(protocol);
+  return spec.families
+    .toSorted()
+    .flatMap((family) => grantsOf(spec, settings, family))
+    .sort((a, b) => rank(a) - rank(b));
+}
+
+/** The group's rules, after giving each address in `changes` exactly those grants. A `ManagedRule` there stays as it is. */
+export function renderRules(
+  current: readonly SecurityRule[],
+  changes: ReadonlyMap<string, readonly (Grant | ManagedRule)[]>,
+  order: readonly Grant[] = [],
+): SecurityRule[] {
+  const added = new Map<string, { grant: Grant; rewrite: boolean; destinations: string[] }>();
+  for (const [address, grants] of changes) {
+    for (const grant of grants) {
+      const entry = added.get(keyOf(grant.name)) ?? { grant, rewrite: false, destinations: [] };
+      if (!("rule" in grant)) Object.assign(entry, { grant, rewrite: true });
+      entry.destinations.push(address);
+      added.set(keyOf(grant.name), entry);
+    }
+  }
+
+  const rules = current.flatMap((rule): SecurityRule[] => {
+    const managed = readManaged(rule);
+    const entry = managed && added.get(keyOf(rule.name));
+    if (!managed || !(entry ?? managed.destinations.some((address) => changes.has(address)))) return [rule];
+    added.delete(keyOf(rule.name));
+    const destinations = [
+      ...managed.destinations.filter((address) => !changes.has(address)),
+      ...(entry?.destinations ?? []),
+    ];
+    if (destinations.length === 0 && !rule.properties.destinationApplicationSecurityGroups?.length) return [];
+    const properties = {
+      ...rule.properties,
+      ...(entry?.rewrite && grantFields(entry.grant)),
+      ...destinationFields(destinations),
+    };
+    return [{ ...rule, properties }];
+  });
+
+  // Numbers freed in this write are not reused in it.
+  const taken = new Set(current.map(({ properties }) => properties.priority));
+  const next = { allow: FIRST_PRIORITY, deny: LAST_PRIORITY - 1 };
+  const ranks = new Map(order.map(({ name }, at) => [keyOf(name), at] as const).reverse());
+  const rankOf = (name: string) => ranks.get(name) ?? order.length;
+  for (const [, { grant, destinations }] of [...added].sort(
+    ([a], [b]) => rankOf(a) - rankOf(b) || (a < b ? -1 : 1),
+  )) {
+    while (taken.has(next.allow)) next.allow++;
+    while (taken.has(next.deny)) next.deny--;
+    const priority = grant.allow ? next.allow : next.deny;
+    taken.add(priority);
+    rules.push({
+      name: grant.name,
+      properties: { priority, ...grantFields(grant), ...destinationFields(destinations) },
+    });
+  }
+  return rules;
+}
+
+function grantFields({ allow, protocol, sources, ports }: Grant) {
+  return {
+    access: allow ? "Allow" : "Deny",
+    direction: "Inbound",
+    protocol,
+    sourcePortRange: "*",
+    sourcePortRanges: undefined,
+    sourceAddressPrefix: sources.length === 1 ? sources[0] : undefined,
+    sourceAddressPrefixes: sources.length === 1 ? undefined : sources,
+    destinationPortRange: allow ? undefined : "*",
+    destinationPortRanges: allow ? ports : undefined,
+  };
+}
+
+function destinationFields(destinations: readonly string[]) {
+  const unique = [...new Set(destinations)].sort();
+  return {
+    destinationAddressPrefix: unique.length === 1 ? unique[0] : undefined,
+    destinationAddressPrefixes: unique.length === 1 ? undefined : unique,
+  };
+}
+
+/** The limit that `rules` would break. A group that is already past one may still shrink. */
+export function brokenLimit(
+  rules: readonly SecurityRule[],
+  current: readonly SecurityRule[],
+): string | undefined {
+  const total = (of: (rule: SecurityRule) => string[]) => (list: readonly SecurityRule[]) =>
+    list.reduce((sum, rule) => sum + of(rule).length, 0);
+  const limits = [
+    { what: "rules", limit: LIMITS.securityRules, count: (list: readonly SecurityRule[]) => list.length },
+    { what: "source ranges", limit: LIMITS.securityAddresses, count: total(sourcesOf) },
+    { what: "destinations", limit: LIMITS.securityAddresses, count: total(destinationsOf) },
+  ];
+  const broken = limits.find(({ limit, count }) => count(rules) > Math.max(limit, count(current)));
+  return broken && `${broken.limit} ${broken.what}`;
+}

@@ -1,0 +1,107 @@
+// Resource tags. Names and values both ignore case, and a name that exists keeps its spelling.
+import type { AzureConfig } from "../../../shared/azure/config/config.ts";
+import { keyOf, same } from "../../../shared/azure/resource-id.ts";
+import { LIMITS } from "./limits.ts";
+
+export type Tags = Readonly<Record<string, string>>;
+
+type TagConfig = Pick<AzureConfig, "tags" | "tagsMap" | "systemTags">;
+
+export const SERVICES_TAG = "k8s-azure-service";
+export const CLUSTER_TAG = "k8s-azure-cluster-name";
+export const DNS_TAG = "k8s-azure-dns-label-service";
+export const LINK_OWNER_TAG = "k8s-azure-owner-service";
+
+/** What older Go controllers wrote. Each is read when its successor is absent. */
+export const LEGACY_TAGS: Readonly<Record<string, string>> = {
+  [SERVICES_TAG]: "service",
+  [CLUSTER_TAG]: "kubernetes-cluster-name",
+  [DNS_TAG]: "kubernetes-dns-label-service",
+};
+
+export const OWNERSHIP_TAGS = [SERVICES_TAG, CLUSTER_TAG, DNS_TAG, LINK_OWNER_TAG];
+
+export function tagValue(tags: Tags | undefined, name: string): string | undefined {
+  return Object.entries(tags ?? {}).find(([key]) => same(key, name))?.[1];
+}
+
+export function ownershipTag(tags: Tags | undefined, name: string): string | undefined {
+  return tagValue(tags, name) ?? tagValue(tags, LEGACY_TAGS[name] ?? name);
+}
+
+/** The Services that a public IP is tagged for. None means that it is a user's own. */
+export function taggedServices(tags: Tags | undefined): string[] {
+  const names = (ownershipTag(tags, SERVICES_TAG) ?? "").split(",").map((name) => name.trim());
+  // "service" is a tag that people also use for their own ends.
+  const legacy = tagValue(tags, SERVICES_TAG) === undefined;
+  return names.filter((name) => (legacy ? name.includes("/") : name !== ""));
+}
+
+/** Whether a controller of `cluster` made this public IP. The oldest ones have no cluster tag. */
+export function isManagedIp(tags: Tags | undefined, cluster: string): boolean {
+  const owner = ownershipTag(tags, CLUSTER_TAG);
+  return taggedServices(tags).length > 0 && (!owner || same(owner, cluster));
+}
+
+/** Sets each tag, or removes it if its value is undefined. Returns `tags` itself when nothing changes. */
+export function withTags<T extends Tags | undefined>(
+  tags: T,
+  wanted: Readonly<Record<string, string | undefined>>,
+): Tags | T {
+  const result = new Map(
+    Object.entries<string>(tags ?? {}).map(([name, value]) => [keyOf(name), [name, value] as const]),
+  );
+  let changed = false;
+  for (const [name, value] of Object.entries(wanted)) {
+    const current = result.get(keyOf(name));
+    if (value === undefined ? current === undefined : same(current?.[1], value)) continue;
+    changed = true;
+    if (value === undefined) result.delete(keyOf(name));
+    else result.set(keyOf(name), [current?.[0] ?? name, value]);
+  }
+  return changed ? Object.fromEntries(result.values()) : tags;
+}
+
+/** Reads "a=b,c=d". `dropped` has the items that are not one name and one value. */
+export function parseTagList(text: string): { tags: Tags; dropped: string[] } {
+  const pairs = new Map<string, [string, string]>();
+  const dropped: string[] = [];
+  for (const item of text.split(",").filter((part) => part.trim() !== "")) {
+    const [name = "", value, ...rest] = item.split("=");
+    if (name.trim() === "" || value === undefined || rest.length > 0) dropped.push(item.trim());
+    // Azure refuses the bare value "null", so users pad it.
+    else pairs.set(keyOf(name.trim()), [name.trim(), same(value.trim(), "null") ? value : value.trim()]);
+  }
+  return { tags: Object.fromEntries(pairs.values()), dropped };
+}
+
+export function tagProblem(name: string, value: string): string | undefined {
+  if (name.length > LIMITS.tagName || /[<>%&\\?/]/.test(name))
+    return `Azure does not allow the tag name ${name}`;
+  return value.length > LIMITS.tagValue
+    ? `tag ${name} would be over ${LIMITS.tagValue} characters`
+    : undefined;
+}
+
+export function clusterTags(config: TagConfig): Tags {
+  return withTags(parseTagList(config.tags).tags, config.tagsMap);
+}
+
+/** Applies `wanted`. With `systemTags` set, it also removes tags that are neither wanted nor listed there. */
+export function withOnlyTags<T extends Tags | undefined>(config: TagConfig, tags: T, wanted: Tags): Tags | T {
+  const prefixes = config.systemTags
+    .split(",")
+    .map((prefix) => keyOf(prefix.trim()))
+    .filter(Boolean);
+  const kept = new Set([...Object.keys(wanted).map(keyOf), ...OWNERSHIP_TAGS, ...Object.values(LEGACY_TAGS)]);
+  const unwanted = Object.keys(prefixes.length > 0 ? (tags ?? {}) : {}).filter(
+    (name) => !kept.has(keyOf(name)) && !prefixes.some((prefix) => keyOf(name).startsWith(prefix)),
+  );
+  return withTags(tags, { ...Object.fromEntries(unwanted.map((name) => [name, undefined])), ...wanted });
+}
+
+/** For resources that we share with their owner: without cluster tags, theirs are left as they are. */
+export function withClusterTags<T extends Tags | undefined>(config: TagConfig, tags: T): Tags | T {
+  const wanted = clusterTags(config);
+  return Object.keys(wanted).length > 0 ? withOnlyTags(config, tags, wanted) : tags;
+}

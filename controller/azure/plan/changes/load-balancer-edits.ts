@@ -1,0 +1,137 @@
+// What one Service wants changed on one load balancer, and the load balancer with such changes made.
+import { keyOf } from "../../../../shared/azure/resource-id.ts";
+import { baseOf, SHARED_PROBE } from "../../model/names.ts";
+import type { Child, Frontend, LoadBalancer, Probe, Rule } from "../../model/resources.ts";
+import { poolsOf, targetOf, type Balancer } from "../../model/load-balancer.ts";
+import type { Claim, Holding, Target } from "../desired/service.ts";
+import { sameProbe, sameRule } from "../desired/rules.ts";
+
+export interface Edit {
+  readonly claim: Claim;
+  readonly frontends: readonly Frontend[];
+  readonly rules: readonly Rule[];
+  readonly probes: readonly Probe[];
+  readonly pools: readonly string[];
+  /** Lower-case names. Frontends and pools go only if nothing refers to them afterwards. */
+  readonly drop: Readonly<Record<"frontends" | "rules" | "probes" | "pools", readonly string[]>>;
+}
+
+export const NO_DROPS: Edit["drop"] = { frontends: [], rules: [], probes: [], pools: [] };
+
+const namesOf = (items: readonly { name: string }[] = []): string[] => items.map(({ name }) => keyOf(name));
+
+/** `target` is what the Service should have here; without it, all that it holds goes. */
+export function editOf(
+  claim: Claim,
+  balancer: Balancer,
+  holding: Holding | undefined,
+  target: Target | undefined,
+): Edit {
+  const lacking = <T extends { name: string }>(
+    wanted: readonly T[] = [],
+    present: readonly T[],
+    equal: (a: T, b: T) => boolean,
+  ) => {
+    const byName = new Map(present.map((item) => [keyOf(item.name), item]));
+    return wanted.filter((item) => {
+      const actual = byName.get(keyOf(item.name));
+      return !actual || !equal(actual, item);
+    });
+  };
+  const surplus = (present: readonly { name: string }[] = [], wanted: readonly { name: string }[] = []) => [
+    ...new Set(namesOf(present)).difference(new Set(namesOf(wanted))),
+  ];
+  const sharedProbe = target?.probes.some(({ name }) => name === SHARED_PROBE)
+    ? balancer.probes.filter(({ name }) => keyOf(name) === SHARED_PROBE)
+    : [];
+  return {
+    claim,
+    frontends: target?.fronts.flatMap(({ missing }) => missing ?? []) ?? [],
+    rules: lacking(target?.rules, holding?.rules ?? [], sameRule),
+    probes: lacking(target?.probes, [...(holding?.probes ?? []), ...sharedProbe], sameProbe),
+    pools: target?.pools.map(({ name }) => name).filter((name) => !balancer.pool(name)) ?? [],
+    drop: {
+      // A frontend that is not named after a Service is someone else's, even if only our rules use it.
+      frontends: surplus(
+        holding?.frontends.filter(({ name }) => baseOf(name)),
+        target?.fronts,
+      ),
+      rules: surplus(holding?.rules, target?.rules),
+      probes: surplus(holding?.probes, target?.probes),
+      pools: [],
+    },
+  };
+}
+
+export function isEmpty({ frontends, rules, probes, pools, drop }: Edit): boolean {
+  return [frontends, rules, probes, pools, ...Object.values(drop)].every((list) => list.length === 0);
+}
+
+function merge<T extends { name: string }>(
+  present: readonly T[],
+  put: readonly T[],
+  combine: (old: T, wanted: T) => T,
+): Map<string, T> {
+  const result = new Map(present.map((item) => [keyOf(item.name), item]));
+  for (const item of put) {
+    const old = result.get(keyOf(item.name));
+    result.set(keyOf(item.name), old ? combine(old, item) : item);
+  }
+  return result;
+}
+
+const overlay = <P, T extends Child<P>>(old: T, wanted: T): T => ({
+  ...old,
+  properties: { ...old.properties, ...wanted.properties },
+});
+
+/** A PUT replaces every list, so all that the edits do not name is carried over. */
+export function applyEdits(balancer: Balancer, edits: readonly Edit[]): LoadBalancer["properties"] {
+  const all = <T>(pick: (edit: Edit) => readonly T[]) => edits.flatMap(pick);
+  const rules = merge(
+    balancer.rules,
+    all((edit) => edit.rules),
+    overlay,
+  );
+  const probes = merge(
+    balancer.probes,
+    all((edit) => edit.probes),
+    overlay,
+  );
+  const frontends = merge(
+    balancer.frontends,
+    all((edit) => edit.frontends),
+    (_, wanted) => wanted,
+  );
+  const pools = merge(
+    balancer.pools,
+    all((edit) => edit.pools).map((name) => ({ name, properties: {} })),
+    (old) => old,
+  );
+  for (const name of all(({ drop }) => drop.rules)) rules.delete(name);
+
+  const left = [...rules.values()];
+  const usedProbes = new Set(left.map(({ properties }) => targetOf(properties.probe)));
+  const usedFrontends = new Set(left.map(({ properties }) => targetOf(properties.frontendIPConfiguration)));
+  const usedPools = new Set(left.flatMap(poolsOf));
+  const sharedWasUsed = balancer.rules.some(({ properties }) => targetOf(properties.probe) === SHARED_PROBE);
+  for (const name of [...all(({ drop }) => drop.probes), ...(sharedWasUsed ? [SHARED_PROBE] : [])]) {
+    if (!usedProbes.has(name)) probes.delete(name);
+  }
+  for (const name of all(({ drop }) => drop.frontends)) if (!usedFrontends.has(name)) frontends.delete(name);
+  for (const name of all(({ drop }) => drop.pools)) if (!usedPools.has(name)) pools.delete(name);
+
+  return {
+    ...balancer.current?.properties,
+    // A subnet is returned with its own properties, and sending those back would write to the subnet.
+    frontendIPConfigurations: Array.from(frontends.values(), (frontend) => {
+      const { subnet } = frontend.properties;
+      return subnet
+        ? { ...frontend, properties: { ...frontend.properties, subnet: { id: subnet.id } } }
+        : frontend;
+    }),
+    loadBalancingRules: left,
+    probes: [...probes.values()],
+    backendAddressPools: [...pools.values()],
+  };
+}

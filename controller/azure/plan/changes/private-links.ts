@@ -1,0 +1,249 @@
+// Private Link services. One is found by its frontend, not by its name, and lasts as long as that frontend.
+import { collectionOf, keyOf, nameOf, same } from "../../../../shared/azure/resource-id.ts";
+import type { PrivateLinkSettings } from "../../annotations/settings.ts";
+import { LIMITS } from "../../model/limits.ts";
+import { privateLinkAddressName } from "../../model/names.ts";
+import {
+  stateOf,
+  type Frontend,
+  type IpConfiguration,
+  type PrivateLink,
+  type Subnet,
+} from "../../model/resources.ts";
+import {
+  CLUSTER_TAG,
+  clusterTags,
+  LINK_OWNER_TAG,
+  tagValue,
+  withOnlyTags,
+  withTags,
+} from "../../model/tags.ts";
+import type { Balancer } from "../../model/load-balancer.ts";
+import { isMade, type Claim } from "../desired/service.ts";
+import { listOf, Obstacle, single, waitingFor, type Pass } from "../builder.ts";
+import { requireSubnet } from "../current/subnets.ts";
+import { placeOf } from "../current/zones.ts";
+
+const KIND = "Private Link service";
+
+const frontendsOf = ({ properties }: PrivateLink) =>
+  (properties.loadBalancerFrontendIpConfigurations ?? []).map(({ id }) => keyOf(id));
+
+/** If the links cannot be read, none is assumed: Azure itself refuses to remove a frontend that has one. */
+export function linkOn(
+  pass: Pass,
+  claim: Claim,
+  balancer: Balancer,
+  frontend: Frontend,
+): { resource: PrivateLink; ours: boolean } | undefined {
+  const id = keyOf(balancer.idOf("frontendIPConfigurations", frontend.name));
+  const readings = [...new Set([claim.settings.privateLinkGroup, undefined])].map((group) =>
+    pass.read<PrivateLink>(listOf(pass.layout.privateLinks(group)), claim.since),
+  );
+  const pending = readings.find(({ stop }) => stop?.state === "waiting")?.stop;
+  if (pending) throw new Obstacle(pending.state, pending.message);
+  const resource = readings
+    .flatMap(({ items }) => [...items.values()])
+    .find((link) => frontendsOf(link).includes(id));
+  return resource && { resource, ours: same(tagValue(resource.tags, CLUSTER_TAG), pass.clusterName) };
+}
+
+/** Its connections go first, one at a time. */
+export function removeLink(pass: Pass, { uid }: Claim, link: PrivateLink): void {
+  const scope = listOf(collectionOf(link.id));
+  const connection = link.properties.privateEndpointConnections?.[0];
+  pass.stop(uid, waitingFor(KIND, link.id));
+  if (pass.busy(link, scope)) return;
+  const target = connection ? { id: connection.id } : { id: link.id, etag: link.etag };
+  pass.propose({
+    kind: KIND,
+    method: "DELETE",
+    ...target,
+    resource: link.id,
+    parties: [uid],
+    outdates: [scope, listOf(pass.layout.loadBalancers)],
+  });
+}
+
+export function planPrivateLinks(pass: Pass, claims: readonly Claim[]): void {
+  /** Links that earlier Services of this pass are about to create, by frontend. */
+  const promised = new Map<string, { balancer: Balancer; id: string }>();
+  for (const claim of claims) {
+    const { target, settings } = claim;
+    const front = target?.fronts.find(({ family }) => family === "IPv4");
+    const wanted = settings.privateLink;
+    if (!target || !front || !wanted) continue;
+    pass.read(listOf(pass.layout.privateLinks(settings.privateLinkGroup)), claim.since);
+    const frontend = target.balancer.frontend(front.name);
+    if (frontend && isMade(claim))
+      pass.attempt(claim.uid, () => planLink(pass, claim, wanted, target.balancer, frontend, promised));
+    else pass.stop(claim.uid, waitingFor("load balancer", target.balancer.id));
+  }
+}
+
+function planLink(
+  pass: Pass,
+  claim: Claim,
+  wanted: PrivateLinkSettings,
+  balancer: Balancer,
+  frontend: Frontend,
+  promised: Map<string, { balancer: Balancer; id: string }>,
+): void {
+  const { service, settings, uid } = claim;
+  const scope = listOf(pass.layout.privateLinks(settings.privateLinkGroup));
+  const links = pass.require<PrivateLink>(scope, claim.since);
+  const frontendId = balancer.idOf("frontendIPConfigurations", frontend.name);
+  const found = linkOn(pass, claim, balancer, frontend);
+  const current = found?.resource;
+  const id = current?.id ?? `${scope.id}/${wanted.name ?? `pls-${frontend.name}`}`;
+  const refuse = (message: string): never => {
+    pass.recheck(scope);
+    throw new Obstacle("held", message);
+  };
+
+  if (found && !found.ours)
+    refuse(
+      `Private Link service ${found.resource.name} is on this Service's frontend and is not this cluster's. Delete it, or tag it ${CLUSTER_TAG}=${pass.clusterName}.`,
+    );
+  const owner = tagValue(current?.tags, LINK_OWNER_TAG);
+  if (owner && !same(owner, service.key)) {
+    if (wanted.customised)
+      refuse(
+        `Private Link service ${nameOf(id)} belongs to Service ${owner}. Remove the other azure-pls annotations here, or change its tag ${LINK_OWNER_TAG}.`,
+      );
+    return;
+  }
+  if (wanted.name && !same(wanted.name, nameOf(id)))
+    refuse(
+      `This frontend's Private Link service is named ${nameOf(id)} and cannot be renamed. Put that in annotation azure-pls-name.`,
+    );
+  if (!current) {
+    const earlier = promised.get(keyOf(frontendId));
+    if (earlier) return pass.stop(uid, waitingFor(KIND, earlier.id));
+    const others = [...promised.values()];
+    if (links.has(keyOf(id)) || others.some((other) => same(other.id, id)))
+      refuse(
+        `The name ${nameOf(id)} is taken by another Private Link service. Choose another in annotation azure-pls-name.`,
+      );
+    const beside = [...links.values()].filter((link) =>
+      frontendsOf(link).some((item) => item.startsWith(`${keyOf(balancer.id)}/`)),
+    );
+    if (beside.length + others.filter((other) => other.balancer === balancer).length >= LIMITS.privateLinks) {
+      refuse(
+        `Load balancer ${balancer.name} has no room: Azure's limit is ${LIMITS.privateLinks} Private Link services. Share one, or use another load balancer.`,
+      );
+    }
+    promised.set(keyOf(frontendId), { balancer, id });
+  }
+  if (pass.busy(current, scope)) return pass.stop(uid, waitingFor(KIND, id));
+
+  const subnet = requireSubnet(pass, claim, wanted.subnet ?? (settings.subnet || pass.config.subnetName));
+  const ownership = { [CLUSTER_TAG]: pass.clusterName, [LINK_OWNER_TAG]: service.key };
+  const tags = withTags(withOnlyTags(pass.config, current?.tags, clusterTags(pass.config)), ownership);
+  const addresses = addressesFor(wanted, subnet, nameOf(id));
+  const keepsAddresses = describe(current?.properties.ipConfigurations ?? []) === describe(addresses);
+  if (
+    current &&
+    stateOf(current) === "succeeded" &&
+    tags === current.tags &&
+    keepsAddresses &&
+    hasOptions(current, wanted)
+  )
+    return;
+  if (!allowsLinks(pass, uid, subnet)) return;
+
+  const properties = {
+    ...current?.properties,
+    loadBalancerFrontendIpConfigurations: current?.properties.loadBalancerFrontendIpConfigurations ?? [
+      { id: frontendId },
+    ],
+    ipConfigurations: keepsAddresses ? current?.properties.ipConfigurations : addresses,
+    enableProxyProtocol: wanted.proxyProtocol,
+    fqdns: wanted.fqdns,
+    visibility: { subscriptions: wanted.visibility },
+    autoApproval: { subscriptions: wanted.autoApproval },
+  };
+  const body = { ...(current ?? placeOf(pass.config)), tags, properties };
+  const outdates = [listOf(collectionOf(id)), listOf(pass.layout.loadBalancers)] as const;
+  pass.propose({
+    kind: KIND,
+    method: "PUT",
+    id,
+    resource: id,
+    etag: current?.etag,
+    create: !current,
+    body,
+    parties: [uid],
+    outdates,
+  });
+}
+
+/** Azure wants the subnet's policies off first. That is never undone. */
+function allowsLinks(pass: Pass, uid: string, subnet: Subnet): boolean {
+  const scope = single(subnet.id);
+  const off = same(subnet.properties.privateLinkServiceNetworkPolicies, "Disabled");
+  if (off && stateOf(subnet) === "succeeded") return true;
+  pass.stop(uid, waitingFor("subnet", subnet.id));
+  if (pass.busy(subnet, scope)) return false;
+  const body = {
+    ...subnet,
+    properties: { ...subnet.properties, privateLinkServiceNetworkPolicies: "Disabled" },
+  };
+  pass.propose({
+    kind: "subnet",
+    method: "PUT",
+    id: subnet.id,
+    resource: subnet.id,
+    etag: subnet.etag,
+    body,
+    parties: [uid],
+    outdates: [scope],
+  });
+  return false;
+}
+
+function addressesFor(
+  { addresses, count }: PrivateLinkSettings,
+  subnet: Subnet,
+  link: string,
+): IpConfiguration[] {
+  return Array.from({ length: count }, (_, at) => {
+    const address = addresses[at];
+    return {
+      name: privateLinkAddressName(
+        subnet.name,
+        link,
+        address ? `static-${address}` : `dynamic-${at - addresses.length}`,
+      ),
+      properties: {
+        subnet: { id: subnet.id },
+        primary: at === 0,
+        privateIPAddressVersion: "IPv4",
+        privateIPAllocationMethod: address ? "Static" : "Dynamic",
+        privateIPAddress: address,
+      },
+    };
+  });
+}
+
+/** All that matters about a list of NAT addresses. Their names do not. */
+function describe(addresses: readonly IpConfiguration[]): string {
+  const one = ({ properties: p }: IpConfiguration) =>
+    [
+      keyOf(p.subnet?.id ?? ""),
+      same(p.privateIPAllocationMethod, "Static") ? p.privateIPAddress : "",
+      p.primary ?? false,
+    ].join(" ");
+  return addresses.map(one).sort().join();
+}
+
+function hasOptions({ properties }: PrivateLink, wanted: PrivateLinkSettings): boolean {
+  const equal = (a: readonly string[] = [], b: readonly string[]) =>
+    new Set(a).symmetricDifference(new Set(b)).size === 0;
+  return (
+    (properties.enableProxyProtocol ?? false) === wanted.proxyProtocol &&
+    equal(properties.fqdns, wanted.fqdns) &&
+    equal(properties.visibility?.subscriptions, wanted.visibility) &&
+    equal(properties.autoApproval?.subscriptions, wanted.autoApproval)
+  );
+}

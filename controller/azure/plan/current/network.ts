@@ -1,0 +1,123 @@
+// The network resources that every Service is planned against.
+import { collectionOf, keyOf, nameOf, same } from "../../../../shared/azure/resource-id.ts";
+import { canonicalAddress } from "../../../../shared/cidr.ts";
+import type { Frontend, LoadBalancer, PublicIp, SecurityGroup } from "../../model/resources.ts";
+import { isManagedIp, taggedServices } from "../../model/tags.ts";
+import { Balancer } from "../../model/load-balancer.ts";
+import { listOf, single, type Pass } from "../builder.ts";
+import { isConfiguredName } from "../desired/placement.ts";
+import type { Scope } from "../types.ts";
+
+/** The public IPs of one resource group. */
+export interface IpIndex {
+  readonly byId: ReadonlyMap<string, PublicIp>;
+  readonly byAddress: ReadonlyMap<string, PublicIp>;
+  /** This cluster's, by the lower-case key of each Service in the tag. */
+  readonly byService: ReadonlyMap<string, readonly PublicIp[]>;
+}
+
+export class Site {
+  readonly scopes: { readonly balancers: Scope; readonly securityGroup: Scope; readonly ips: Scope };
+  /** All that exist in the resource group, whoever made them. */
+  readonly existing: readonly Balancer[];
+  readonly securityGroup: SecurityGroup | undefined;
+  readonly #pass: Pass;
+  readonly #balancers = new Map<string, Balancer>();
+  readonly #ips = new Map<string, IpIndex>();
+
+  constructor(pass: Pass) {
+    const { layout } = pass;
+    this.#pass = pass;
+    this.scopes = {
+      balancers: listOf(layout.loadBalancers),
+      securityGroup: single(layout.securityGroup),
+      ips: listOf(layout.publicIps()),
+    };
+    for (const current of pass.read<LoadBalancer>(this.scopes.balancers).items.values()) {
+      this.#balancers.set(
+        keyOf(current.name),
+        new Balancer(`${layout.loadBalancers}/${current.name}`, current),
+      );
+    }
+    this.existing = [...this.#balancers.values()].sort((a, b) => (keyOf(a.name) < keyOf(b.name) ? -1 : 1));
+    [this.securityGroup] = pass.read<SecurityGroup>(this.scopes.securityGroup).items.values();
+    this.ipsIn(layout.publicIps());
+  }
+
+  /** Whether the load balancers and IPs have been read, and every further group of IPs at least tried. */
+  get complete(): boolean {
+    const { observed } = this.#pass;
+    const read = [this.scopes.balancers, this.scopes.ips].every(({ id }) => observed.get(keyOf(id))?.items);
+    return read && this.#ips.keys().every((key) => observed.has(key));
+  }
+
+  balancer(name: string): Balancer {
+    const found =
+      this.#balancers.get(keyOf(name)) ?? new Balancer(`${this.#pass.layout.loadBalancers}/${name}`);
+    this.#balancers.set(keyOf(name), found);
+    return found;
+  }
+
+  /** Whether a frontend's ID is that of a load balancer in our group. */
+  holds(frontendId: string): boolean {
+    return same(frontendId.split("/").slice(0, -3).join("/"), this.#pass.layout.loadBalancers);
+  }
+
+  ipsIn(collection: string): IpIndex {
+    const known = this.#ips.get(keyOf(collection));
+    if (known) return known;
+    const byId = this.#pass.read<PublicIp>(listOf(collection)).items;
+    const byAddress = new Map<string, PublicIp>();
+    const byService = new Map<string, PublicIp[]>();
+    for (const ip of byId.values()) {
+      if (ip.properties.ipAddress) byAddress.set(canonicalAddress(ip.properties.ipAddress), ip);
+      for (const key of isManagedIp(ip.tags, this.#pass.clusterName)
+        ? taggedServices(ip.tags).map(keyOf)
+        : []) {
+        byService.set(key, [...(byService.get(key) ?? []), ip]);
+      }
+    }
+    const index = { byId, byAddress, byService };
+    this.#ips.set(keyOf(collection), index);
+    return index;
+  }
+
+  ip(id: string): PublicIp | undefined {
+    return this.ipsIn(collectionOf(id)).byId.get(keyOf(id));
+  }
+
+  /** Managed IPs in other groups that happen to have been read, by the lower-case key of each Service in the tag. */
+  ipsElsewhere(): Map<string, { service: string; ip: PublicIp }[]> {
+    const { observed, clusterName } = this.#pass;
+    const entries = Array.from(observed)
+      .filter(([key]) => same(nameOf(key), "publicIPAddresses") && key !== keyOf(this.scopes.ips.id))
+      .flatMap(([, { items }]) => [...(items?.values() ?? [])])
+      .filter(({ tags }) => isManagedIp(tags, clusterName))
+      .flatMap((ip) => taggedServices(ip.tags).map((service) => ({ service, ip })));
+    return Map.groupBy(entries, ({ service }) => keyOf(service));
+  }
+
+  /** Whether a load balancer of ours has an operation failed or running. Rules that it no longer shows may still forward. */
+  get inDoubt(): boolean {
+    const { config, clusterName } = this.#pass;
+    return this.existing.some(
+      ({ name, confirmed }) => !confirmed && isConfiguredName(config, clusterName, name),
+    );
+  }
+
+  addressOf({ properties }: Frontend): string | undefined {
+    const address = properties.publicIPAddress
+      ? this.ip(properties.publicIPAddress.id)?.properties.ipAddress
+      : properties.privateIPAddress;
+    return address && canonicalAddress(address);
+  }
+
+  /** The frontend that has a public IP (by ID) or a private address, on whichever load balancer. */
+  frontendAt(ipOrAddress: string): { balancer: Balancer; frontend: Frontend } | undefined {
+    for (const balancer of this.existing) {
+      const frontend = balancer.frontendAt(ipOrAddress);
+      if (frontend) return { balancer, frontend };
+    }
+    return undefined;
+  }
+}

@@ -1,0 +1,72 @@
+// What the explain, plan, doctor and cleanup commands ask of a cloud. Answers are data; the commands print them.
+import type { Cidr } from "../../shared/cidr.ts";
+import type { ClusterExtras, ClusterState, Verdict } from "./load-balancers.ts";
+import type { Node } from "../cluster/node.ts";
+import type { Service } from "../cluster/service.ts";
+import type { Loops } from "../options/options.ts";
+
+export interface Inspector {
+  readonly extras: ClusterExtras;
+  /** Everything the load balancer engine would write from now until it is done. */
+  plan(cluster: ClusterState, signal: AbortSignal): Promise<Preview>;
+  explainService(cluster: ClusterState, service: Service, signal: AbortSignal): Promise<Link>;
+  explainNode(cluster: ClusterState, node: Node, signal: AbortSignal): Promise<Link>;
+  /** The cloud's own checks. `cluster` is undefined when the API server cannot be reached. */
+  doctor(cluster: ClusterState | undefined, signal: AbortSignal, loops?: Loops): Promise<Finding[]>;
+  /** What this cluster made. With `live`, only what none of those Services owns. */
+  leftovers(live: readonly Service[] | undefined, signal: AbortSignal, hints?: Hints): Promise<Leftovers>;
+}
+
+/** What else is known of the cluster, for telling its resources from another's. */
+export interface Hints {
+  /** Empty if --cluster-cidr is not known. */
+  readonly podRanges: readonly Cidr[];
+  /** Given with `live`. */
+  readonly nodes?: readonly Node[];
+}
+
+export interface Change {
+  readonly action: "create" | "update" | "delete";
+  /** Such as "load balancer". */
+  readonly kind: string;
+  readonly name: string;
+  readonly id: string;
+  /** Lines that start with "+ ", "- " or "~ ". */
+  readonly details: readonly string[];
+}
+
+export interface Preview {
+  readonly changes: readonly Change[];
+  /** By Service key: how each would end up. */
+  readonly verdicts: ReadonlyMap<string, Verdict>;
+}
+
+/** One step on the path that traffic takes. */
+export interface Link {
+  readonly label: string;
+  readonly state: "ok" | "broken" | "note";
+  readonly wanted?: string;
+  readonly actual?: string;
+  readonly remedy?: string;
+  readonly children?: readonly Link[];
+}
+
+/** The remedy for a link that the controller would repair by itself. */
+export const NOT_YET_WRITTEN =
+  "The controller writes this by itself. If it does not, read the Events and its log, or run doctor";
+
+export interface Finding {
+  /** A stable kebab-case name, for scripts. */
+  readonly check: string;
+  readonly severity: "ok" | "warning" | "error";
+  readonly message: string;
+  readonly remedy?: string;
+}
+
+export interface Leftovers {
+  /** In dependency order. */
+  readonly removals: readonly Change[];
+  readonly kept: readonly { readonly id: string; readonly reason: string }[];
+  /** Makes the removals, reading afresh as it goes but adding none, and calls `onDone` after each write. */
+  remove(onDone: (change: Change) => void, signal: AbortSignal): Promise<void>;
+}

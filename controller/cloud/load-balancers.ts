@@ -1,0 +1,80 @@
+// The seam between the controller and a cloud. Everything outside a cloud's folder knows only these types.
+import type { Logger } from "../../shared/log.ts";
+import type { KubeClient } from "../../shared/kube/client.ts";
+import type { Exclusion, Node } from "../cluster/node.ts";
+import type { Ingress, Service } from "../cluster/service.ts";
+import type { Inspector } from "./inspector.ts";
+import type { Machines } from "./instances.ts";
+import type { RouteTable } from "./routes.ts";
+
+/** A cloud with its config read and checked. A reload makes a new one. */
+export interface Cloud {
+  /** Reconciles until `signal` aborts, and writes nothing after that. */
+  runLoadBalancers(host: LoadBalancerHost, signal: AbortSignal): Promise<void>;
+  /** Absent on a cloud that has no routes. */
+  readonly routes?: RouteTable;
+  readonly machines: Machines;
+  readonly inspector: Inspector;
+}
+
+/** The cluster as planners see it. Both lists are complete. */
+export interface ClusterState {
+  /** Oldest first, so that the earlier Service wins a conflict. */
+  readonly services: readonly Service[];
+  readonly nodes: readonly Node[];
+  /** By Service key, the nodes that have an endpoint. Present only if the cloud asked for it. */
+  readonly endpointNodes?: ReadonlyMap<string, ReadonlySet<string>>;
+  /** Labels by namespace. Present only if the cloud asked for it. */
+  readonly namespaceLabels?: ReadonlyMap<string, Readonly<Record<string, string>>>;
+}
+
+/** The parts of `ClusterState` that cost a further watch. */
+export interface ClusterExtras {
+  readonly endpointNodes?: boolean;
+  readonly namespaceLabels?: boolean;
+}
+
+/** What the controller does for a cloud's load balancer engine: watches, finalizers, status and Events. */
+export interface LoadBalancerHost {
+  /** Resolves once the caches are complete. `onChange` is then called whenever `state()` changes. */
+  watch(onChange: () => void, extras?: ClusterExtras): Promise<void>;
+  state(): ClusterState;
+  /** Cheap to repeat. A verdict on a `service.spec` that has since been replaced is ignored. */
+  report(service: Service, verdict: Verdict): void;
+  /** A single Event, for something that happened rather than a state. */
+  announce(service: Service, notice: Notice): void;
+  /** How often to look for changes that others made in the cloud. */
+  readonly resyncMs: number;
+  readonly kube: KubeClient;
+  readonly log: Logger;
+}
+
+/** Becomes an Event, once for as long as it holds. */
+export interface Notice {
+  readonly type: "Normal" | "Warning";
+  readonly reason: string;
+  readonly message: string;
+}
+
+export type Progress =
+  /** The cloud has confirmed everything. */
+  | { readonly state: "ready"; readonly ingress: readonly Ingress[] }
+  /** Work is under way. `message` completes "Waiting for ...". */
+  | { readonly state: "waiting"; readonly message: string }
+  /** The Service's own settings stop us. It keeps what it has. */
+  | { readonly state: "held"; readonly message: string }
+  /** The cloud refused or failed, and we will try again. */
+  | { readonly state: "failed"; readonly message: string }
+  /** All that it owned is confirmed gone, so the finalizer may come off. */
+  | { readonly state: "released" };
+
+export type Verdict = Progress & {
+  readonly notices: readonly Notice[];
+  /** Set when no node gets this Service's traffic: each node with its reasons. */
+  readonly noBackends?: readonly ExcludedNode[];
+};
+
+export interface ExcludedNode {
+  readonly node: string;
+  readonly exclusions: readonly Exclusion[];
+}

@@ -1,0 +1,61 @@
+// What a cloud's entry file hands to the controller.
+import type { FlagTable, FlagValues } from "../../shared/cli/flags.ts";
+import type { KubeClient } from "../../shared/kube/client.ts";
+import type { Logger } from "../../shared/log.ts";
+import type { Cloud } from "./load-balancers.ts";
+import type { ControllerOptions } from "../options/options.ts";
+
+export interface CloudDefinition<Table extends FlagTable = FlagTable> {
+  /** The value of --cloud-provider, and the start of the command's name. */
+  readonly provider: string;
+  /** The cloud's name in messages. */
+  readonly title: string;
+  /** Beside the controller's own. */
+  readonly flags: Table;
+  /** Further flags that only the subcommands take. */
+  readonly commandFlags?: FlagTable;
+  /** Whether it takes --cloud-config and the flags for a Secret and for reloading. */
+  readonly readsConfig: boolean;
+  readonly hasRoutes: boolean;
+  /** Whether `machines.masks` exists, which --cidr-allocator-type=CloudAllocator needs. */
+  readonly hasMasks: boolean;
+  /** Checks all that can be checked without the network. Called again for each changed config. */
+  prepare(context: CloudContext<Table>): Prepared | Promise<Prepared>;
+}
+
+export interface CloudContext<Table extends FlagTable = FlagTable> {
+  readonly flags: FlagValues<Table>;
+  readonly options: ControllerOptions;
+  /** Present if the definition `readsConfig`. */
+  readonly config: ConfigText | undefined;
+  /** For reading. Absent when a subcommand runs without a cluster. */
+  readonly kube: KubeClient | undefined;
+  readonly log: Logger;
+  /**
+   * False in a dry run, on a standby and past the lease's renew deadline. It reads the clock, so it is
+   * right even after the process was paused. Ask it immediately before sending each write.
+   */
+  readonly mayWrite: () => boolean;
+}
+
+export interface ConfigText {
+  /** Where it came from, for messages. */
+  readonly origin: string;
+  readonly text: string;
+}
+
+export interface Prepared {
+  /** Any of these stops the start, or the reload. Each names its cause and remedy. */
+  readonly problems: readonly string[];
+  readonly warnings: readonly string[];
+  /** The config asks that no loop runs. */
+  readonly disabled?: boolean;
+  /** Called only if there are no problems. */
+  open(signal: AbortSignal): Promise<OpenCloud>;
+}
+
+export interface OpenCloud {
+  readonly cloud: Cloud;
+  /** Tries the credentials. A UsageError stops the start or the reload; any other error is only logged. */
+  readonly verify?: (signal: AbortSignal) => Promise<void>;
+}

@@ -1,0 +1,101 @@
+import { kubeFlags, LOG_FLAGS, providerFlag } from "../../shared/cli/common-flags.ts";
+import { flag, type FlagValues } from "../../shared/cli/flags.ts";
+import { servingFlags } from "../../shared/serving/flags.ts";
+import type { CloudDefinition } from "../cloud/provider.ts";
+
+const period = (preset: string, help: string) => flag.duration(preset, help, { positive: true });
+
+export const CONFIG_FLAGS = {
+  "cloud-config": flag.string("", "Path of the cloud config. It wins over a Secret."),
+  "cloud-config-secret-name": flag.string("", "Secret that holds the cloud config. It is always watched."),
+  "cloud-config-secret-namespace": flag.string("kube-system", "Namespace of that Secret."),
+  "cloud-config-key": flag.string("cloud-config", "Key of the config in that Secret."),
+  "enable-dynamic-reloading": flag.bool(false, "Apply changes to --cloud-config without a restart."),
+};
+
+export const LOOP_FLAGS = {
+  "cluster-name": flag.string("kubernetes", "Part of cloud resources' names and tags. Never change it."),
+  controllers: flag.list(
+    "service,route,node-ipam",
+    "Loops to run: service, route, node-ipam, cloud-node-lifecycle. * is all, and -NAME leaves one out.",
+  ),
+  "dry-run": flag.bool(false, "Log what would change, continuously. Takes no Lease and writes nothing."),
+  "cloud-resync-period": period("1m", "How often to look for changes that others made in the cloud."),
+  "node-filter-requirements": flag.string("", "Label selector. Other Nodes get no route and no traffic."),
+  "node-monitor-period": period("5s", "How often the machines of Nodes that are not Ready are looked up."),
+  "configure-cloud-routes": flag.bool(true, "Give each Node's pod range a route."),
+  "route-reconciliation-period": period(
+    "10s",
+    "The longest wait before a failed read or write of the route table is tried again.",
+  ),
+  "cluster-cidr": flag.string("", "The pod range, or one for each IP family, separated by a comma."),
+  "allocate-node-cidrs": flag.bool(false, "Give each Node a part of --cluster-cidr."),
+  "cidr-allocator-type": flag.string(
+    "RangeAllocator",
+    "RangeAllocator, or CloudAllocator to take mask sizes from the machines' tags.",
+  ),
+  "service-cluster-ip-range": flag.string("", "Ranges that are never given to a Node."),
+  "node-cidr-mask-size-ipv4": flag.int(0, "Prefix length of a Node's IPv4 range. 0 means 24."),
+  "node-cidr-mask-size-ipv6": flag.int(0, "Prefix length of a Node's IPv6 range. 0 means 64."),
+  "node-cidr-mask-size": { ...flag.int(24, ""), ignored: true },
+};
+
+export const ELECTION_FLAGS = {
+  "leader-elect": flag.bool(true, "Work only while holding the Lease. Needed with more than one replica."),
+  "leader-elect-lease-duration": period("15s", "How long standbys wait for a silent leader."),
+  "leader-elect-renew-deadline": period("10s", "A leader that cannot renew for this long stops and exits."),
+  "leader-elect-retry-period": period("2s", "How often the leader renews."),
+  "leader-elect-resource-lock": flag.choice(["leases"], "The kind of lock."),
+  "leader-elect-resource-name": flag.string("cloud-controller-manager", "Name of the Lease."),
+  "leader-elect-resource-namespace": flag.string("kube-system", "Namespace of the Lease."),
+};
+
+/** Far above Go's 20 and 30: each new Service needs several writes, and a burst should not wait for them. */
+export const KUBE_FLAGS = kubeFlags(200, 400);
+
+export const SERVING_FLAGS = servingFlags(10258);
+
+const IGNORED_FLAGS = {
+  ...flag.ignored("int", "concurrent-service-syncs", "concurrent-node-syncs"),
+  ...flag.ignored(
+    "bool",
+    "allow-untagged-cloud",
+    "contention-profiling",
+    "enable-leader-migration",
+    "profiling",
+    "use-service-account-credentials",
+  ),
+  ...flag.ignored(
+    "duration",
+    "controller-start-interval",
+    "node-status-update-frequency",
+    "node-sync-period",
+  ),
+  ...flag.ignored("string", "external-cloud-volume-plugin", "feature-gates", "leader-migration-config"),
+};
+
+const COMMON_FLAGS = {
+  ...LOOP_FLAGS,
+  ...ELECTION_FLAGS,
+  ...KUBE_FLAGS,
+  ...SERVING_FLAGS,
+  ...LOG_FLAGS,
+  ...IGNORED_FLAGS,
+};
+
+export type ControllerFlagTable = typeof COMMON_FLAGS;
+export type ControllerFlags = FlagValues<ControllerFlagTable>;
+
+/** Every flag of one cloud's controller. */
+export function controllerFlags(definition: CloudDefinition): ControllerFlagTable {
+  return {
+    ...providerFlag(definition.provider),
+    ...(definition.readsConfig ? CONFIG_FLAGS : {}),
+    ...COMMON_FLAGS,
+    "configure-cloud-routes": {
+      ...LOOP_FLAGS["configure-cloud-routes"],
+      preset: String(definition.hasRoutes),
+    },
+    ...definition.flags,
+  };
+}

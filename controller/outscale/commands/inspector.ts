@@ -1,0 +1,52 @@
+// OUTSCALE's answers to the explain, plan, doctor and cleanup commands.
+import type { Inspector } from "../../cloud/inspector.ts";
+import type { OutscaleContext } from "../context.ts";
+import { vmIdsOf } from "../node-vms.ts";
+import { describeWrite, mergeChanges } from "../plan/describe.ts";
+import { findLeftovers, type ClusterNames } from "./cleanup.ts";
+import { doctor } from "./doctor.ts";
+import { explainNode, explainService } from "./explain.ts";
+import { survey } from "./survey.ts";
+
+export function outscaleInspector(outscale: OutscaleContext, names: ClusterNames): Inspector {
+  const { reads } = outscale;
+  return {
+    extras: {},
+
+    async plan(cluster, signal) {
+      const { plan, snapshot } = await survey(outscale, cluster, () => true, signal);
+      const lists = [...plan.services.map(({ writes }) => writes), ...plan.garbage.values()];
+      return {
+        changes: mergeChanges(
+          lists.flatMap((writes) => writes.map((write) => describeWrite(write, writes, snapshot))),
+        ),
+        verdicts: new Map(plan.services.map(({ holding, verdict }) => [holding.service.key, verdict])),
+      };
+    },
+
+    async explainService(cluster, { uid, key }, signal) {
+      const { plan, snapshot } = await survey(
+        outscale,
+        cluster,
+        ({ service }) => service.uid === uid,
+        signal,
+      );
+      const own = plan.services.find(({ holding }) => holding.service.uid === uid);
+      if (!own) throw new Error(`Service ${key} is not among the cluster's Services`);
+      return explainService(own, snapshot);
+    },
+
+    async explainNode(cluster, node, signal) {
+      const { plan, snapshot } = await survey(outscale, cluster, () => false, signal);
+      const vms = node.providerId
+        ? await reads.vmsById(vmIdsOf([node]), signal)
+        : await reads.vms(undefined, signal);
+      return explainNode(node, vms, plan, snapshot);
+    },
+
+    doctor: (cluster, signal) => doctor(outscale, cluster, signal),
+
+    leftovers: (services, signal, hints) =>
+      findLeftovers(outscale, names, services && { services, nodes: hints?.nodes ?? [] }, signal),
+  };
+}

@@ -1,0 +1,99 @@
+// How a command starts and ends: its command line, signals, errors and exit code.
+import { existsSync, readdirSync, realpathSync } from "node:fs";
+import { createRequire } from "node:module";
+import { dirname, join } from "node:path";
+import { setMaxListeners } from "node:events";
+import manifest from "../../package.json" with { type: "json" };
+import { describeError, UsageError } from "../errors.ts";
+import { CommandLineError, parseFlags, type FlagTable, type ParsedFlags } from "./flags.ts";
+import type { Command } from "./help.ts";
+import { printable, quote } from "../text.ts";
+
+export const VERSION = `v${manifest.version}`;
+
+/** Undefined when --help or --version has been answered, and nothing is left to do. */
+export async function readCommandLine<Table extends FlagTable>(
+  command: Command<Table>,
+  argv: readonly string[],
+): Promise<ParsedFlags<Table> | undefined> {
+  const words = argv.includes("--") ? argv.slice(0, argv.indexOf("--")) : argv;
+  if (words.some((word) => /^(-h|--?help(=true)?)$/.test(word))) {
+    // Loaded late, because laying out text costs more memory than the rest of the agent's start.
+    const { renderHelp } = await import("./help.ts");
+    process.stdout.write(`${await renderHelp(command)}\n`);
+    return undefined;
+  }
+  if (words.some((word) => /^--?version(=true|=raw)?$/.test(word))) {
+    process.stdout.write(`${command.name.replace(/ .*/, "")} ${VERSION}\n`);
+    return undefined;
+  }
+  const rest = argv.filter((word) => !/^--(help|version)=false$/.test(word));
+  return parseFlags(command.flags, rest, command.positionals?.length);
+}
+
+/** Resolves to the exit code. `signal` aborts at SIGTERM or SIGINT. */
+export type Main = (argv: readonly string[], signal: AbortSignal) => Promise<number>;
+
+const SHUTDOWN_LIMIT_MS = 10_000;
+
+/** Runs `main` and exits. `name` is the command's, which starts with its cloud: "azure-cloud-node-manager". */
+export function runProgram(name: string, main: Main): void {
+  const argv = process.argv.slice(2);
+  const fail = (error: unknown) => {
+    // Only a fault in the program deserves a stack.
+    const isBug =
+      error instanceof TypeError || error instanceof RangeError || error instanceof ReferenceError;
+    const text = error instanceof UsageError ? error.message : describeError(error);
+    const lines = (isBug ? (error.stack ?? text) : text).split("\n").map(printable);
+    process.stderr.write(`${name}: ${lines.join("\n")}\n`);
+    exit(error instanceof CommandLineError ? 2 : 1);
+  };
+  try {
+    const sibling = siblingFor(name, argv);
+    if (sibling) {
+      createRequire(sibling)(sibling);
+      return;
+    }
+  } catch (error) {
+    fail(error);
+    return;
+  }
+
+  const stop = new AbortController();
+  setMaxListeners(0, stop.signal);
+  for (const signal of ["SIGTERM", "SIGINT"]) {
+    process.on(signal, () => {
+      if (stop.signal.aborted) process.exit(1);
+      stop.abort();
+      setTimeout(() => process.exit(1), SHUTDOWN_LIMIT_MS);
+    });
+  }
+  // A reader such as `head` may close the pipe early.
+  process.stdout.on("error", () => undefined);
+  process.on("uncaughtException", fail);
+  main(argv, stop.signal).then(exit, (error: unknown) => {
+    if (stop.signal.aborted && error instanceof Error && error.name === "AbortError") exit(0);
+    else fail(error);
+  });
+}
+
+/** Idle connections would keep the process alive, so it is ended as soon as its output has drained. */
+function exit(code: number): void {
+  process.stdout.write("", () => process.stderr.write("", () => process.exit(code)));
+}
+
+/** Each bundle holds one cloud's code, so --cloud-provider picks a bundle. */
+function siblingFor(name: string, argv: readonly string[]): string | undefined {
+  const at = argv.findLastIndex((word) => /^--?cloud[-_]provider(=|$)/.test(word));
+  if (at < 0) return undefined;
+  const wanted = (/=(.*)/s.exec(argv[at] ?? "")?.[1] ?? argv[at + 1] ?? "").toLowerCase();
+  const suffix = name.slice(name.indexOf("-"));
+  // "external" is the kubelet's value, and is often copied from there.
+  if (wanted + suffix === name || wanted === "external") return undefined;
+  const folder = dirname(realpathSync(process.argv[1] ?? "."));
+  const sibling = join(folder, wanted + suffix);
+  if (/^[a-z]+$/.test(wanted) && existsSync(sibling)) return sibling;
+  const installed = new Set([name, ...readdirSync(folder).filter((file) => file.endsWith(suffix))]);
+  const clouds = [...installed].map((file) => file.slice(0, -suffix.length));
+  throw new CommandLineError([`--cloud-provider is ${quote(wanted)}, but must be ${clouds.join(" or ")}`]);
+}
