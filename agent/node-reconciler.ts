@@ -2,7 +2,7 @@
 import pRetry from "p-retry";
 import { describeError } from "../shared/errors.ts";
 import { isStatus } from "../shared/kube/client.ts";
-import { backoff, Bell } from "../shared/time.ts";
+import { backoff, Trigger } from "../shared/time.ts";
 import type { Facts } from "./facts.ts";
 import { GRACE_MS, type Health } from "./health.ts";
 import type { NodeView } from "./own-node.ts";
@@ -36,8 +36,8 @@ export class NodeKeeper {
   /** Returns when the context's signal aborts. */
   async run(): Promise<void> {
     const { node, signal } = this.#context;
-    const bell = new Bell();
-    node.informer.onChange(bell.ring);
+    const trigger = new Trigger();
+    node.informer.onChange(trigger.ring);
     await node.informer.synced(signal).catch(() => undefined);
     let handled: string | undefined;
     let dueAt = 0;
@@ -50,7 +50,7 @@ export class NodeKeeper {
         handled = left ? this.#situation(left) : situation;
         dueAt = performance.now() + waitMs;
       } else {
-        await bell.wait(signal, dueAt - performance.now());
+        await trigger.wait(signal, dueAt - performance.now());
       }
     }
   }

@@ -13,7 +13,7 @@ export function backoff(failures: number, firstMs: number, maxMs: number): numbe
 }
 
 /** Wakes a loop. Rings that come while the loop is busy count as one. */
-export class Bell {
+export class Trigger {
   #rung = false;
   #wake: (() => void) | undefined;
 

@@ -9,8 +9,8 @@ export interface Inspector {
   readonly extras: ClusterExtras;
   /** Everything the load balancer engine would write from now until it is done. */
   plan(cluster: ClusterState, signal: AbortSignal): Promise<Preview>;
-  explainService(cluster: ClusterState, service: Service, signal: AbortSignal): Promise<Link>;
-  explainNode(cluster: ClusterState, node: Node, signal: AbortSignal): Promise<Link>;
+  explainService(cluster: ClusterState, service: Service, signal: AbortSignal): Promise<PathStep>;
+  explainNode(cluster: ClusterState, node: Node, signal: AbortSignal): Promise<PathStep>;
   /** The cloud's own checks. `cluster` is undefined when the API server cannot be reached. */
   doctor(cluster: ClusterState | undefined, signal: AbortSignal, loops?: Loops): Promise<Finding[]>;
   /** What this cluster made. With `live`, only what none of those Services owns. */
@@ -42,13 +42,13 @@ export interface Preview {
 }
 
 /** One step on the path that traffic takes. */
-export interface Link {
+export interface PathStep {
   readonly label: string;
   readonly state: "ok" | "broken" | "note";
   readonly wanted?: string;
   readonly actual?: string;
   readonly remedy?: string;
-  readonly children?: readonly Link[];
+  readonly children?: readonly PathStep[];
 }
 
 /** The remedy for a link that the controller would repair by itself. */

@@ -3,7 +3,7 @@ import type { Family } from "../../shared/cidr.ts";
 import type { Node } from "../cluster/node.ts";
 
 /** "gone" needs a fresh, definite answer. Any error, and any doubt, is "unknown". */
-export type MachineState = "running" | "shutdown" | "gone" | "unknown";
+export type InstanceState = "running" | "shutdown" | "gone" | "unknown";
 
 /** The prefix length of a node's pod range. A family left out gets the default. */
 export type Masks = Readonly<Partial<Record<Family, number>>>;
@@ -16,9 +16,9 @@ export interface NodeFacts {
   readonly addresses: readonly { readonly type: string; readonly address: string }[];
 }
 
-export interface Machines {
+export interface Instances {
   /** The state of each node's machine, by node name, read now. A node left out is "unknown". */
-  states(nodes: readonly Node[], signal: AbortSignal): Promise<ReadonlyMap<string, MachineState>>;
+  states(nodes: readonly Node[], signal: AbortSignal): Promise<ReadonlyMap<string, InstanceState>>;
   /**
    * If set, a node that is shut down also gets the out-of-service taint, which frees its pods and volumes.
    * A Ready node loses that taint if we set it ("own"), or whoever set it ("any").

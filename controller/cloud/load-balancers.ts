@@ -1,21 +1,8 @@
-// The seam between the controller and a cloud. Everything outside a cloud's folder knows only these types.
+// What passes between the controller and a cloud's load balancer reconciler.
 import type { Logger } from "../../shared/log.ts";
 import type { KubeClient } from "../../shared/kube/client.ts";
 import type { Exclusion, Node } from "../cluster/node.ts";
 import type { Ingress, Service } from "../cluster/service.ts";
-import type { Inspector } from "./inspector.ts";
-import type { Machines } from "./instances.ts";
-import type { RouteTable } from "./routes.ts";
-
-/** A cloud with its config read and checked. A reload makes a new one. */
-export interface Cloud {
-  /** Reconciles until `signal` aborts, and writes nothing after that. */
-  runLoadBalancers(host: LoadBalancerHost, signal: AbortSignal): Promise<void>;
-  /** Absent on a cloud that has no routes. */
-  readonly routes?: RouteTable;
-  readonly machines: Machines;
-  readonly inspector: Inspector;
-}
 
 /** The cluster as planners see it. Both lists are complete. */
 export interface ClusterState {

@@ -2,8 +2,21 @@
 import type { FlagTable, FlagValues } from "../../shared/cli/flags.ts";
 import type { KubeClient } from "../../shared/kube/client.ts";
 import type { Logger } from "../../shared/log.ts";
-import type { Cloud } from "./load-balancers.ts";
+import type { Inspector } from "./inspector.ts";
+import type { Instances } from "./instances.ts";
+import type { LoadBalancerHost } from "./load-balancers.ts";
+import type { RouteTable } from "./routes.ts";
 import type { ControllerOptions } from "../options/options.ts";
+
+/** A cloud with its config read and checked. A reload makes a new one. */
+export interface Cloud {
+  /** Reconciles until `signal` aborts, and writes nothing after that. */
+  runLoadBalancers(host: LoadBalancerHost, signal: AbortSignal): Promise<void>;
+  /** Absent on a cloud that has no routes. */
+  readonly routes?: RouteTable;
+  readonly instances: Instances;
+  readonly inspector: Inspector;
+}
 
 export interface CloudDefinition<Table extends FlagTable = FlagTable> {
   /** The value of --cloud-provider, and the start of the command's name. */
@@ -17,7 +30,7 @@ export interface CloudDefinition<Table extends FlagTable = FlagTable> {
   /** Whether it takes --cloud-config and the flags for a Secret and for reloading. */
   readonly readsConfig: boolean;
   readonly hasRoutes: boolean;
-  /** Whether `machines.masks` exists, which --cidr-allocator-type=CloudAllocator needs. */
+  /** Whether `instances.masks` exists, which --cidr-allocator-type=CloudAllocator needs. */
   readonly hasMasks: boolean;
   /** Checks all that can be checked without the network. Called again for each changed config. */
   prepare(context: CloudContext<Table>): Prepared | Promise<Prepared>;

@@ -1,7 +1,7 @@
 import { describeError, UsageError } from "../../shared/errors.ts";
 import { CommandLineError, flag } from "../../shared/cli/flags.ts";
 import { plural, quote } from "../../shared/text.ts";
-import type { Cloud } from "../cloud/load-balancers.ts";
+import type { Cloud } from "../cloud/provider.ts";
 import type { Subcommand } from "./command.ts";
 import type { Change, Leftovers } from "../cloud/inspector.ts";
 import { isUnreachable, liveLeader } from "./leader.ts";

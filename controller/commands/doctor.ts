@@ -142,7 +142,7 @@ async function checkMachines(
 ): Promise<Finding[]> {
   const down = nodes.filter((node) => !node.ready);
   if (down.length === 0 || options.loops.lifecycle) return [];
-  const states = await cloud.machines.states(down, signal);
+  const states = await cloud.instances.states(down, signal);
   const gone = down.map(({ name }) => name).filter((name) => states.get(name) === "gone");
   if (gone.length === 0) return [];
   const message = `${nameNodes(gone)} has no machine any more, and node lifecycle is off`;

@@ -9,7 +9,7 @@ import type { Node } from "../cluster/node.ts";
 import type { Service } from "../cluster/service.ts";
 import { FOUND, type Subcommand } from "./command.ts";
 import { previewRoutes, refusalOf, type Subject } from "./forecast.ts";
-import { NOT_YET_WRITTEN, type Link } from "../cloud/inspector.ts";
+import { NOT_YET_WRITTEN, type PathStep } from "../cloud/inspector.ts";
 import { troublesOf } from "./node-checks.ts";
 import { withFinalizers, type ClusterView } from "./read-cluster.ts";
 import { isBroken, renderTree } from "./render.ts";
@@ -34,7 +34,7 @@ export const explain: Subcommand = {
       ? await explainService(session, subject, cluster, name.includes("/") ? name : `default/${name}`)
       : await explainNode(session, subject, cluster, name);
     const broken = isBroken(path);
-    const tree: Link = broken && path.state === "ok" ? { ...path, state: "note" } : path;
+    const tree: PathStep = broken && path.state === "ok" ? { ...path, state: "note" } : path;
     return { exitCode: broken ? FOUND : 0, json: { broken, tree }, text: (paint) => renderTree(tree, paint) };
   },
 };
@@ -52,7 +52,7 @@ async function explainService(
   { cloud, signal }: Subject,
   cluster: ClusterView,
   key: string,
-): Promise<Link> {
+): Promise<PathStep> {
   const service = cluster.services.find((item) => item.key === key);
   if (service) {
     const [tree, pods] = await Promise.all([
@@ -61,7 +61,7 @@ async function explainService(
     ]);
     const actual = refusalOf(service);
     const told = tree.children?.some((link) => link.actual === actual);
-    const refusal: Link[] =
+    const refusal: PathStep[] =
       actual && !told ? [{ label: "The controller reports", state: "broken", actual }] : [];
     return { ...tree, children: [...refusal, ...(tree.children ?? []), ...pods] };
   }
@@ -71,7 +71,7 @@ async function explainService(
 }
 
 /** The path ends at pods. They are not the controller's business, so having none is only a remark. */
-async function endpointLinks(session: Session, { namespace, name, spec }: Service): Promise<Link[]> {
+async function endpointLinks(session: Session, { namespace, name, spec }: Service): Promise<PathStep[]> {
   const path = apiPath`/apis/discovery.k8s.io/v1/namespaces/${namespace}/endpointslices`;
   const query = { labelSelector: `kubernetes.io/service-name=${name}` };
   const nodes = new Set<string>();
@@ -104,7 +104,7 @@ async function explainNode(
   subject: Subject,
   cluster: ClusterView,
   name: string,
-): Promise<Link> {
+): Promise<PathStep> {
   const node = cluster.nodes.find((item) => item.name === name);
   if (!node)
     throw notFound(
@@ -117,18 +117,18 @@ async function explainNode(
     subject.cloud.inspector.explainNode(cluster, node, subject.signal),
     routeLinks(subject, cluster.nodes, node),
   ]);
-  const troubles = troublesOf(node, session.circumstances()).map(({ what, remedy }): Link => ({
+  const troubles = troublesOf(node, session.circumstances()).map(({ what, remedy }): PathStep => ({
     label: `It ${what}`,
     state: "broken",
     remedy: remedy.replace("NODE", name),
   }));
-  const readiness: Link[] = node.ready
+  const readiness: PathStep[] = node.ready
     ? []
     : [{ label: "It is not Ready, so its probes may fail", state: "note" }];
   return { ...tree, children: [...troubles, ...readiness, ...routes, ...(tree.children ?? [])] };
 }
 
-async function routeLinks(subject: Subject, nodes: readonly Node[], node: Node): Promise<Link[]> {
+async function routeLinks(subject: Subject, nodes: readonly Node[], node: Node): Promise<PathStep[]> {
   const table = subject.cloud.routes;
   if (!table || !subject.options.loops.routes || node.podCidrs.length === 0) return [];
   const label = `Route table ${table.name}`;
@@ -137,7 +137,7 @@ async function routeLinks(subject: Subject, nodes: readonly Node[], node: Node):
   const verdict = plan.verdicts.get(node.name);
   const own = snapshot.routes.filter((route) => route.node === node.name);
   const edits = plan.edits.get(node.name)?.put ?? [];
-  const children = node.podCidrs.map((prefix): Link => {
+  const children = node.podCidrs.map((prefix): PathStep => {
     const present = own.find((route) => route.prefix.toLowerCase() === prefix);
     const wanted = edits.find((route) => route.prefix.toLowerCase() === prefix);
     const actual = present && `via ${present.nextHop || "nothing"}`;

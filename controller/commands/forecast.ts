@@ -1,6 +1,7 @@
 // All that the enabled loops would change now, from the planners that they use.
 import { describeError } from "../../shared/errors.ts";
-import type { Cloud, ClusterState, Verdict } from "../cloud/load-balancers.ts";
+import type { ClusterState, Verdict } from "../cloud/load-balancers.ts";
+import type { Cloud } from "../cloud/provider.ts";
 import type { Node } from "../cluster/node.ts";
 import type { Service } from "../cluster/service.ts";
 import { planTaints } from "../nodes/taints.ts";
@@ -146,7 +147,7 @@ export async function forecastRoutes(subject: Subject, nodes: readonly Node[]): 
 async function forecastNodes({ cloud, options, signal }: Subject, nodes: readonly Node[]): Promise<Forecast> {
   const { lifecycle, ipam } = options.loops;
   const down = lifecycle ? nodes.filter((node) => !node.ready) : [];
-  const states = down.length > 0 ? await cloud.machines.states(down, signal) : undefined;
+  const states = down.length > 0 ? await cloud.instances.states(down, signal) : undefined;
   const changes = nodes.flatMap((node): Change[] => {
     const subject = { kind: "Node", name: node.name, id: node.name };
     const state = states?.get(node.name);
@@ -154,7 +155,7 @@ async function forecastNodes({ cloud, options, signal }: Subject, nodes: readonl
       return [{ action: "delete", ...subject, details: ["- its machine no longer exists"] }];
     const condition = { ready: node.ready, shutdown: state === "shutdown" };
     const taints =
-      (lifecycle ? planTaints(node.taints, condition, cloud.machines.liftsOutOfService) : undefined) ??
+      (lifecycle ? planTaints(node.taints, condition, cloud.instances.liftsOutOfService) : undefined) ??
       node.taints;
     const details = [
       ...node.taints.filter((taint) => !taints.includes(taint)).map(({ key }) => `- taint ${key}`),

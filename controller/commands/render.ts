@@ -1,7 +1,7 @@
 // Reports as text. Names and messages come from users and clouds, so every piece passes through `paint`.
 import { styleText } from "node:util";
 import { plural, printable } from "../../shared/text.ts";
-import type { Change, Finding, Link } from "../cloud/inspector.ts";
+import type { Change, Finding, PathStep } from "../cloud/inspector.ts";
 
 type Style = "red" | "green" | "yellow" | "dim" | "bold";
 
@@ -16,13 +16,13 @@ export function painter(stream: { readonly isTTY?: boolean }, env = process.env)
     colour && style ? styleText(style, printable(text), { validateStream: false }) : printable(text);
 }
 
-export function isBroken(link: Link): boolean {
+export function isBroken(link: PathStep): boolean {
   return link.state === "broken" || (link.children ?? []).some(isBroken);
 }
 
 const MARKS = { ok: ["✓", "green"], broken: ["✗", "red"], note: ["•", "yellow"] } as const;
 
-export function renderTree(link: Link, paint: Paint): string[] {
+export function renderTree(link: PathStep, paint: Paint): string[] {
   const { label, state, wanted, actual, remedy } = link;
   const [mark, style] = MARKS[state];
   const differs = wanted !== undefined && wanted !== actual;
@@ -44,7 +44,7 @@ export function renderTree(link: Link, paint: Paint): string[] {
 }
 
 /** Keeps the first few leaves of each state, so that a broken one is never crowded out by sound ones. */
-function shorten(links: readonly Link[]): Link[] {
+function shorten(links: readonly PathStep[]): PathStep[] {
   const counts = { ok: 0, broken: 0, note: 0 };
   const shown = links.filter(
     (link) => Boolean(link.children?.length) || ++counts[link.state] <= MAX_SIBLINGS,

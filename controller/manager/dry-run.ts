@@ -2,7 +2,7 @@
 import type { V1Service } from "@kubernetes/client-node";
 import { describeError } from "../../shared/errors.ts";
 import { Informer } from "../../shared/kube/informer.ts";
-import { backoff, Bell, pause } from "../../shared/time.ts";
+import { backoff, Trigger, pause } from "../../shared/time.ts";
 import { ExtraWatches } from "../cluster/extras.ts";
 import { oldestFirst, toService, type Service } from "../cluster/service.ts";
 import type { LoopContext } from "../runtime/context.ts";
@@ -14,7 +14,7 @@ const REST_MS = 3000;
 
 export async function runDryRun(context: LoopContext): Promise<void> {
   const { cloud, kube, nodes, log, options, signal } = context;
-  const bell = new Bell();
+  const trigger = new Trigger();
   const services = new Informer<V1Service, Service>({
     kube,
     log,
@@ -22,7 +22,7 @@ export async function runDryRun(context: LoopContext): Promise<void> {
     project: toService,
   });
   const extras = new ExtraWatches(context, cloud.inspector.extras, (key) => {
-    if (key === undefined || services.get(key)) bell.ring();
+    if (key === undefined || services.get(key)) trigger.ring();
   });
   let told: Set<string> | undefined;
 
@@ -44,8 +44,8 @@ export async function runDryRun(context: LoopContext): Promise<void> {
 
   const watching = services.run(signal);
   await Promise.all([services.synced(signal), extras.synced(signal)]).catch(() => undefined);
-  services.onChange(bell.ring);
-  const stop = nodes.onChange(bell.ring);
+  services.onChange(trigger.ring);
+  const stop = nodes.onChange(trigger.ring);
   for (let failures = 0; !signal.aborted;) {
     const cluster = {
       services: services.values().sort(oldestFirst),
@@ -61,7 +61,7 @@ export async function runDryRun(context: LoopContext): Promise<void> {
     );
     const restMs = Math.min(REST_MS, options.cloudResyncMs);
     await pause(restMs, signal);
-    await bell.wait(
+    await trigger.wait(
       signal,
       failures > 0 ? backoff(failures, 1000, options.cloudResyncMs) : options.cloudResyncMs - restMs,
     );

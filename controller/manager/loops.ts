@@ -5,7 +5,7 @@ import type { KubeClient } from "../../shared/kube/client.ts";
 import { EventRecorder } from "../../shared/kube/events.ts";
 import { Informer } from "../../shared/kube/informer.ts";
 import type { Logger } from "../../shared/log.ts";
-import { Bell } from "../../shared/time.ts";
+import { Trigger } from "../../shared/time.ts";
 import { toNode, type Node } from "../cluster/node.ts";
 import { runDryRun } from "./dry-run.ts";
 import { runFacts } from "../nodes/facts.ts";
@@ -68,6 +68,9 @@ export async function runLoops(
       }
     };
     // All of the old loops end before any new one starts, so that no resource ever has two writers.
-    await Promise.all([...loopsOf(options).map(([name, run]) => start(name, run)), new Bell().wait(signal)]);
+    await Promise.all([
+      ...loopsOf(options).map(([name, run]) => start(name, run)),
+      new Trigger().wait(signal),
+    ]);
   }
 }

@@ -1,7 +1,7 @@
 // The cloud that the last good config describes.
 import { describeError, UsageError } from "../../shared/errors.ts";
-import { backoff, Bell } from "../../shared/time.ts";
-import type { Cloud } from "../cloud/load-balancers.ts";
+import { backoff, Trigger } from "../../shared/time.ts";
+import type { Cloud } from "../cloud/provider.ts";
 import { loadCloud, problemOf, sourceOf, type CloudSetup, type LoadedCloud } from "../runtime/load-cloud.ts";
 import { configAccepted } from "./process-metrics.ts";
 
@@ -50,7 +50,7 @@ export class LiveCloud {
 
   /** Applies each change until `signal` aborts. */
   async follow(signal: AbortSignal): Promise<void> {
-    const changed = new Bell();
+    const changed = new Trigger();
     const watching = sourceOf(this.#setup)?.watch?.(changed.ring, signal);
     let failures = 0;
     let told = "";

@@ -32,7 +32,7 @@ export async function runIpam(context: LoopContext): Promise<void> {
   }
 
   async function reserve(node: Node): Promise<void> {
-    const masks = fromCloud ? await cloud.machines.masks?.(node, signal) : podRanges.masks;
+    const masks = fromCloud ? await cloud.instances.masks?.(node, signal) : podRanges.masks;
     const current = nodes.get(node.name);
     if (current?.uid !== node.uid || !needsRange(current)) return;
     const problem = allocator.allocate(node.uid, masks ?? {});

@@ -4,7 +4,7 @@ import { isStatus } from "../../shared/kube/client.ts";
 import { pause } from "../../shared/time.ts";
 import { toNode, type Node } from "../cluster/node.ts";
 import type { LoopContext } from "../runtime/context.ts";
-import type { MachineState } from "../cloud/instances.ts";
+import type { InstanceState } from "../cloud/instances.ts";
 import { eventSubject, nodePath, readNode } from "../cluster/node-api.ts";
 import { NodeQueue } from "../runtime/work-queue.ts";
 import { planTaints } from "./taints.ts";
@@ -16,12 +16,12 @@ const SLOW_EVERY = 4;
 interface Answer {
   /** The Node as it was before the cloud was asked. */
   readonly node: Node;
-  readonly state: MachineState;
+  readonly state: InstanceState;
 }
 
 export async function runLifecycle(context: LoopContext): Promise<void> {
   const { nodes, log, options, signal } = context;
-  const { machines } = context.cloud;
+  const { instances } = context.cloud;
   const kube = context.kube.fork();
   const events = context.events("cloud-node-lifecycle-controller");
   const queue = new NodeQueue();
@@ -29,8 +29,8 @@ export async function runLifecycle(context: LoopContext): Promise<void> {
   /** By UID, how many rounds each node has been down. */
   let rounds = new Map<string, number>();
 
-  const taintsFor = (node: Node, state?: MachineState, taints = node.taints) =>
-    planTaints(taints, { ready: node.ready, shutdown: state === "shutdown" }, machines.liftsOutOfService);
+  const taintsFor = (node: Node, state?: InstanceState, taints = node.taints) =>
+    planTaints(taints, { ready: node.ready, shutdown: state === "shutdown" }, instances.liftsOutOfService);
 
   function track(node: Node | undefined): void {
     if (!node) return;
@@ -43,7 +43,7 @@ export async function runLifecycle(context: LoopContext): Promise<void> {
     rounds = new Map(down.map(({ uid }) => [uid, (rounds.get(uid) ?? 0) + 1]));
     const due = down.filter(({ uid }) => round % SLOW_EVERY === 0 || (rounds.get(uid) ?? 0) <= EAGER_ROUNDS);
     if (due.length === 0) return;
-    const states = await machines.states(due, signal);
+    const states = await instances.states(due, signal);
     for (const node of due) {
       const state = states.get(node.name) ?? "unknown";
       if (state === "gone" ? node.deleting : !taintsFor(node, state)) continue;

@@ -1,5 +1,5 @@
 import { OUT_OF_SERVICE_TAINT, type Taint } from "../cluster/node.ts";
-import type { Machines } from "../cloud/instances.ts";
+import type { Instances } from "../cloud/instances.ts";
 
 export const SHUTDOWN_TAINT = "node.cloudprovider.kubernetes.io/shutdown";
 
@@ -12,7 +12,7 @@ const matches = (a: Taint, b: Taint): boolean => a.key === b.key && a.effect ===
 export function planTaints(
   taints: readonly Taint[],
   { ready, shutdown }: { readonly ready: boolean; readonly shutdown: boolean },
-  lifts: Machines["liftsOutOfService"],
+  lifts: Instances["liftsOutOfService"],
 ): Taint[] | undefined {
   const has = (wanted: Taint): boolean => taints.some((taint) => matches(taint, wanted));
   if (!ready) {

@@ -3,7 +3,7 @@ import { flag, type FlagValues } from "../../shared/cli/flags.ts";
 import { servingFlags } from "../../shared/serving/flags.ts";
 import type { CloudDefinition } from "../cloud/provider.ts";
 
-const period = (preset: string, help: string) => flag.duration(preset, help, { positive: true });
+const period = (defaultValue: string, help: string) => flag.duration(defaultValue, help, { positive: true });
 
 export const CONFIG_FLAGS = {
   "cloud-config": flag.string("", "Path of the cloud config. It wins over a Secret."),
@@ -94,7 +94,7 @@ export function controllerFlags(definition: CloudDefinition): ControllerFlagTabl
     ...COMMON_FLAGS,
     "configure-cloud-routes": {
       ...LOOP_FLAGS["configure-cloud-routes"],
-      preset: String(definition.hasRoutes),
+      defaultValue: String(definition.hasRoutes),
     },
     ...definition.flags,
   };

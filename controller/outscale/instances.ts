@@ -2,13 +2,16 @@
 import type { LabelTemplates } from "../../shared/outscale/label-templates.ts";
 import { initialLabels } from "../../shared/outscale/node-labels.ts";
 import type { Node } from "../cluster/node.ts";
-import type { Machines, MachineState, NodeFacts } from "../cloud/instances.ts";
+import type { Instances, InstanceState, NodeFacts } from "../cloud/instances.ts";
 import type { Vm } from "./api/resources.ts";
 import type { OutscaleContext } from "./context.ts";
 import { exists, indexVms, vmIdsOf } from "./node-vms.ts";
 import { inCluster } from "./tags.ts";
 
-export function outscaleMachines({ reads, home, log }: OutscaleContext, templates: LabelTemplates): Machines {
+export function outscaleInstances(
+  { reads, home, log }: OutscaleContext,
+  templates: LabelTemplates,
+): Instances {
   return {
     async states(nodes, signal) {
       const { clusterIds } = await home(signal);
@@ -40,7 +43,7 @@ export function outscaleMachines({ reads, home, log }: OutscaleContext, template
   };
 }
 
-function stateOf(node: Node, candidates: readonly Vm[], clusterIds: readonly string[]): MachineState {
+function stateOf(node: Node, candidates: readonly Vm[], clusterIds: readonly string[]): InstanceState {
   const [vm, another] = candidates.filter(exists);
   // A name is weak evidence: only a VM of this cluster can speak for a Node that has no provider ID.
   const certain = node.providerId

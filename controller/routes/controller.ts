@@ -1,6 +1,6 @@
 // The route table's one writer. It wakes when a node's ranges or addresses change, and now and then for drift.
 import { describeError } from "../../shared/errors.ts";
-import { backoff, Bell, pause } from "../../shared/time.ts";
+import { backoff, Trigger, pause } from "../../shared/time.ts";
 import type { Node } from "../cluster/node.ts";
 import { eventSubject } from "../cluster/node-api.ts";
 import type { LoopContext } from "../runtime/context.ts";
@@ -24,7 +24,7 @@ class RouteController {
   readonly #context: LoopContext;
   readonly #table: RouteTable;
   readonly #periodMs: number;
-  readonly #bell = new Bell();
+  readonly #trigger = new Trigger();
   readonly #batches = new Batches();
   readonly #hops: NextHopCache;
   readonly #conditions: RouteConditions;
@@ -42,7 +42,7 @@ class RouteController {
     this.#context = context;
     this.#table = table;
     this.#periodMs = Math.min(context.options.cloudResyncMs, DRIFT_MS);
-    this.#hops = new NextHopCache(table, this.#bell.ring);
+    this.#hops = new NextHopCache(table, this.#trigger.ring);
     this.#conditions = new RouteConditions(context);
     this.#warn = (node, message) =>
       events.record(eventSubject(node), "Warning", "FailedToCreateRoute", message);
@@ -55,7 +55,7 @@ class RouteController {
         this.#conditions.check(name);
       } else {
         this.#conditions.withdraw(name);
-        this.#bell.ring();
+        this.#trigger.ring();
       }
     });
     await Promise.all([this.#loop(), this.#conditions.run()]).finally(stop);
@@ -74,7 +74,7 @@ class RouteController {
       await pause(backoff(++this.#failures, 200, options.routePeriodMs), signal);
     };
     while (!signal.aborted) {
-      await this.#pass().then((wakeAt) => this.#bell.wait(signal, wakeAt - performance.now()), retry);
+      await this.#pass().then((wakeAt) => this.#trigger.wait(signal, wakeAt - performance.now()), retry);
     }
   }
 

@@ -1,5 +1,5 @@
 import { describeError } from "../../shared/errors.ts";
-import { Bell } from "../../shared/time.ts";
+import { Trigger } from "../../shared/time.ts";
 import type { Node } from "../cluster/node.ts";
 import type { HopAnswer } from "./plan.ts";
 import type { NextHops, RouteTable } from "../cloud/routes.ts";
@@ -29,7 +29,7 @@ export class NextHopCache {
   readonly #table: RouteTable;
   readonly #onAnswer: () => void;
   #entries = new Map<string, Entry>();
-  readonly #answered = new Bell();
+  readonly #answered = new Trigger();
   #awaited = 0;
   #askedAt = 0;
 

@@ -3,7 +3,7 @@ import type { KubeClient } from "../../shared/kube/client.ts";
 import type { EventRecorder } from "../../shared/kube/events.ts";
 import type { Informer } from "../../shared/kube/informer.ts";
 import type { Logger } from "../../shared/log.ts";
-import type { Cloud } from "../cloud/load-balancers.ts";
+import type { Cloud } from "../cloud/provider.ts";
 import type { Node } from "../cluster/node.ts";
 import type { ControllerOptions } from "../options/options.ts";
 

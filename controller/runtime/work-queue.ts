@@ -1,6 +1,6 @@
 import { describeError } from "../../shared/errors.ts";
 import type { Logger } from "../../shared/log.ts";
-import { backoff, Bell } from "../../shared/time.ts";
+import { backoff, Trigger } from "../../shared/time.ts";
 
 const WIDTH = 8;
 
@@ -10,7 +10,7 @@ export class NodeQueue {
   readonly #active = new Set<string>();
   readonly #timers = new Map<string, NodeJS.Timeout>();
   readonly #failures = new Map<string, number>();
-  readonly #bell = new Bell();
+  readonly #trigger = new Trigger();
 
   add(name: string, delayMs = 0): void {
     clearTimeout(this.#timers.get(name));
@@ -19,7 +19,7 @@ export class NodeQueue {
       this.#timers.set(name, setTimeout(() => this.add(name), delayMs).unref());
     } else {
       this.#due.add(name);
-      this.#bell.ring();
+      this.#trigger.ring();
     }
   }
 
@@ -42,7 +42,7 @@ export class NodeQueue {
         this.add(name, backoff(failures, 250, 30_000));
       } finally {
         this.#active.delete(name);
-        this.#bell.ring();
+        this.#trigger.ring();
       }
     };
     while (!signal.aborted) {
@@ -53,7 +53,7 @@ export class NodeQueue {
         this.#active.add(name);
         void attempt(name);
       }
-      await this.#bell.wait(signal);
+      await this.#trigger.wait(signal);
     }
     for (const timer of this.#timers.values()) clearTimeout(timer);
   }

@@ -2,7 +2,7 @@ import { describeError } from "../../shared/errors.ts";
 import { apiPath, isStatus, type KubeClient } from "../../shared/kube/client.ts";
 import type { EventRecorder } from "../../shared/kube/events.ts";
 import type { Logger } from "../../shared/log.ts";
-import { backoff, Bell, pause } from "../../shared/time.ts";
+import { backoff, Trigger, pause } from "../../shared/time.ts";
 import type { Notice, Verdict } from "../cloud/load-balancers.ts";
 import type { Service, ServiceSpec } from "../cluster/service.ts";
 import { syncs, timeToAddress } from "./metrics.ts";
@@ -35,7 +35,7 @@ export class Reporter {
   #writing = false;
   #written: { service: Service; change: string } | undefined;
   readonly #told = new Map<string, number>();
-  readonly #changed = new Bell();
+  readonly #changed = new Trigger();
   readonly #context: ReporterContext;
 
   constructor(service: Service, context: ReporterContext) {

@@ -7,7 +7,7 @@ import { quote } from "../text.ts";
 export interface Flag<T> {
   readonly type: string;
   /** The default, as a user would type it. */
-  readonly preset: string;
+  readonly defaultValue: string;
   readonly help: string;
   /** Completes "must be ...". */
   readonly expected: string;
@@ -59,42 +59,42 @@ const within = (value: number | undefined, min: number, max: number) =>
   value !== undefined && value >= min && value <= max ? value : undefined;
 
 export const flag = {
-  string: (preset: string, help: string): Flag<string> => ({
+  string: (defaultValue: string, help: string): Flag<string> => ({
     type: "string",
-    preset,
+    defaultValue,
     help,
     expected: "text",
     parse: (text) => text,
   }),
 
-  bool: (preset: boolean, help: string): Flag<boolean> => ({
+  bool: (defaultValue: boolean, help: string): Flag<boolean> => ({
     type: "bool",
-    preset: String(preset),
+    defaultValue: String(defaultValue),
     help,
     expected: "true or false",
     parse: parseBool,
   }),
 
-  int: (preset: number, help: string, { min = 0, max = Infinity } = {}): Flag<number> => ({
+  int: (defaultValue: number, help: string, { min = 0, max = Infinity } = {}): Flag<number> => ({
     type: "int",
-    preset: String(preset),
+    defaultValue: String(defaultValue),
     help,
     expected: `a whole number${max < Infinity ? ` from ${min} to ${max}` : min > -Infinity ? `, ${min} or more` : ""}`,
     parse: (text) => (/^[-+]?\d{1,15}$/.test(text) ? within(Number(text), min, max) : undefined),
   }),
 
-  float: (preset: number, help: string, { min = 0 } = {}): Flag<number> => ({
+  float: (defaultValue: number, help: string, { min = 0 } = {}): Flag<number> => ({
     type: "number",
-    preset: String(preset),
+    defaultValue: String(defaultValue),
     help,
     expected: `a number${min > -Infinity ? `, ${min} or more` : ""}`,
     parse: (text) => (text.trim() === "" ? undefined : within(Number(text), min, Number.MAX_VALUE)),
   }),
 
   /** Its value is in milliseconds. A period needs `positive`, or its loop would spin. */
-  duration: (preset: string, help: string, { positive = false } = {}): Flag<number> => ({
+  duration: (defaultValue: string, help: string, { positive = false } = {}): Flag<number> => ({
     type: "duration",
-    preset,
+    defaultValue,
     help,
     expected: `a duration${positive ? " above zero" : ""} with a unit, such as 90s, 5m or 1h30m`,
     parse: (text) => within(parseDuration(text), positive ? 1 : 0, Infinity),
@@ -102,15 +102,15 @@ export const flag = {
 
   choice: <const T extends string>(choices: readonly [T, ...T[]], help: string): Flag<T> => ({
     type: choices.join("|"),
-    preset: choices[0],
+    defaultValue: choices[0],
     help,
     expected: choices.join(" or "),
     parse: (text) => choices.find((choice) => choice === text),
   }),
 
-  list: (preset: string, help: string): Flag<readonly string[]> => ({
+  list: (defaultValue: string, help: string): Flag<readonly string[]> => ({
     type: "list",
-    preset,
+    defaultValue,
     help,
     expected: "a comma-separated list",
     parse: (text) => text.split(",").flatMap((item) => item.trim() || []),
@@ -151,8 +151,8 @@ export function parseFlags<Table extends FlagTable>(
   });
 
   const flags: Record<string, unknown> = {};
-  for (const [name, { preset, parse, expected, accumulates }] of Object.entries(table)) {
-    const texts = [(found[name] as string | string[] | undefined) ?? preset].flat();
+  for (const [name, { defaultValue, parse, expected, accumulates }] of Object.entries(table)) {
+    const texts = [(found[name] as string | string[] | undefined) ?? defaultValue].flat();
     for (const text of accumulates ? [texts.join(",")] : texts) {
       flags[name] = parse(text);
       if (flags[name] === undefined) problems.push(`--${name} is ${quote(text)}, but must be ${expected}`);

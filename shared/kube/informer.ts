@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import { describeError, errorCode } from "../errors.ts";
 import type { Logger } from "../log.ts";
-import { backoff, Bell, pause } from "../time.ts";
+import { backoff, Trigger, pause } from "../time.ts";
 import { isStatus, KubeError } from "./client.ts";
 import { listEach, watchEach, type Collection, type KubeObject } from "./list-watch.ts";
 
@@ -25,7 +25,7 @@ export class Informer<Raw extends KubeObject, T> {
   readonly #options: InformerOptions<Raw, T>;
   readonly #entries = new Map<string, { readonly uid: string | undefined; readonly value: T }>();
   readonly #listeners = new Set<ChangeListener<T>>();
-  readonly #waiting = new Set<Bell>();
+  readonly #waiting = new Set<Trigger>();
   #synced = false;
   /** Where the next watch starts. Empty when a list must come first. */
   #resourceVersion = "";
@@ -65,10 +65,10 @@ export class Informer<Raw extends KubeObject, T> {
   /** Waits for the first whole list. Rejects if `signal` aborts first. */
   async synced(signal: AbortSignal): Promise<void> {
     if (this.#synced) return;
-    const bell = new Bell();
-    this.#waiting.add(bell);
-    await bell.wait(signal);
-    this.#waiting.delete(bell);
+    const trigger = new Trigger();
+    this.#waiting.add(trigger);
+    await trigger.wait(signal);
+    this.#waiting.delete(trigger);
     signal.throwIfAborted();
   }
 
@@ -106,7 +106,7 @@ export class Informer<Raw extends KubeObject, T> {
     this.#resourceVersion = await listEach(this.#options, visit, signal);
     for (const key of unseen) this.#remove(key);
     this.#synced = true;
-    for (const bell of this.#waiting) bell.ring();
+    for (const trigger of this.#waiting) trigger.ring();
   }
 
   async #watch(opened: () => void, signal: AbortSignal): Promise<void> {

@@ -12,10 +12,10 @@ import { code, expectGenerated, flagTable, ignoredFlags, table } from "./generat
 const page = () => readFileSync(join(ROOT, "docs/configuration.md"), "utf8");
 
 function keyTable(definitions) {
-  const rows = Object.entries(definitions).map(([name, { type, preset, help }]) => [
+  const rows = Object.entries(definitions).map(([name, { type, defaultValue, help }]) => [
     code(name),
     type,
-    preset && typeof preset !== "object" ? code(preset) : "",
+    defaultValue && typeof defaultValue !== "object" ? code(defaultValue) : "",
     help,
   ]);
   return table(["Key", "Value", "Default", "Meaning"], rows);

@@ -34,7 +34,12 @@ export function flagTable(flags: FlagTable) {
   const marked = (help: string) => help.replace(/--[\w-]+|(?<= )(\*|-NAME)(?= )/g, code);
   const rows = Object.entries(flags)
     .filter(([, { ignored }]) => !ignored)
-    .map(([name, { type, preset, help }]) => [code(`--${name}`), type, code(preset), marked(help)]);
+    .map(([name, { type, defaultValue, help }]) => [
+      code(`--${name}`),
+      type,
+      code(defaultValue),
+      marked(help),
+    ]);
   return table(["Flag", "Value", "Default", "Meaning"], rows);
 }
 

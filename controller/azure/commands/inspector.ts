@@ -2,7 +2,7 @@
 import { parseProviderId } from "../../../shared/azure/resource-id.ts";
 import { describeError } from "../../../shared/errors.ts";
 import type { Node } from "../../cluster/node.ts";
-import type { Inspector, Link } from "../../cloud/inspector.ts";
+import type { Inspector, PathStep } from "../../cloud/inspector.ts";
 import { isBroken } from "../../commands/render.ts";
 import { extrasFor } from "../reconcile/reconciler.ts";
 import { previewLoadBalancers } from "./preview/preview.ts";
@@ -55,10 +55,10 @@ export function azureInspector(azure: AzureContext): Inspector {
       ]);
       const paths = new ServicePaths(preview, cluster.nodes, [node]);
       const trees = services.map((service) => paths.of(service));
-      const brief = (tree: Link): Link =>
+      const brief = (tree: PathStep): PathStep =>
         trees.length > MAX_FULL_PATHS && !isBroken(tree) ? { ...tree, children: [] } : tree;
       const reasons = poolExclusions(azure.config, node, "IPv4").map(({ reason }) => reason);
-      const leftOut: Link[] =
+      const leftOut: PathStep[] =
         reasons.length > 0
           ? [{ label: "Load balancers leave it out", state: "note", actual: `it ${reasons.join(" and ")}` }]
           : [];
@@ -75,7 +75,7 @@ export function azureInspector(azure: AzureContext): Inspector {
   };
 }
 
-async function machineLink(azure: AzureContext, node: Node, signal: AbortSignal): Promise<Link> {
+async function machineLink(azure: AzureContext, node: Node, signal: AbortSignal): Promise<PathStep> {
   if (!isManaged(node))
     return { label: "Machine", state: "note", actual: "unmanaged, so it is not looked for in Azure" };
   const id = parseProviderId(node.providerId, azure.config.subscriptionId)?.id;
@@ -93,7 +93,7 @@ async function attachmentLinks(
   azure: AzureContext,
   nodes: readonly Node[],
   signal: AbortSignal,
-): Promise<Link[]> {
+): Promise<PathStep[]> {
   const label = "Security groups on the way";
   try {
     const attachments = await readAttachments(azure, nodes, signal);

@@ -1,7 +1,7 @@
 import type { ArmResource } from "../../../shared/azure/arm/arm.ts";
 import { keyOf, parseProviderId } from "../../../shared/azure/resource-id.ts";
 import type { Node } from "../../cluster/node.ts";
-import type { Machines, Masks } from "../../cloud/instances.ts";
+import type { Instances, Masks } from "../../cloud/instances.ts";
 import type { AzureContext } from "../cloud.ts";
 import { isManaged } from "../model/node-vms.ts";
 import { machineStates } from "./states.ts";
@@ -10,7 +10,7 @@ import type { Machine } from "./batch-reader.ts";
 /** Azure allows 12 reads of one scale set a minute, so nodes that join together share a read. */
 const SHARE_TAGS_MS = 5000;
 
-export function azureMachines(azure: AzureContext): Machines {
+export function azureInstances(azure: AzureContext): Instances {
   const { arm, config } = azure;
   const recent = new Map<string, Promise<ArmResource>>();
 

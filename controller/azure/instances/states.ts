@@ -3,7 +3,7 @@ import { parseProviderId, same, type MachineRef } from "../../../shared/azure/re
 import { describeError } from "../../../shared/errors.ts";
 import { summarise } from "../../../shared/text.ts";
 import type { Node } from "../../cluster/node.ts";
-import type { MachineState } from "../../cloud/instances.ts";
+import type { InstanceState } from "../../cloud/instances.ts";
 import type { AzureContext } from "../cloud.ts";
 import { computeOf, isManaged } from "../model/node-vms.ts";
 import { findByName } from "./locate.ts";
@@ -19,10 +19,10 @@ export async function machineStates(
   azure: AzureContext,
   nodes: readonly Node[],
   signal: AbortSignal,
-): Promise<Map<string, MachineState>> {
+): Promise<Map<string, InstanceState>> {
   const survey = new Survey(azure.arm, signal);
   const graceMs = azure.config.nodeInstanceNotFoundGracePeriodInSeconds * 1000;
-  const states = new Map<string, MachineState>();
+  const states = new Map<string, InstanceState>();
   const failures: { node: string; error: string }[] = [];
   await Promise.all(
     nodes.filter(isManaged).map(async (node) => {
@@ -47,7 +47,7 @@ async function stateOfNode(
   survey: Survey,
   node: Node,
   signal: AbortSignal,
-): Promise<MachineState> {
+): Promise<InstanceState> {
   const { config } = azure;
   if (node.providerId) {
     const machine = parseProviderId(node.providerId, config.subscriptionId);
@@ -70,7 +70,7 @@ async function read(azure: AzureContext, survey: Survey, { id, kind }: MachineRe
   return listed ?? azure.arm.get<Machine>(id, signal, WITH_INSTANCE_VIEW);
 }
 
-function stateOfMachine(machine: Machine | undefined, { kind }: MachineRef): MachineState {
+function stateOfMachine(machine: Machine | undefined, { kind }: MachineRef): InstanceState {
   if (!machine) return "gone";
   const { provisioningState, virtualMachineScaleSet, instanceView } = machine.properties;
   const flexible = kind === "vm" && virtualMachineScaleSet !== undefined;

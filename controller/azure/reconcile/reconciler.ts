@@ -1,7 +1,7 @@
 // Observe, plan, apply, report: again whenever the cluster changes, a read returns or a write ends.
 import { keyOf, nameOf } from "../../../shared/azure/resource-id.ts";
 import { describeError } from "../../../shared/errors.ts";
-import { Bell, pause } from "../../../shared/time.ts";
+import { Trigger, pause } from "../../../shared/time.ts";
 import type { ClusterExtras, ClusterState, LoadBalancerHost, Verdict } from "../../cloud/load-balancers.ts";
 import type { Service, ServiceSpec } from "../../cluster/service.ts";
 import type { AzureContext } from "../cloud.ts";
@@ -45,7 +45,7 @@ class Engine {
   readonly #azure: AzureContext;
   readonly #host: LoadBalancerHost;
   readonly #signal: AbortSignal;
-  readonly #bell = new Bell();
+  readonly #trigger = new Trigger();
   readonly #memory = new ClusterMemory();
   readonly #inventory: Inventory;
   readonly #writer: Writer;
@@ -66,7 +66,7 @@ class Engine {
   #lockedOut: { stop: Stop; until: number } | undefined;
 
   constructor(azure: AzureContext, host: LoadBalancerHost, signal: AbortSignal) {
-    const context = { arm: azure.arm, log: host.log, signal, onChange: this.#bell.ring };
+    const context = { arm: azure.arm, log: host.log, signal, onChange: this.#trigger.ring };
     this.#azure = azure;
     this.#host = host;
     this.#signal = signal;
@@ -76,7 +76,7 @@ class Engine {
   }
 
   async run(): Promise<void> {
-    await this.#host.watch(this.#bell.ring, extrasFor(this.#azure));
+    await this.#host.watch(this.#trigger.ring, extrasFor(this.#azure));
     this.#resyncAt = Date.now() + this.#host.resyncMs;
     while (!this.#signal.aborted) {
       const began = Date.now();
@@ -84,7 +84,7 @@ class Engine {
       const spent = Date.now() - began;
       if (wantsLocker) await this.#takeLocker();
       else if (this.#releaseAt <= began) await this.#releaseLocker();
-      await this.#bell.wait(this.#signal, wait - (Date.now() - began));
+      await this.#trigger.wait(this.#signal, wait - (Date.now() - began));
       // Lets changes that come together be planned together. The dearer a pass, the more should share it.
       await pause(Math.max(spent, 5, 5 * (spent - 40)), this.#signal);
     }

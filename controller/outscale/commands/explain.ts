@@ -1,7 +1,7 @@
 // The path from a client to a node, wanted beside actual.
 import { summarise } from "../../../shared/text.ts";
 import type { Node } from "../../cluster/node.ts";
-import { NOT_YET_WRITTEN, type Link } from "../../cloud/inspector.ts";
+import { NOT_YET_WRITTEN, type PathStep } from "../../cloud/inspector.ts";
 import { isRange, PROXY_POLICY, type Balancer, type Listener, type Vm } from "../api/resources.ts";
 import { exists, indexVms } from "../node-vms.ts";
 import { planAttributes, planHealthCheck, wantedHealthCheck } from "../plan/load-balancer.ts";
@@ -11,7 +11,12 @@ import type { Plan } from "../plan/plan.ts";
 import { admitsBalancer, backendPortsOf, insideOf, opens } from "../plan/security.ts";
 import type { Snapshot } from "../plan/snapshot.ts";
 
-function compare(label: string, wanted: string, actual: string | undefined, ok = wanted === actual): Link {
+function compare(
+  label: string,
+  wanted: string,
+  actual: string | undefined,
+  ok = wanted === actual,
+): PathStep {
   return {
     label,
     state: ok ? "ok" : "broken",
@@ -21,7 +26,7 @@ function compare(label: string, wanted: string, actual: string | undefined, ok =
   };
 }
 
-export function explainService(plan: ServicePlan, snapshot: Snapshot): Link {
+export function explainService(plan: ServicePlan, snapshot: Snapshot): PathStep {
   const { holding, verdict, backends } = plan;
   const { service, settings, instances } = holding;
   const label = `Service ${service.key}`;
@@ -34,11 +39,11 @@ export function explainService(plan: ServicePlan, snapshot: Snapshot): Link {
       actual: summarise(left) || "nothing",
     };
   }
-  const stop: Link[] =
+  const stop: PathStep[] =
     verdict.state === "held" || verdict.state === "failed"
       ? [{ label: "Settings", state: "broken", actual: verdict.state, remedy: verdict.message }]
       : [];
-  const balancers = settings.names.map((name, index): Link => {
+  const balancers = settings.names.map((name, index): PathStep => {
     const balancer = instances[index];
     if (backends)
       return balancer
@@ -52,7 +57,7 @@ export function explainService(plan: ServicePlan, snapshot: Snapshot): Link {
   });
   const notices = verdict.notices
     .filter(({ message }) => !stop[0]?.remedy?.includes(message))
-    .map(({ reason, message }): Link => ({ label: reason, state: "note", actual: message }));
+    .map(({ reason, message }): PathStep => ({ label: reason, state: "note", actual: message }));
   return { label, state: "ok", children: [...stop, ...notices, ...balancers] };
 }
 
@@ -60,7 +65,7 @@ function addressOf({ internal, dnsName, publicIp }: Balancer): string {
   return `${internal ? "internal" : "public"}, ${[dnsName, publicIp].filter(Boolean).join(" at ") || "no address yet"}`;
 }
 
-function explainBalancer(balancer: Balancer, plan: ServicePlan, snapshot: Snapshot): Link {
+function explainBalancer(balancer: Balancer, plan: ServicePlan, snapshot: Snapshot): PathStep {
   const { settings } = plan.holding;
   const { name, listeners, healthCheck, subnetIds } = balancer;
   const unwanted = listeners.filter(({ port }) => !settings.listeners.some((other) => other.port === port));
@@ -97,7 +102,7 @@ function explainListener(
   balancer: Balancer,
   { holding: { settings }, group, writes }: ServicePlan,
   snapshot: Snapshot,
-): Link {
+): PathStep {
   const actual = balancer.listeners.find(({ port }) => port === wanted.port);
   const proxied = snapshot.backendPolicies
     ?.get(balancer.name)
@@ -110,7 +115,7 @@ function explainListener(
       .filter((rule) => isRange(rule.source) && opens(rule, wanted.port))
       .map(({ source }) => source);
 
-  const rules = balancer.groupIds.flatMap((id): Link[] => {
+  const rules = balancer.groupIds.flatMap((id): PathStep[] => {
     const label = `Security group ${id}, port ${wanted.port}`;
     const sources = admitted(id);
     if (id !== group?.id)
@@ -146,7 +151,7 @@ function explainListener(
   };
 }
 
-function explainMembers(balancer: Balancer, plan: ServicePlan, snapshot: Snapshot): Link[] {
+function explainMembers(balancer: Balancer, plan: ServicePlan, snapshot: Snapshot): PathStep[] {
   const { vms = new Map<string, Vm>(), vmIds, excluded = [] } = plan.backends ?? {};
   return [
     ...(vms.size === 0 && excluded.length === 0
@@ -166,7 +171,7 @@ function explainMember(
   balancer: Balancer,
   plan: ServicePlan,
   snapshot: Snapshot,
-): Link {
+): PathStep {
   const ports = backendPortsOf(plan.holding.settings);
   const closed = ports.filter((port) => !admitsBalancer(vm, port, balancer, snapshot));
   const wanted = `a backend, open on ${ports.join(", ")}`;
@@ -187,7 +192,7 @@ function explainMember(
   };
 }
 
-function explainExclusion(label: string, node: string, { backends }: ServicePlan): Link {
+function explainExclusion(label: string, node: string, { backends }: ServicePlan): PathStep {
   const exclusions = backends?.excluded.find((item) => item.node === node)?.exclusions ?? [];
   const remedies = exclusions.map(({ remedy }) => remedy?.replaceAll("NODE", node));
   return {
@@ -199,9 +204,14 @@ function explainExclusion(label: string, node: string, { backends }: ServicePlan
 }
 
 /** `vms` holds the node's VM, if it has one. */
-export function explainNode(node: Node, vms: readonly Vm[], { services }: Plan, snapshot: Snapshot): Link {
+export function explainNode(
+  node: Node,
+  vms: readonly Vm[],
+  { services }: Plan,
+  snapshot: Snapshot,
+): PathStep {
   const [vm] = indexVms(vms)(node).filter(exists);
-  const machine: Link = vm
+  const machine: PathStep = vm
     ? {
         ...compare(`VM ${vm.id} in ${vm.subnetId || vm.subregion}`, "running", vm.state),
         ...(vm.state !== "running" && { remedy: "Start the VM, or delete the Node" }),

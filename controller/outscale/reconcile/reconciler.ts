@@ -1,7 +1,7 @@
 // The load balancer loop. One reading of the cloud serves every Service, and their writes go side by side.
 import { isDeepStrictEqual } from "node:util";
 import { describeError } from "../../../shared/errors.ts";
-import { backoff, Bell } from "../../../shared/time.ts";
+import { backoff, Trigger } from "../../../shared/time.ts";
 import type { ClusterState, LoadBalancerHost } from "../../cloud/load-balancers.ts";
 import { exclusionsOf, type Node } from "../../cluster/node.ts";
 import { isKind } from "../api/errors.ts";
@@ -32,7 +32,7 @@ export async function runLoadBalancers(
 
 class Engine {
   readonly #workshop: Workshop;
-  readonly #bell = new Bell();
+  readonly #trigger = new Trigger();
   /** By Service UID. */
   readonly #trackers = new Map<string, Tracker>();
   readonly #jobs = new Set<Promise<void>>();
@@ -60,12 +60,12 @@ class Engine {
     const { host, signal } = this.#workshop;
     await host.watch(() => {
       this.#follow();
-      this.#bell.ring();
+      this.#trigger.ring();
     });
     while (!signal.aborted) {
       this.#follow();
       const waitMs = this.#nextReadAt() - performance.now();
-      if (waitMs > 0) await this.#bell.wait(signal, waitMs);
+      if (waitMs > 0) await this.#trigger.wait(signal, waitMs);
       else await this.#read();
     }
   }
@@ -174,7 +174,7 @@ class Engine {
       this.#jobEndedAt = performance.now();
       onEnd?.();
       this.#dispatch();
-      this.#bell.ring();
+      this.#trigger.ring();
     });
     this.#jobs.add(job);
   }

@@ -13,18 +13,18 @@ export interface Place {
 
 export interface Key<T> {
   readonly type: string;
-  readonly preset: T;
+  readonly defaultValue: T;
   /** Empty for a key that is accepted and has no effect. */
   readonly help: string;
   readonly fields?: KeyTable;
-  /** Never called with null. A bad value is reported, and gives the preset. */
+  /** Never called with null. A bad value is reported, and gives the default. */
   readonly read: (value: unknown, place: Place) => T;
 }
 
 export type KeyTable = Readonly<Record<string, Key<unknown>>>;
 
 export type KeyValues<Table extends KeyTable> = {
-  readonly [Name in keyof Table]: Table[Name]["preset"];
+  readonly [Name in keyof Table]: Table[Name]["defaultValue"];
 };
 
 export function isRecord(value: unknown): value is Record<string, unknown> {
@@ -43,12 +43,12 @@ export function suggest(word: string, candidates: Iterable<string>): string {
   return guess ? `. Did you mean ${guess}?` : "";
 }
 
-function refuse<T>(place: Place, value: unknown, expected: string, preset: T): T {
+function refuse<T>(place: Place, value: unknown, expected: string, defaultValue: T): T {
   const text = textOf(value);
   // Anything longer than a word may be a secret that slipped into the wrong place.
   const shown = text !== undefined && /^[\w .-]{0,24}$/.test(text) ? `, not ${quote(text)}` : "";
   place.problems.push(`${place.path} must be ${expected}${shown}`);
-  return preset;
+  return defaultValue;
 }
 
 /** Matches keys in any case, and fills in the presets. */
@@ -58,7 +58,9 @@ export function readKeys<Table extends KeyTable>(
   place: Place,
 ): KeyValues<Table> {
   const keys = new Map(Object.entries(table).map((entry) => [entry[0].toLowerCase(), entry]));
-  const values = Object.fromEntries(Object.entries(table).map(([name, { preset }]) => [name, preset]));
+  const values = Object.fromEntries(
+    Object.entries(table).map(([name, { defaultValue }]) => [name, defaultValue]),
+  );
   const prefix = place.path && `${place.path}.`;
   const seen = new Set<string>();
   for (const [typed, value] of Object.entries(record)) {
@@ -82,11 +84,11 @@ export function readKeys<Table extends KeyTable>(
 }
 
 export const key = {
-  string: (help: string, preset = ""): Key<string> => ({
+  string: (help: string, defaultValue = ""): Key<string> => ({
     type: "string",
-    preset,
+    defaultValue,
     help,
-    read: (value, place) => (textOf(value)?.trim() ?? refuse(place, value, "text", "")) || preset,
+    read: (value, place) => (textOf(value)?.trim() ?? refuse(place, value, "text", "")) || defaultValue,
   }),
 
   /** Text in which spaces count. */
@@ -95,40 +97,40 @@ export const key = {
     read: (value, place) => textOf(value) ?? refuse(place, value, "text", ""),
   }),
 
-  bool: (help: string, preset = false): Key<boolean> => ({
+  bool: (help: string, defaultValue = false): Key<boolean> => ({
     type: "bool",
-    preset,
+    defaultValue,
     help,
     read: (value, place) => {
       const text = textOf(value)?.trim().toLowerCase();
-      if (text === "") return preset;
+      if (text === "") return defaultValue;
       if (["true", "yes", "y", "on"].includes(text ?? "")) return true;
       if (["false", "no", "n", "off"].includes(text ?? "")) return false;
-      return refuse(place, value, "true or false", preset);
+      return refuse(place, value, "true or false", defaultValue);
     },
   }),
 
-  /** 0 selects the preset. */
-  int: (help: string, preset: number, max = 1_000_000): Key<number> => ({
+  /** 0 selects the default. */
+  int: (help: string, defaultValue: number, max = 1_000_000): Key<number> => ({
     type: "int",
-    preset,
+    defaultValue,
     help,
     read: (value, place) => {
       const number = Number(textOf(value));
       return Number.isInteger(number) && number >= 0 && number <= max
-        ? number || preset
-        : refuse(place, value, `a whole number from 0 to ${max}`, preset);
+        ? number || defaultValue
+        : refuse(place, value, `a whole number from 0 to ${max}`, defaultValue);
     },
   }),
 
-  /** The first choice is the preset. With `otherwise`, any other text means that, and only warns. */
+  /** The first choice is the default. With `otherwise`, any other text means that, and only warns. */
   choice: <const T extends string>(
     choices: readonly [T, ...T[]],
     help: string,
     otherwise?: NoInfer<T>,
   ): Key<T> => ({
     type: choices.filter(Boolean).join(", "),
-    preset: choices[0],
+    defaultValue: choices[0],
     help,
     read: (value, place) => {
       const text = textOf(value)?.trim();
@@ -147,7 +149,7 @@ export const key = {
 
   map: (help: string): Key<Readonly<Record<string, string>>> => ({
     type: "map",
-    preset: {},
+    defaultValue: {},
     help,
     read: (value, place) =>
       isRecord(value)
@@ -166,7 +168,7 @@ export const key = {
     { strict = false } = {},
   ): Key<KeyValues<Table> | undefined> => ({
     type: "object",
-    preset: undefined,
+    defaultValue: undefined,
     help,
     fields,
     read: (value, place) =>
@@ -177,7 +179,7 @@ export const key = {
 
   list: <T>(item: Key<T | undefined>, help: string): Key<readonly T[]> => ({
     type: "list",
-    preset: [],
+    defaultValue: [],
     help,
     fields: item.fields,
     read: (value, place) =>
@@ -188,6 +190,6 @@ export const key = {
 
   ignored: (...names: string[]): KeyTable =>
     Object.fromEntries(
-      names.map((name) => [name, { type: "", preset: undefined, help: "", read: () => undefined }]),
+      names.map((name) => [name, { type: "", defaultValue: undefined, help: "", read: () => undefined }]),
     ),
 };

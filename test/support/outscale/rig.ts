@@ -129,7 +129,7 @@ export async function newRig({ resyncMs = 60_000, ...options } = {}) {
     announced,
     signal: stop.signal,
     inspector: opened.cloud.inspector,
-    machines: opened.cloud.machines,
+    machines: opened.cloud.instances,
     state: () => state,
     verdict: (key = "default/svc-foo") => verdicts.get(key),
     setNodes: (nodes) => change({ nodes }),

@@ -1,7 +1,7 @@
 // The security group's part in a Service's path.
 import { same } from "../../../../shared/azure/resource-id.ts";
 import { summarise } from "../../../../shared/text.ts";
-import { NOT_YET_WRITTEN, type Link } from "../../../cloud/inspector.ts";
+import { NOT_YET_WRITTEN, type PathStep } from "../../../cloud/inspector.ts";
 import { readManaged, sourcesOf, type Grant } from "../../model/security-rules.ts";
 import type { SecurityGroup, SecurityRule } from "../../model/resources.ts";
 import { isAllow, PROBE_SOURCE, rulesFor, trace, VNET_SOURCE, type Flow } from "./security-trace.ts";
@@ -27,7 +27,7 @@ export function securityLinks(
   grants: readonly Grant[],
   traffic: Traffic,
   internal: boolean,
-): Link[] {
+): PathStep[] {
   const { protocol, port } = traffic;
   const rules = group.properties.securityRules ?? [];
   const label = `Security rule in ${group.name}`;
@@ -36,7 +36,7 @@ export function securityLinks(
   );
   const denies = grants.some((grant) => !grant.allow);
   // The rules are the same for all nodes unless something is wrong, so the worst destination speaks for them.
-  const worst = (link: (destination: string) => Link): Link[] => {
+  const worst = (link: (destination: string) => PathStep): PathStep[] => {
     const links = traffic.destinations.map(link);
     const found =
       links.find(({ state }) => state === "broken") ??
@@ -47,7 +47,7 @@ export function securityLinks(
 
   const admits =
     (sources: readonly string[], byDefault: boolean) =>
-    (destination: string): Link => {
+    (destination: string): PathStep => {
       const wanted = `allow ${protocol} ${port} from ${summarise(sources)} to ${destination}`;
       const traces = sources.map((source) => trace(rules, { source, destination, protocol, port }));
       const blocker = traces.find(({ allowed }) => !allowed);
@@ -87,7 +87,7 @@ export function securityLinks(
     };
 
   /** For a Service that names its sources. */
-  const excludes = (destination: string): Link => {
+  const excludes = (destination: string): PathStep => {
     const wanted = `nothing else to ${destination}`;
     const relevant = rulesFor(rules, { source: "*", destination, protocol, port });
     const stop = relevant.findIndex((rule) => !isAllow(rule) && sourcesOf(rule).includes("*"));
@@ -119,7 +119,10 @@ export function securityLinks(
 }
 
 /** Azure lets its probes in by default, but a rule that denies everything stops them too. */
-export function probeBlock(group: SecurityGroup, { destinations, port }: Omit<Traffic, "protocol">): Link[] {
+export function probeBlock(
+  group: SecurityGroup,
+  { destinations, port }: Omit<Traffic, "protocol">,
+): PathStep[] {
   for (const destination of destinations) {
     const flow: Flow = { source: PROBE_SOURCE, destination, protocol: "Tcp", port };
     const { allowed, decider } = trace(group.properties.securityRules ?? [], flow);

@@ -4,7 +4,7 @@ import { canonicalAddress, familyOf, type Family } from "../../../../shared/cidr
 import { plural } from "../../../../shared/text.ts";
 import type { Node } from "../../../cluster/node.ts";
 import type { Service } from "../../../cluster/service.ts";
-import { NOT_YET_WRITTEN, type Link } from "../../../cloud/inspector.ts";
+import { NOT_YET_WRITTEN, type PathStep } from "../../../cloud/inspector.ts";
 import { describeNoBackends } from "../../../cloud/no-backends.ts";
 import type { LoadBalancerPreview } from "../preview/preview.ts";
 import { poolsOf, targetOf, type Balancer } from "../../model/load-balancer.ts";
@@ -31,8 +31,8 @@ function step(
   label: string,
   wanted: string,
   actual: string | undefined,
-  children: readonly Link[] = [],
-): Link {
+  children: readonly PathStep[] = [],
+): PathStep {
   const link = { label, wanted: hideStandIns(wanted), actual, children };
   return same(wanted, actual)
     ? { ...link, actual: link.wanted, state: "ok" }
@@ -60,7 +60,7 @@ export class ServicePaths {
     this.#pools = { actual: index(actual.plan), wanted: index(wanted.plan) };
   }
 
-  of(service: Service): Link {
+  of(service: Service): PathStep {
     const label = `Service ${service.key}`;
     const claim = this.#wanted.claims.find(({ uid }) => uid === service.uid);
     const [now, end] = [this.#actual, this.#wanted].map(({ verdicts }) => verdicts.get(service.uid));
@@ -70,7 +70,7 @@ export class ServicePaths {
       return { label, state: end.state === "failed" ? "broken" : "note", actual };
     }
     const stop = end.state === "held" || end.state === "failed" ? end.message : undefined;
-    const remarks: Link[] = [
+    const remarks: PathStep[] = [
       ...(stop
         ? [{ label: end.state === "held" ? "Held" : "Failed", state: "broken" as const, actual: stop }]
         : []),
@@ -93,7 +93,7 @@ export class ServicePaths {
     return { label, state: actual ? "note" : "ok", actual, children: [...remarks, ...fronts] };
   }
 
-  #address(claim: Claim, sides: Sides, frontend: Frontend, listed: Set<string>): Link {
+  #address(claim: Claim, sides: Sides, frontend: Frontend, listed: Set<string>): PathStep {
     const { site } = this.#actual;
     const address = this.#wanted.site.addressOf(frontend) ?? "an address";
     const family = familyOf(address) ?? "IPv4";
@@ -106,7 +106,7 @@ export class ServicePaths {
       .map((rule) => this.#rule(claim, sides, rule, { address, family }, listed));
     const present = sides.actual.frontend(frontend.name);
     const ip = present?.properties.publicIPAddress && site.ip(present.properties.publicIPAddress.id);
-    const failed = [ip, sides.actual.current].flatMap((resource): Link[] =>
+    const failed = [ip, sides.actual.current].flatMap((resource): PathStep[] =>
       resource && stateOf(resource) === "failed"
         ? [step(`State of ${resource.name}`, "Succeeded", "Failed")]
         : [],
@@ -126,7 +126,7 @@ export class ServicePaths {
     rule: Rule,
     front: { address: string; family: Family },
     listed: Set<string>,
-  ): Link {
+  ): PathStep {
     const { settings, service } = claim;
     const group = this.#actual.site.securityGroup;
     const poolName = poolsOf(rule)[0] ?? "";
@@ -139,7 +139,7 @@ export class ServicePaths {
       ({ name }) => keyOf(name) === targetOf(rule.properties.probe),
     );
     const probe = sides.actual.probes.find(({ name }) => same(name, wantedProbe?.name));
-    const probeLink: Link = wantedProbe
+    const probeLink: PathStep = wantedProbe
       ? step(
           `Probe ${wantedProbe.name}`,
           describeProbe(wantedProbe),
@@ -185,7 +185,7 @@ export class ServicePaths {
     return step(`Rule ${rule.name}`, describeRule(rule), actual, [probeLink, ...shown, pool]);
   }
 
-  #pool(sides: Sides, name: string, key: string, repeated: boolean): Link {
+  #pool(sides: Sides, name: string, key: string, repeated: boolean): PathStep {
     const current = sides.actual.pool(name);
     const [now, end] = [this.#pools.actual.get(key), this.#pools.wanted.get(key)];
     const label = `Backend pool ${sides.wanted.pool(name)?.name ?? name}`;
@@ -198,7 +198,7 @@ export class ServicePaths {
     );
     const hopeless = !hasMembers(sides.wanted.pool(name));
 
-    const nodeLink = (node: Node): Link => {
+    const nodeLink = (node: Node): PathStep => {
       const subject = `Node ${node.name}`;
       const exclusions = end?.exclusions(node) ?? [];
       const reasons = exclusions.map(({ reason }) => reason).join(" and ");
