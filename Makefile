@@ -2,9 +2,6 @@ SHELL := bash
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
 CLOUD ?= azure
-IMAGE_REGISTRY ?= localhost
-IMAGE_TAG ?= $(shell sed -n 's/^appVersion: //p' deploy/chart/Chart.yaml)
-CONTAINER_TOOL ?= $(firstword $(shell command -v docker podman buildah))
 
 MODULES := node_modules/.package-lock.json
 BIN := node_modules/.bin
@@ -15,15 +12,13 @@ needs.test := cluster helm rollout
 needs.tools := $(needs.test)
 needs.demo := cluster
 needs.bench := cluster
-needs.soak := cluster
 needs.test-packaging := cluster
-needs.manifests := helm
 
 .DEFAULT_GOAL := help
-.PHONY: help tools build test test-packaging soak demo bench image docs manifests lint types format format-check programs
+.PHONY: help tools build test test-unit test-recorded mutate test-packaging soak demo bench docs lint types format format-check programs
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s%s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s%s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 programs:
 	@deploy/tools.sh node $(sort $(foreach goal,$(MAKECMDGOALS),$(needs.$(goal))))
@@ -39,28 +34,29 @@ build: $(MODULES) ## Bundle the commands into dist/
 demo: $(MODULES) ## Watch a cluster come up on a simulated cloud (CLOUD=osc, KEEP=1 to leave it running)
 	@node test/demo/demo.ts --cloud=$(CLOUD) $(if $(filter-out 0,$(KEEP)),--keep)
 
-test: $(MODULES) ## Run the tests (ARGS=test/agent for some)
+test: $(MODULES) ## Run the tests (ARGS=test/e2e/agent for some)
 	$(VITEST) $(ARGS)
+
+test-unit: $(MODULES) ## Run the tests that need no API server
+	$(BIN)/vitest run -c .config/vitest.unit.config.ts $(ARGS)
+
+test-recorded: $(MODULES) ## Hold the clients and simulators to real clouds' traffic (RECORDINGS=folder)
+	RECORDINGS='$(abspath $(RECORDINGS))' $(BIN)/vitest run -c .config/vitest.recorded.config.ts $(ARGS)
+
+mutate: $(MODULES) ## Plant faults in a planner and count those that the unit tests catch (CLOUD=osc)
+	CLOUD=$(CLOUD) $(BIN)/stryker run .config/stryker.config.mjs $(ARGS)
 
 test-packaging: $(MODULES) ## Install the package and build the images, and run what is in them
 	$(BIN)/vitest run -c .config/vitest.packaging.config.ts $(ARGS)
 
-soak: $(MODULES) ## Run the fault tests with many more seeds
-	SOAK=1 $(VITEST) $(or $(ARGS),$$(grep -rl SOAK --include='*.test.ts' test))
+soak: $(MODULES) ## Run the simulation on 10,000 seeds (ARGS=--help for options)
+	@node test/simulation/soak.ts $(ARGS)
 
 bench: $(MODULES) ## Measure time, calls and memory (ARGS=--help for options)
 	@node test/bench/bench.ts $(ARGS)
 
-image: ## Build both images (IMAGE_REGISTRY=, IMAGE_TAG=, CLOUD=osc, PLATFORMS=linux/amd64,linux/arm64, PUSH=1)
-	@CONTAINER_TOOL='$(CONTAINER_TOOL)' CLOUD='$(CLOUD)' deploy/images.sh '$(IMAGE_REGISTRY)' '$(IMAGE_TAG)'
-
 docs: $(MODULES) ## Regenerate the reference pages
 	$(VITEST) $$(grep -rlE 'expectGenerated|toMatchFileSnapshot' --include='*.test.ts' test) --update
-
-manifests: programs ## Render deploy/manifests/ from the chart
-	for cloud in azure osc; do \
-	  helm template cloud-provider deploy/chart --set cloudProvider=$$cloud > deploy/manifests/$$cloud.yaml || exit; \
-	done
 
 lint: $(MODULES) ## Lint all code
 	$(BIN)/eslint -c .config/eslint.config.mjs --max-warnings 0 .
@@ -73,3 +69,5 @@ format: $(MODULES) ## Format all files
 
 format-check: $(MODULES)
 	$(BIN)/prettier --check .
+
+include deploy/release.mk

@@ -4,7 +4,7 @@ export default defineConfig({
   test: {
     root: new URL("..", import.meta.url).pathname,
     include: ["test/**/*.test.ts"],
-    exclude: ["test/deploy/packaging"],
+    exclude: ["test/deploy/packaging", "test/recorded"],
     globalSetup: "test/support/harness/global-setup.ts",
     // End-to-end tests mostly wait, so more workers than cores still pays.
     maxWorkers: 4,

@@ -37,7 +37,7 @@ export class NodeKeeper {
   async run(): Promise<void> {
     const { node, signal } = this.#context;
     const trigger = new Trigger();
-    node.informer.onChange(trigger.ring);
+    node.informer.onChange(trigger.fire);
     await node.informer.synced(signal).catch(() => undefined);
     let handled: string | undefined;
     let dueAt = 0;

@@ -39,6 +39,8 @@ export interface Preview {
   readonly changes: readonly Change[];
   /** By Service key: how each would end up. */
   readonly verdicts: ReadonlyMap<string, Verdict>;
+  /** Set if the cloud shows these Services under another cluster name or load balancer. Nothing is written then. */
+  readonly wrongIdentity?: string;
 }
 
 /** One step on the path that traffic takes. */
@@ -67,6 +69,8 @@ export interface Leftovers {
   /** In dependency order. */
   readonly removals: readonly Change[];
   readonly kept: readonly { readonly id: string; readonly reason: string }[];
+  /** The cluster's machines that the cloud still shows. Empty proves the cluster gone; unset proves nothing. */
+  readonly liveMachines?: readonly string[];
   /** Makes the removals, reading afresh as it goes but adding none, and calls `onDone` after each write. */
   remove(onDone: (change: Change) => void, signal: AbortSignal): Promise<void>;
 }

@@ -1,6 +1,7 @@
 // What passes between the controller and a cloud's load balancer reconciler.
 import type { Logger } from "../../shared/log.ts";
 import type { KubeClient } from "../../shared/kube/client.ts";
+import type { Clock } from "../../shared/time.ts";
 import type { Exclusion, Node } from "../cluster/node.ts";
 import type { Ingress, Service } from "../cluster/service.ts";
 
@@ -15,13 +16,18 @@ export interface ClusterState {
   readonly namespaceLabels?: ReadonlyMap<string, Readonly<Record<string, string>>>;
 }
 
-/** The parts of `ClusterState` that cost a further watch. */
+/** What a cloud reads of the cluster. */
 export interface ClusterExtras {
+  /** These two cost a further watch. */
   readonly endpointNodes?: boolean;
   readonly namespaceLabels?: boolean;
+  /** Only the keys that these accept make a new version of a Service or Node. Unset, all do. */
+  readonly serviceAnnotation?: (key: string) => boolean;
+  readonly serviceLabel?: (key: string) => boolean;
+  readonly nodeLabel?: (key: string) => boolean;
 }
 
-/** What the controller does for a cloud's load balancer engine: watches, finalizers, status and Events. */
+/** What the controller does for a cloud's load balancer reconciler: watches, finalizers, status and Events. */
 export interface LoadBalancerHost {
   /** Resolves once the caches are complete. `onChange` is then called whenever `state()` changes. */
   watch(onChange: () => void, extras?: ClusterExtras): Promise<void>;
@@ -34,6 +40,7 @@ export interface LoadBalancerHost {
   readonly resyncMs: number;
   readonly kube: KubeClient;
   readonly log: Logger;
+  readonly clock: Clock;
 }
 
 /** Becomes an Event, once for as long as it holds. */
@@ -46,10 +53,10 @@ export interface Notice {
 export type Progress =
   /** The cloud has confirmed everything. */
   | { readonly state: "ready"; readonly ingress: readonly Ingress[] }
-  /** Work is under way. `message` completes "Waiting for ...". */
-  | { readonly state: "waiting"; readonly message: string }
-  /** The Service's own settings stop us. It keeps what it has. */
-  | { readonly state: "held"; readonly message: string }
+  /** Work is under way. `message` completes "Waiting for ...", and names the resource or node and its state. */
+  | { readonly state: "waiting"; readonly message: string; readonly reason?: "Throttled" }
+  /** A setting of the Service's own is not applied. With `ingress`, the cloud has confirmed all the others. */
+  | { readonly state: "held"; readonly message: string; readonly ingress?: readonly Ingress[] }
   /** The cloud refused or failed, and we will try again. */
   | { readonly state: "failed"; readonly message: string }
   /** All that it owned is confirmed gone, so the finalizer may come off. */
@@ -57,6 +64,10 @@ export type Progress =
 
 export type Verdict = Progress & {
   readonly notices: readonly Notice[];
+  /** The cloud admits more than the Service asks for, so it is not Ready even if it was. */
+  readonly overexposed?: boolean;
+  /** Why the Service's addresses differ from those in its status. It completes "because ...". */
+  readonly addressCause?: string;
   /** Set when no node gets this Service's traffic: each node with its reasons. */
   readonly noBackends?: readonly ExcludedNode[];
 };

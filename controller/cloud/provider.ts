@@ -2,6 +2,7 @@
 import type { FlagTable, FlagValues } from "../../shared/cli/flags.ts";
 import type { KubeClient } from "../../shared/kube/client.ts";
 import type { Logger } from "../../shared/log.ts";
+import type { Clock } from "../../shared/time.ts";
 import type { Inspector } from "./inspector.ts";
 import type { Instances } from "./instances.ts";
 import type { LoadBalancerHost } from "./load-balancers.ts";
@@ -44,6 +45,7 @@ export interface CloudContext<Table extends FlagTable = FlagTable> {
   /** For reading. Absent when a subcommand runs without a cluster. */
   readonly kube: KubeClient | undefined;
   readonly log: Logger;
+  readonly clock: Clock;
   /**
    * False in a dry run, on a standby and past the lease's renew deadline. It reads the clock, so it is
    * right even after the process was paused. Ask it immediately before sending each write.

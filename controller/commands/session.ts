@@ -4,6 +4,7 @@ import { parseFlags, type FlagTable, type ParsedFlags } from "../../shared/cli/f
 import type { KubeClient } from "../../shared/kube/client.ts";
 import { connectKube } from "../../shared/kube/connect.ts";
 import { createLogger, type Logger } from "../../shared/log.ts";
+import { systemClock } from "../../shared/time.ts";
 import { VERSION } from "../../shared/cli/program.ts";
 import { printable } from "../../shared/text.ts";
 import { controllerFlags, type ControllerFlags } from "../options/flags.ts";
@@ -149,6 +150,7 @@ export class Session {
       options: loops ? this.options : { ...this.options, loops: none },
       kube: this.hasCluster ? this.kube() : undefined,
       log: this.log,
+      clock: systemClock,
       mayWrite: () => writable,
     };
     const loaded = await loadCloud(setup, this.signal);

@@ -22,7 +22,7 @@ export async function runDryRun(context: LoopContext): Promise<void> {
     project: toService,
   });
   const extras = new ExtraWatches(context, cloud.inspector.extras, (key) => {
-    if (key === undefined || services.get(key)) trigger.ring();
+    if (key === undefined || services.get(key)) trigger.fire();
   });
   let told: Set<string> | undefined;
 
@@ -44,8 +44,8 @@ export async function runDryRun(context: LoopContext): Promise<void> {
 
   const watching = services.run(signal);
   await Promise.all([services.synced(signal), extras.synced(signal)]).catch(() => undefined);
-  services.onChange(trigger.ring);
-  const stop = nodes.onChange(trigger.ring);
+  services.onChange(trigger.fire);
+  const stop = nodes.onChange(trigger.fire);
   for (let failures = 0; !signal.aborted;) {
     const cluster = {
       services: services.values().sort(oldestFirst),

@@ -41,7 +41,7 @@ export function nodeInformer(
 /** Returns when `stop` aborts and every loop has ended. Throws if a loop does. */
 export async function runLoops(
   live: LiveCloud,
-  shared: Pick<LoopContext, "kube" | "nodes" | "log" | "options">,
+  shared: Pick<LoopContext, "kube" | "nodes" | "log" | "clock" | "options">,
   stop: AbortSignal,
 ): Promise<void> {
   const { kube, nodes, log, options } = shared;

@@ -7,7 +7,7 @@ import { isStatus, type KubeClient } from "../../shared/kube/client.ts";
 import { connectKube } from "../../shared/kube/connect.ts";
 import { VERSION } from "../../shared/cli/program.ts";
 import { serve } from "../../shared/serving/server.ts";
-import { pause } from "../../shared/time.ts";
+import { pause, systemClock as clock } from "../../shared/time.ts";
 import type { ControllerFlagTable } from "../options/flags.ts";
 import { checkOptions } from "../options/options.ts";
 import type { CloudDefinition } from "../cloud/provider.ts";
@@ -43,7 +43,7 @@ export async function runManager(
   const elects = options.leaderElect && !options.dryRun;
   const election = kube && elects ? new Election(kube.fork(), options.election, log) : undefined;
   const mayWrite = () => !options.dryRun && (election?.isLeader() ?? true);
-  const setup = { definition, flags, options, kube, log, mayWrite };
+  const setup = { definition, flags, options, kube, log, clock, mayWrite };
   const loaded = await loadCloud(setup, stop);
   problems.push(...loaded.problems, ...(await filterProblems(kube, options.nodeFilter, stop)));
   for (const warning of [...checked.warnings, ...loaded.warnings]) log.warn(warning);
@@ -78,7 +78,7 @@ export async function runManager(
     if (signal.aborted) return;
     phase = "working";
     status.set(options.dryRun ? 0 : 1);
-    working = runLoops(live, { kube: guardWrites(kube, mayWrite), nodes, log, options }, signal);
+    working = runLoops(live, { kube: guardWrites(kube, mayWrite), nodes, log, clock, options }, signal);
     await Promise.race([working, election?.hold(signal) ?? pause(Infinity, signal).then(() => working)]);
   } finally {
     ended.abort();

@@ -51,7 +51,7 @@ export class LiveCloud {
   /** Applies each change until `signal` aborts. */
   async follow(signal: AbortSignal): Promise<void> {
     const changed = new Trigger();
-    const watching = sourceOf(this.#setup)?.watch?.(changed.ring, signal);
+    const watching = sourceOf(this.#setup)?.watch?.(changed.fire, signal);
     let failures = 0;
     let told = "";
     for (;;) {

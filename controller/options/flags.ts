@@ -21,6 +21,14 @@ export const LOOP_FLAGS = {
   ),
   "dry-run": flag.bool(false, "Log what would change, continuously. Takes no Lease and writes nothing."),
   "cloud-resync-period": period("1m", "How often to look for changes that others made in the cloud."),
+  "retain-addresses": flag.duration(
+    "0s",
+    "How long a released public address is kept, closed, for a Service of the same namespace and name.",
+  ),
+  "allow-identity-change": flag.bool(
+    false,
+    "Go on although the Services' addresses belong to another cluster name or load balancer. They will change.",
+  ),
   "node-filter-requirements": flag.string("", "Label selector. Other Nodes get no route and no traffic."),
   "node-monitor-period": period("5s", "How often the machines of Nodes that are not Ready are looked up."),
   "configure-cloud-routes": flag.bool(true, "Give each Node's pod range a route."),

@@ -24,6 +24,9 @@ export interface ControllerOptions {
   readonly routePeriodMs: number;
   readonly nodeMonitorPeriodMs: number;
   readonly cloudResyncMs: number;
+  /** 0 releases an address at once. */
+  readonly retainAddressesMs: number;
+  readonly allowIdentityChange: boolean;
   readonly leaderElect: boolean;
   readonly election: ElectionOptions;
 }
@@ -102,6 +105,8 @@ export function checkOptions(
     routePeriodMs: flags["route-reconciliation-period"],
     nodeMonitorPeriodMs: flags["node-monitor-period"],
     cloudResyncMs: flags["cloud-resync-period"],
+    retainAddressesMs: flags["retain-addresses"],
+    allowIdentityChange: flags["allow-identity-change"],
     leaderElect: flags["leader-elect"],
     election: {
       namespace: flags["leader-elect-resource-namespace"],

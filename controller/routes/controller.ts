@@ -42,7 +42,7 @@ class RouteController {
     this.#context = context;
     this.#table = table;
     this.#periodMs = Math.min(context.options.cloudResyncMs, DRIFT_MS);
-    this.#hops = new NextHopCache(table, this.#trigger.ring);
+    this.#hops = new NextHopCache(table, this.#trigger.fire);
     this.#conditions = new RouteConditions(context);
     this.#warn = (node, message) =>
       events.record(eventSubject(node), "Warning", "FailedToCreateRoute", message);
@@ -55,7 +55,7 @@ class RouteController {
         this.#conditions.check(name);
       } else {
         this.#conditions.withdraw(name);
-        this.#trigger.ring();
+        this.#trigger.fire();
       }
     });
     await Promise.all([this.#loop(), this.#conditions.run()]).finally(stop);

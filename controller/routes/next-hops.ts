@@ -106,7 +106,7 @@ export class NextHopCache {
       entry.retryAt = Math.round(entry.answeredAt / waitMs + 1) * waitMs;
     }
     this.#awaited--;
-    this.#answered.ring();
+    this.#answered.fire();
     this.#onAnswer();
   }
 }

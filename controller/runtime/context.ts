@@ -4,6 +4,7 @@ import type { EventRecorder } from "../../shared/kube/events.ts";
 import type { Informer } from "../../shared/kube/informer.ts";
 import type { Logger } from "../../shared/log.ts";
 import type { Cloud } from "../cloud/provider.ts";
+import type { Clock } from "../../shared/time.ts";
 import type { Node } from "../cluster/node.ts";
 import type { ControllerOptions } from "../options/options.ts";
 
@@ -16,6 +17,7 @@ export interface LoopContext {
   readonly nodes: Informer<V1Node, Node>;
   readonly events: (component: string) => EventRecorder;
   readonly log: Logger;
+  readonly clock: Clock;
   readonly options: ControllerOptions;
   /** Aborts on shutdown, lost leadership or a config reload. */
   readonly signal: AbortSignal;

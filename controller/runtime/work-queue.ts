@@ -19,7 +19,7 @@ export class NodeQueue {
       this.#timers.set(name, setTimeout(() => this.add(name), delayMs).unref());
     } else {
       this.#due.add(name);
-      this.#trigger.ring();
+      this.#trigger.fire();
     }
   }
 
@@ -42,7 +42,7 @@ export class NodeQueue {
         this.add(name, backoff(failures, 250, 30_000));
       } finally {
         this.#active.delete(name);
-        this.#trigger.ring();
+        this.#trigger.fire();
       }
     };
     while (!signal.aborted) {

@@ -4,6 +4,7 @@ import type { V1Service } from "@kubernetes/client-node";
 import { Informer } from "../../shared/kube/informer.ts";
 import type { KubeClient } from "../../shared/kube/client.ts";
 import type { Logger } from "../../shared/log.ts";
+import type { Clock } from "../../shared/time.ts";
 import type {
   ClusterExtras,
   ClusterState,
@@ -25,6 +26,7 @@ class ServiceHost implements LoadBalancerHost {
   readonly resyncMs: number;
   readonly kube: KubeClient;
   readonly log: Logger;
+  readonly clock: Clock;
   readonly #context: LoopContext;
   readonly #reporterContext: ReporterContext;
   readonly #reporters = new Map<string, Reporter>();
@@ -41,6 +43,7 @@ class ServiceHost implements LoadBalancerHost {
     this.resyncMs = context.options.cloudResyncMs;
     this.kube = kube;
     this.log = log;
+    this.clock = context.clock;
   }
 
   async watch(onChange: () => void, extras: ClusterExtras = {}): Promise<void> {

@@ -138,7 +138,7 @@ export class Reporter {
   }
 
   #flush(): void {
-    this.#changed.ring();
+    this.#changed.fire();
     if (this.#writing) return;
     this.#writing = true;
     void this.#writeUntilCurrent();

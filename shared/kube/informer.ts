@@ -106,7 +106,7 @@ export class Informer<Raw extends KubeObject, T> {
     this.#resourceVersion = await listEach(this.#options, visit, signal);
     for (const key of unseen) this.#remove(key);
     this.#synced = true;
-    for (const trigger of this.#waiting) trigger.ring();
+    for (const trigger of this.#waiting) trigger.fire();
   }
 
   async #watch(opened: () => void, signal: AbortSignal): Promise<void> {

@@ -66,7 +66,7 @@ class Engine {
   #lockedOut: { stop: Stop; until: number } | undefined;
 
   constructor(azure: AzureContext, host: LoadBalancerHost, signal: AbortSignal) {
-    const context = { arm: azure.arm, log: host.log, signal, onChange: this.#trigger.ring };
+    const context = { arm: azure.arm, log: host.log, signal, onChange: this.#trigger.fire };
     this.#azure = azure;
     this.#host = host;
     this.#signal = signal;
@@ -76,7 +76,7 @@ class Engine {
   }
 
   async run(): Promise<void> {
-    await this.#host.watch(this.#trigger.ring, extrasFor(this.#azure));
+    await this.#host.watch(this.#trigger.fire, extrasFor(this.#azure));
     this.#resyncAt = Date.now() + this.#host.resyncMs;
     while (!this.#signal.aborted) {
       const began = Date.now();

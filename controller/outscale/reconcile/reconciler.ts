@@ -60,7 +60,7 @@ class Engine {
     const { host, signal } = this.#workshop;
     await host.watch(() => {
       this.#follow();
-      this.#trigger.ring();
+      this.#trigger.fire();
     });
     while (!signal.aborted) {
       this.#follow();
@@ -174,7 +174,7 @@ class Engine {
       this.#jobEndedAt = performance.now();
       onEnd?.();
       this.#dispatch();
-      this.#trigger.ring();
+      this.#trigger.fire();
     });
     this.#jobs.add(job);
   }

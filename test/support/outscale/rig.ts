@@ -6,6 +6,7 @@ import { endpointsOf, readProfile } from "../../../controller/outscale/api/profi
 import { Transport } from "../../../controller/outscale/api/transport.ts";
 import { OUTSCALE, prepareOutscale } from "../../../controller/outscale/cloud.ts";
 import { parseFlags } from "../../../shared/cli/flags.ts";
+import { systemClock } from "../../../shared/time.ts";
 import { createLogger } from "../../../shared/log.ts";
 import { CLOSED_URL } from "../harness/ports.ts";
 import { until } from "../harness/wait.ts";
@@ -53,6 +54,7 @@ export function prepare(
     flags: parseFlags(OUTSCALE.flags, [...FAST, ...flags]).flags,
     options: { clusterName },
     log,
+    clock: systemClock,
     mayWrite,
     kube,
   };
