@@ -1,3 +1,4 @@
+import type { ServiceSpec } from "../cluster/service.ts";
 import type { ValueType } from "./values.ts";
 
 /** An annotation, defined once: the reader, the spelling check and the reference page all use this. */
@@ -8,11 +9,15 @@ export interface Annotation<T = unknown> {
   /** In words, for the reference. */
   readonly default: string;
   readonly meaning: string;
-  /** A near miss of this key, or a value that is not clear, holds the Service rather than expose it. */
+  /** It says who may reach the Service, so a bad value or a likely typo makes that unclear. */
   readonly limitsExposure?: boolean;
+  /** Whether this value would keep anyone out. Unset, every value but false does. */
+  narrows?(value: T, spec: ServiceSpec): boolean;
   /** Unknown keys that match are taken for misspellings of this one, however far off. */
   readonly resembles?: RegExp;
-  /** What a bad value is read as, where the Go provider goes on regardless. Otherwise it holds the Service. */
+  /** Unknown keys that match are taken for the negation of this boolean. */
+  readonly opposite?: RegExp;
+  /** What a bad value is read as, where the Go provider goes on regardless. Otherwise the setting is held. */
   readonly fallback?: T;
   /** The reason of the Warning about a bad value, where the Go provider has its own. */
   readonly reason?: string;

@@ -11,7 +11,8 @@ import { nearest } from "../../shared/spelling.ts";
 import { quote } from "../../shared/text.ts";
 
 export type Parsed<T> =
-  | { readonly ok: true; readonly value: T }
+  /** `doubts` are sentences on how the text was read, where that is not plain. */
+  | { readonly ok: true; readonly value: T; readonly doubts?: readonly string[] }
   /** `item` is the bad part of a list; `suggestion` is what was probably meant. */
   | { readonly ok: false; readonly item?: string; readonly suggestion?: string };
 
@@ -81,14 +82,17 @@ export function listOf<T>(type: ValueType<T>, separator: "commas" | "spaces" = "
   return {
     allowed: `${type.allowed}; several are separated by ${separator}`,
     parse(value) {
-      const items = separator === "commas" ? value.split(",") : value.split(/\s+/).filter(Boolean);
-      const values: T[] = [];
-      for (const item of items.map((part) => part.trim())) {
+      const parts = value.split(separator === "commas" ? "," : /\s+/).map((part) => part.trim());
+      // A stray separator means nothing, but a list of nothing else must not pass for "no limit".
+      const items = parts.some(Boolean) ? parts.filter(Boolean) : parts;
+      const [values, doubts]: [T[], string[]] = [[], []];
+      for (const item of items) {
         const parsed = type.parse(item);
         if (!parsed.ok) return { ...parsed, item: items.length > 1 ? item : undefined };
         values.push(parsed.value);
+        doubts.push(...(parsed.doubts ?? []));
       }
-      return valid(values);
+      return doubts.length > 0 ? { ok: true, value: values, doubts } : valid(values);
     },
   };
 }
@@ -103,12 +107,28 @@ export function address(family?: Family): ValueType<string> {
   };
 }
 
-export const range: ValueType<Cidr> = {
-  allowed: "a range such as 192.0.2.0/24, with no host bits set",
-  parse(value) {
-    const cidr = parseCidr(value.trim(), { strict: true });
-    if (cidr) return valid(cidr);
-    const near = parseCidr(value) ?? parseCidr(`${value}/${familyOf(value) === "IPv6" ? 128 : 32}`);
-    return invalid(near && formatCidr(near));
-  },
-};
+/** 192.0.2.7/24 can mean the network or the one address. `hostBits` says which is taken. */
+function rangeOf(hostBits: "network" | "address"): ValueType<Cidr> {
+  return {
+    allowed: "a range such as 192.0.2.0/24",
+    parse(value) {
+      const written = value.trim();
+      const exact = parseCidr(written, { strict: true });
+      if (exact) return valid(exact);
+      const [host = ""] = written.split("/");
+      const single = parseCidr(`${host}/${familyOf(host) === "IPv6" ? 128 : 32}`);
+      const network = written === host ? single : parseCidr(written);
+      if (!single || !network) return invalid();
+      const read = hostBits === "network" ? network : single;
+      const meanings = [...new Set([network, single].map(formatCidr))].join(" or ");
+      const doubt = `${quote(written)} is not a range, and is read as ${formatCidr(read)}. Write ${meanings}.`;
+      return { ok: true, value: read, doubts: [doubt] };
+    },
+  };
+}
+
+/** As Kubernetes reads it. */
+export const range = rangeOf("network");
+
+/** Never wider than any reading. */
+export const narrowestRange = rangeOf("address");

@@ -2,7 +2,7 @@
 import { aggregate, formatCidr, type Family } from "../../../shared/cidr.ts";
 import type { ServiceSpec } from "../../cluster/service.ts";
 import type { AnnotationReader } from "../../annotations/reader.ts";
-import { range } from "../../annotations/values.ts";
+import { narrowestRange } from "../../annotations/values.ts";
 import { LIMITS } from "../model/limits.ts";
 import { access } from "./catalogue.ts";
 
@@ -16,7 +16,7 @@ export function readAccess(reader: AnnotationReader, spec: ServiceSpec, internal
   const fromSpec = spec.sourceRanges.flatMap(
     (text) =>
       reader.parse("spec.loadBalancerSourceRanges", text.trim(), {
-        type: range,
+        type: narrowestRange,
         reason: "InvalidSourceRanges",
       }) ?? [],
   );

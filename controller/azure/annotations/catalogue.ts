@@ -35,7 +35,7 @@ const protocol = is.orBlank(is.oneOf("Tcp", "Http", "Https"));
 const path = is.orBlank(is.trimmed(is.matching(/^[^\s\p{Cc}]{1,1024}$/u, "a path such as /healthz")));
 const interval = is.integer(5, 59);
 const count = is.integer(2, 23);
-const ranges = is.listOf(is.range);
+const ranges = is.listOf(is.narrowestRange);
 
 const tags: is.ValueType<Tags> = {
   allowed:
@@ -67,7 +67,7 @@ export const placement = {
     is.boolean(/^true$/),
     "false",
     "Gives the Service a private address on the internal load balancer.",
-    { ...exposure, resembles: /internal(?!.*sub)|private-(lb|load)/i },
+    { ...exposure, resembles: /internal(?!.*sub)|private-(lb|load)/i, opposite: /external|public/i },
   ),
   subnet: define(
     "azure-load-balancer-internal-subnet",

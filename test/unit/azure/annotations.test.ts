@@ -21,15 +21,13 @@ test.each([
   ["service.kubernetes.io/azure-load-balancer-internal", "true", `${PREFIX}azure-load-balancer-internal`],
   ["azure-load-balancer-internal", "yes", 'Did you mean "true"'],
   ["azure-load-balancer-internal", "True", 'Did you mean "true"'],
-  ["azure-load-balancer-internal", "", '"true" or "false"'],
+  ["azure-load-balancer-external", "false", "azure-load-balancer-internal"],
   ["azure-allowed-ip-range", "192.0.2.0/24", "azure-allowed-ip-ranges"],
   ["load-balancer-source-range", "192.0.2.0/24", "load-balancer-source-ranges"],
   ["azure-allowed-service-tag", "AzureCloud", "azure-allowed-service-tags"],
   ["azure-deny-all", "true", "azure-deny-all-except"],
   ["azure-allowed-ip-ranges", "10.0.0.0/33", "192.0.2.0/24"],
-  ["azure-allowed-ip-ranges", "10.0.0.0/8,10.0.0.5/24", 'Did you mean "10.0.0.0/24"'],
-  ["azure-allowed-ip-ranges", "10.0.0.5", 'Did you mean "10.0.0.5/32"'],
-  ["azure-allowed-ip-ranges", "", "a range"],
+  ["azure-allowed-ip-ranges", ",", "a range"],
   ["port_80_no_lb_rul", "true", "port_80_no_lb_rule"],
   ["port_80_no_lb_rule", "on", 'Did you mean "true"'],
   ["port_80_health-probe_port", "web", "1 to 65535"],
@@ -49,6 +47,11 @@ test.each([
   ["azure-load-balancer-health-probe-protocol", "htp", 'Did you mean "http"'],
   ["azure-load-balancer-tcp-idle-timout", "9", "azure-load-balancer-tcp-idle-timeout"],
   ["azure-load-balancer-disable-tcp-reset", "yes", "read as false"],
+  ["azure-load-balancer-external", "true", "not known"],
+  ["azure-load-balancer-interal", "false", "azure-load-balancer-internal"],
+  ["azure-allowed-ip-range", "", "azure-allowed-ip-ranges"],
+  ["azure-allowed-ip-ranges", "10.0.0.5/24", "read as 10.0.0.5/32. Write 10.0.0.0/24 or 10.0.0.5/32"],
+  ["azure-allowed-ip-ranges", "10.0.0.5", "Write 10.0.0.5/32"],
   ["azure-something-new", "1", "not known"],
   ["port_81_no_probe_rule", "true", "ports are 80"],
   ["azure-pip-tags", "a=b,k8s-azure-service=other/web", "left out"],
@@ -58,6 +61,23 @@ test.each([
   expect(pipTags).not.toHaveProperty("k8s-azure-service");
   expect(notices).toHaveLength(1);
   for (const part of [key, JSON.stringify(value), advice]) expect(notices[0].message).toContain(part);
+});
+
+test.each(["", "  "])("a value of %j is the same as none, wherever it has no meaning of its own", (blank) => {
+  const meaningful = /dns-label|ip-tags/;
+  for (const { key } of all.filter(({ key }) => !meaningful.test(key))) {
+    const { notices, ...settings } = read({ [key.replace("{port}", "80")]: blank });
+    expect({ ...settings, notices: [] }, key).toEqual(read({}));
+  }
+});
+
+test("a misspelt key beside the right one holds nothing", () => {
+  const { holds, notices } = read({
+    "azure-load-balancer-interal": "true",
+    "azure-load-balancer-internal": "false",
+  });
+  expect(holds).toEqual([]);
+  expect(notices).toHaveLength(1);
 });
 
 test("other clouds' and tools' annotations are none of our business", () => {
