@@ -12,7 +12,7 @@ import {
   type TableSnapshot,
 } from "../cloud/routes.ts";
 import { operationFailures, operationSeconds } from "./metrics.ts";
-import type { AzureContext } from "./cloud.ts";
+import type { AzureContext } from "./context.ts";
 import { locate } from "./instances/locate.ts";
 import { Survey } from "./instances/batch-reader.ts";
 import { isValidName } from "./model/names.ts";

@@ -28,11 +28,3 @@ export const emptyPools = new Gauge({
   help: "Services whose backend pool is empty.",
   registers,
 });
-
-export const batchSize = new Histogram({
-  name: "cloudprovider_write_batch_size",
-  help: "Services whose changes went into one cloud write.",
-  labelNames: ["kind"],
-  buckets: [1, 2, 5, 10, 20, 50, 100, 250],
-  registers,
-});

@@ -6,7 +6,7 @@ import type { Inspector, PathStep } from "../../cloud/inspector.ts";
 import { isBroken } from "../../commands/render.ts";
 import { extrasFor } from "../reconcile/reconciler.ts";
 import { previewLoadBalancers } from "./preview/preview.ts";
-import type { AzureContext } from "../cloud.ts";
+import type { AzureContext } from "../context.ts";
 import { isManaged } from "../model/node-vms.ts";
 import { machineStates } from "../instances/states.ts";
 import { poolExclusions } from "../plan/desired/nodes.ts";

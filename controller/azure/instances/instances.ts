@@ -2,7 +2,7 @@ import type { ArmResource } from "../../../shared/azure/arm/arm.ts";
 import { keyOf, parseProviderId } from "../../../shared/azure/resource-id.ts";
 import type { Node } from "../../cluster/node.ts";
 import type { Instances, Masks } from "../../cloud/instances.ts";
-import type { AzureContext } from "../cloud.ts";
+import type { AzureContext } from "../context.ts";
 import { isManaged } from "../model/node-vms.ts";
 import { machineStates } from "./states.ts";
 import type { Machine } from "./batch-reader.ts";

@@ -4,7 +4,7 @@ import { describeError } from "../../../shared/errors.ts";
 import { summarise } from "../../../shared/text.ts";
 import type { Node } from "../../cluster/node.ts";
 import type { InstanceState } from "../../cloud/instances.ts";
-import type { AzureContext } from "../cloud.ts";
+import type { AzureContext } from "../context.ts";
 import { computeOf, isManaged } from "../model/node-vms.ts";
 import { findByName } from "./locate.ts";
 import { Survey, WITH_INSTANCE_VIEW, type Machine } from "./batch-reader.ts";

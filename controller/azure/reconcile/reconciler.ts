@@ -4,7 +4,7 @@ import { describeError } from "../../../shared/errors.ts";
 import { Trigger, pause } from "../../../shared/time.ts";
 import type { ClusterExtras, ClusterState, LoadBalancerHost, Verdict } from "../../cloud/load-balancers.ts";
 import type { Service, ServiceSpec } from "../../cluster/service.ts";
-import type { AzureContext } from "../cloud.ts";
+import type { AzureContext } from "../context.ts";
 import { unreadable, type Stop } from "../plan/builder.ts";
 import { hasSeveralBalancers } from "../plan/desired/placement.ts";
 import { plan } from "../plan/plan.ts";

@@ -4,7 +4,7 @@ import type { Arm } from "../../../shared/azure/arm/arm.ts";
 import { keyOf, nameOf } from "../../../shared/azure/resource-id.ts";
 import type { Logger } from "../../../shared/log.ts";
 import { pause } from "../../../shared/time.ts";
-import { batchSize } from "../../services/metrics.ts";
+import { batchSize } from "../../metrics.ts";
 import type { Kind, Write } from "../plan/types.ts";
 import { Batches } from "./batches.ts";
 import { classify, describeFailure } from "./failures.ts";

@@ -7,7 +7,7 @@ import {
   keyOf,
   parentOf,
 } from "../../../../shared/azure/resource-id.ts";
-import type { AzureContext } from "../../cloud.ts";
+import type { AzureContext } from "../../context.ts";
 import { layoutOf } from "../../model/resource-ids.ts";
 import { Survey } from "../../instances/batch-reader.ts";
 import type {

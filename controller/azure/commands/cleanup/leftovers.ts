@@ -6,7 +6,7 @@ import { backoff, pause } from "../../../../shared/time.ts";
 import type { Node } from "../../../cluster/node.ts";
 import type { Service } from "../../../cluster/service.ts";
 import type { Change, Hints, Leftovers } from "../../../cloud/inspector.ts";
-import type { AzureContext } from "../../cloud.ts";
+import type { AzureContext } from "../../context.ts";
 import { baseName } from "../../model/names.ts";
 import { readEstate } from "./cluster-resources.ts";
 import { planCleanup } from "./plan.ts";

@@ -3,7 +3,7 @@ import { keyOf, nameOf, parseProviderId, same } from "../../../../shared/azure/r
 import { summarise } from "../../../../shared/text.ts";
 import type { Node } from "../../../cluster/node.ts";
 import type { Finding } from "../../../cloud/inspector.ts";
-import type { AzureContext } from "../../cloud.ts";
+import type { AzureContext } from "../../context.ts";
 import { layoutOf } from "../../model/resource-ids.ts";
 import { isManaged } from "../../model/node-vms.ts";
 import { Survey, type MachineInterface } from "../../instances/batch-reader.ts";

@@ -15,7 +15,7 @@ import { summarise } from "../../../../shared/text.ts";
 import type { ClusterState } from "../../../cloud/load-balancers.ts";
 import type { Finding } from "../../../cloud/inspector.ts";
 import type { Loops } from "../../../options/options.ts";
-import type { AzureContext } from "../../cloud.ts";
+import type { AzureContext } from "../../context.ts";
 import { layoutOf } from "../../model/resource-ids.ts";
 import { stateOf } from "../../model/resources.ts";
 import { routeTableId } from "../../routes.ts";

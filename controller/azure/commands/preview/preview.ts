@@ -3,7 +3,7 @@ import type { ArmResource } from "../../../../shared/azure/arm/arm.ts";
 import { keyOf } from "../../../../shared/azure/resource-id.ts";
 import { UsageError } from "../../../../shared/errors.ts";
 import type { ClusterState } from "../../../cloud/load-balancers.ts";
-import type { AzureContext } from "../../cloud.ts";
+import type { AzureContext } from "../../context.ts";
 import { Forecast } from "./simulation.ts";
 import { plan, type WorkedPlan } from "../../plan/plan.ts";
 import { NO_HISTORY, type Kind, type Listing, type Observed } from "../../plan/types.ts";
