@@ -3,7 +3,7 @@ import type { Logger } from "../../shared/log.ts";
 import type { KubeClient } from "../../shared/kube/client.ts";
 import type { Clock } from "../../shared/time.ts";
 import type { Exclusion, Node } from "../cluster/node.ts";
-import type { Ingress, Service } from "../cluster/service.ts";
+import type { Ingress, Service, ServiceKeys } from "../cluster/service.ts";
 
 /** The cluster as planners see it. Both lists are complete. */
 export interface ClusterState {
@@ -17,13 +17,11 @@ export interface ClusterState {
 }
 
 /** What a cloud reads of the cluster. */
-export interface ClusterExtras {
+export interface ClusterExtras extends ServiceKeys {
   /** These two cost a further watch. */
   readonly endpointNodes?: boolean;
   readonly namespaceLabels?: boolean;
-  /** Only the keys that these accept make a new version of a Service or Node. Unset, all do. */
-  readonly serviceAnnotation?: (key: string) => boolean;
-  readonly serviceLabel?: (key: string) => boolean;
+  /** Only a change to a label that this accepts is a change to a Node. Unset, any is. */
   readonly nodeLabel?: (key: string) => boolean;
 }
 

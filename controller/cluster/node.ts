@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from "node:util";
 import type { V1Node } from "@kubernetes/client-node";
 
 export interface Taint {
@@ -86,4 +87,23 @@ export function exclusionsOf(node: Node): Exclusion[] {
     ...(hasTaint(node, AUTOSCALER_TAINT) ? [{ reason: "is being removed by the cluster autoscaler" }] : []),
     ...(label !== undefined && !/^(false|False|FALSE|f|F|0)$/.test(label) ? [LABELLED_OUT] : []),
   ];
+}
+
+const KUBERNETES_LABELS = /^(node-role\.kubernetes\.io\/|kubernetes\.io\/role$)/;
+
+/** Whether a load balancer could tell the two apart. `label` says which of its own labels the cloud reads. */
+export function differsForLoadBalancers(
+  next: Node | undefined,
+  previous: Node | undefined,
+  label: (key: string) => boolean = () => true,
+): boolean {
+  const read = (key: string) => key === EXCLUDE_LABEL || KUBERNETES_LABELS.test(key) || label(key);
+  const view = (node: Node | undefined) =>
+    node && {
+      ...node,
+      labels: Object.fromEntries(Object.entries(node.labels).filter(([key]) => read(key))),
+      taints: node.taints.filter(({ key }) => key === AUTOSCALER_TAINT || key.includes("kubernetes.io/")),
+      networkUnavailable: undefined,
+    };
+  return !isDeepStrictEqual(view(next), view(previous));
 }

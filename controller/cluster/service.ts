@@ -2,6 +2,7 @@ import type { V1Service } from "@kubernetes/client-node";
 import type { Family } from "../../shared/cidr.ts";
 
 export const FINALIZER = "service.kubernetes.io/load-balancer-cleanup";
+export const READY = "LoadBalancerReady";
 
 export interface Port {
   readonly name: string;
@@ -38,6 +39,7 @@ export interface ServiceCondition {
   readonly status: string;
   readonly reason: string;
   readonly message: string;
+  readonly observedGeneration?: number;
 }
 
 export interface Service {
@@ -47,35 +49,51 @@ export interface Service {
   readonly name: string;
   readonly uid: string;
   readonly createdAt: number;
+  /** Unset where the API server does not count a Service's generations. */
+  readonly generation?: number;
   readonly spec: ServiceSpec;
+  /** Why the intent is "release", if the object is to stay. */
+  readonly leaving?: "type" | "class";
   /** Nothing may be created for a Service until this is true. */
   readonly hasFinalizer: boolean;
   readonly ingress: readonly Ingress[];
   readonly conditions: readonly ServiceCondition[];
 }
 
+/** Only the keys that these accept are kept, and so make a new version of a Service. Unset, all are. */
+export interface ServiceKeys {
+  readonly serviceAnnotation?: (key: string) => boolean;
+  readonly serviceLabel?: (key: string) => boolean;
+}
+
 const LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration";
 
+const pick = (pairs: Record<string, string> = {}, keep: (key: string) => boolean = () => true) =>
+  Object.fromEntries(Object.entries(pairs).filter(([key]) => key !== LAST_APPLIED && keep(key)));
+
 /** Undefined for a Service that is no concern of ours. */
-export function toService({ metadata, spec, status }: V1Service): Service | undefined {
+export function toService({ metadata, spec, status }: V1Service, keys?: ServiceKeys): Service | undefined {
   const [namespace, name, uid] = [metadata?.namespace ?? "", metadata?.name ?? "", metadata?.uid ?? ""];
-  // A class hands the Service to another controller, which may use the same finalizer.
-  if (spec?.loadBalancerClass !== undefined) return undefined;
   const hasFinalizer = metadata?.finalizers?.includes(FINALIZER) ?? false;
-  const wanted = spec?.type === "LoadBalancer" && metadata?.deletionTimestamp === undefined;
+  const deleting = metadata?.deletionTimestamp !== undefined;
+  const classed = spec?.loadBalancerClass !== undefined;
+  const wanted = spec?.type === "LoadBalancer" && !classed && !deleting;
   if (!wanted && !hasFinalizer) return undefined;
-  const { [LAST_APPLIED]: unused, ...annotations } = metadata?.annotations ?? {};
+  // The class's controller may use the same finalizer. Our condition shows that we served the Service before.
+  if (classed && !deleting && !status?.conditions?.some(({ type }) => type === READY)) return undefined;
   return {
     key: `${namespace}/${name}`,
     namespace,
     name,
     uid,
     createdAt: new Date(metadata?.creationTimestamp ?? 0).getTime(),
+    generation: metadata?.generation,
     hasFinalizer,
+    leaving: classed ? "class" : wanted || deleting ? undefined : "type",
     spec: {
       intent: wanted ? "ensure" : "release",
-      labels: metadata?.labels ?? {},
-      annotations,
+      labels: pick(metadata?.labels, keys?.serviceLabel),
+      annotations: pick(metadata?.annotations, keys?.serviceAnnotation),
       ports: (spec?.ports ?? []).map((port) => ({
         name: port.name ?? "",
         protocol: (port.protocol ?? "TCP") as Port["protocol"],
@@ -95,11 +113,12 @@ export function toService({ metadata, spec, status }: V1Service): Service | unde
       hostname,
       ipMode,
     })),
-    conditions: (status?.conditions ?? []).map(({ type, status, reason, message }) => ({
+    conditions: (status?.conditions ?? []).map(({ type, status, reason, message, observedGeneration }) => ({
       type,
       status,
       reason,
       message,
+      observedGeneration,
     })),
   };
 }

@@ -4,6 +4,7 @@ import { describeError } from "../../shared/errors.ts";
 import { Informer } from "../../shared/kube/informer.ts";
 import { backoff, Trigger, pause } from "../../shared/time.ts";
 import { ExtraWatches } from "../cluster/extras.ts";
+import { differsForLoadBalancers } from "../cluster/node.ts";
 import { oldestFirst, toService, type Service } from "../cluster/service.ts";
 import type { LoopContext } from "../runtime/context.ts";
 import { forecast, type Forecast } from "../commands/forecast.ts";
@@ -19,7 +20,7 @@ export async function runDryRun(context: LoopContext): Promise<void> {
     kube,
     log,
     path: "/api/v1/services",
-    project: toService,
+    project: (raw) => toService(raw, cloud.inspector.extras),
   });
   const extras = new ExtraWatches(context, cloud.inspector.extras, (key) => {
     if (key === undefined || services.get(key)) trigger.fire();
@@ -45,7 +46,9 @@ export async function runDryRun(context: LoopContext): Promise<void> {
   const watching = services.run(signal);
   await Promise.all([services.synced(signal), extras.synced(signal)]).catch(() => undefined);
   services.onChange(trigger.fire);
-  const stop = nodes.onChange(trigger.fire);
+  const stop = nodes.onChange((next, previous) => {
+    if (differsForLoadBalancers(next, previous, cloud.inspector.extras.nodeLabel)) trigger.fire();
+  });
   for (let failures = 0; !signal.aborted;) {
     const cluster = {
       services: services.values().sort(oldestFirst),

@@ -13,10 +13,14 @@ import type {
   Verdict,
 } from "../cloud/load-balancers.ts";
 import { ExtraWatches } from "../cluster/extras.ts";
+import { differsForLoadBalancers } from "../cluster/node.ts";
 import { oldestFirst, toService, type Service } from "../cluster/service.ts";
 import type { LoopContext } from "../runtime/context.ts";
 import { emptyPools, servicesByState } from "./metrics.ts";
 import { Reporter, type ReporterContext } from "./reporter.ts";
+
+/** In a burst, what each Service waits for is written no faster than this. */
+const ASIDE_GAP_MS = 100;
 
 export async function runServices(context: LoopContext): Promise<void> {
   await context.cloud.runLoadBalancers(new ServiceHost(context), context.signal);
@@ -37,9 +41,12 @@ class ServiceHost implements LoadBalancerHost {
   #counting = false;
 
   constructor(context: LoopContext) {
-    const { kube, log, signal } = context;
+    const { kube, log, clock, signal } = context;
     this.#context = context;
-    this.#reporterContext = { kube, log, signal, events: context.events("service-controller") };
+    let lastTurn = -Infinity;
+    const nextTurn = () => (lastTurn = Math.max(clock.now(), lastTurn + ASIDE_GAP_MS));
+    const events = context.events("service-controller");
+    this.#reporterContext = { kube, log, clock, signal, events, asides: { kube: kube.fork(), nextTurn } };
     this.resyncMs = context.options.cloudResyncMs;
     this.kube = kube;
     this.log = log;
@@ -52,16 +59,18 @@ class ServiceHost implements LoadBalancerHost {
       kube,
       log,
       path: "/api/v1/services",
-      project: toService,
+      project: (raw) => toService(raw, extras),
     });
     services.onChange((next, previous) => this.#serviceChanged(next, previous));
     void services.run(signal);
-    const stopWatchingNodes = nodes.onChange(() => {
+    const stopWatchingNodes = nodes.onChange((next, previous) => {
+      if (!differsForLoadBalancers(next, previous, extras.nodeLabel)) return;
       this.#nodes = undefined;
       this.#onChange?.();
     });
     signal.addEventListener("abort", () => {
       stopWatchingNodes();
+      for (const reporter of this.#reporters.values()) reporter.stop();
       this.#reporters.clear();
       this.#recount();
     });
@@ -98,9 +107,17 @@ class ServiceHost implements LoadBalancerHost {
     }
     if (next) {
       const reporter = this.#reporters.get(next.uid);
-      const spec = reporter?.service.spec;
-      if (reporter) reporter.update(spec && isDeepStrictEqual(spec, next.spec) ? { ...next, spec } : next);
+      const before = reporter?.service;
+      const same = before !== undefined && isDeepStrictEqual(before.spec, next.spec);
+      if (reporter) reporter.update(same ? { ...next, spec: before.spec } : next);
       else this.#reporters.set(next.uid, new Reporter(next, this.#reporterContext));
+      // No cloud reads the conditions, and most changes are our own writes of them.
+      if (
+        same &&
+        before.hasFinalizer === next.hasFinalizer &&
+        isDeepStrictEqual(before.ingress, next.ingress)
+      )
+        return;
     }
     this.#services = undefined;
     this.#onChange?.();

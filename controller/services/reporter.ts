@@ -2,22 +2,27 @@ import { describeError } from "../../shared/errors.ts";
 import { apiPath, isStatus, type KubeClient } from "../../shared/kube/client.ts";
 import type { EventRecorder } from "../../shared/kube/events.ts";
 import type { Logger } from "../../shared/log.ts";
-import { backoff, Trigger, pause } from "../../shared/time.ts";
+import { backoff, Trigger, pause, type Clock } from "../../shared/time.ts";
 import type { Notice, Verdict } from "../cloud/load-balancers.ts";
-import type { Service, ServiceSpec } from "../cluster/service.ts";
-import { syncs, timeToAddress } from "./metrics.ts";
 import { describeNoBackends } from "../cloud/no-backends.ts";
-import { planStatus, READY, statusPatch } from "./status.ts";
+import { READY, type Ingress, type Service, type ServiceSpec } from "../cluster/service.ts";
+import { describeLoss } from "./addresses.ts";
+import { syncs, timeToAddress } from "./metrics.ts";
+import { planStatus, statusPatch, type StatusChange } from "./status.ts";
 
-/** Most waits are over sooner than this, and are not worth a write. */
-const WAIT_SHOWN_AFTER_MS = 3000;
+/** A Service that is served as it asks stays Ready through a wait this short, such as a new leader's first read. */
+const GRACE_MS = 30_000;
+const SLOW_WAIT_MS = 2 * 60_000;
 /** Events expire after an hour, so a Warning that still holds is repeated. */
 const REPEAT_WARNING_MS = 30 * 60_000;
 
 export interface ReporterContext {
   readonly kube: KubeClient;
+  /** For patches that only say what is awaited. Those must never keep an address waiting. */
+  readonly asides: { readonly kube: KubeClient; nextTurn(): number };
   readonly events: EventRecorder;
   readonly log: Logger;
+  readonly clock: Clock;
   readonly signal: AbortSignal;
 }
 
@@ -25,9 +30,12 @@ export interface ReporterContext {
 export class Reporter {
   #service: Service;
   #verdict: Verdict | undefined;
-  /** The version last known to be served. Waiting on others' changes does not make it unready. */
+  /** The version last known to be served. */
   #servedSpec: ServiceSpec | undefined;
+  /** The last addresses. The API server clears them itself when the type changes. */
+  #ingress: readonly Ingress[];
   #waitingSince: number | undefined;
+  #cancelSlowWarning: (() => void) | undefined;
   #withoutAddressSince: number | undefined;
   /** Whether a change is under way that has been announced. */
   #announced = false;
@@ -35,13 +43,15 @@ export class Reporter {
   #writing = false;
   #written: { service: Service; change: string } | undefined;
   readonly #told = new Map<string, number>();
-  readonly #changed = new Trigger();
+  readonly #changed: Trigger;
   readonly #context: ReporterContext;
 
   constructor(service: Service, context: ReporterContext) {
     this.#service = service;
     this.#context = context;
-    if (service.ingress.length === 0) this.#withoutAddressSince = Date.now();
+    this.#changed = new Trigger(context.clock);
+    this.#ingress = service.ingress;
+    if (service.ingress.length === 0) this.#withoutAddressSince = context.clock.now();
     const unready = service.conditions.some(({ type, status }) => type === READY && status !== "True");
     if (service.ingress.length > 0 && !unready && service.spec.intent === "ensure")
       this.#servedSpec = service.spec;
@@ -56,6 +66,11 @@ export class Reporter {
     return this.#verdict;
   }
 
+  /** By the clock. Unset unless the last verdict was to wait. */
+  get waitingSince(): number | undefined {
+    return this.#waitingSince;
+  }
+
   /** True once the object is gone and the cloud holds nothing of it. */
   get finished(): boolean {
     return this.#vanished && this.#verdict?.state === "released";
@@ -63,7 +78,7 @@ export class Reporter {
 
   update(service: Service): void {
     if (service.spec !== this.#service.spec) {
-      this.#verdict = this.#waitingSince = undefined;
+      this.#verdict = undefined;
       this.#announced = false;
     }
     this.#service = service;
@@ -83,7 +98,8 @@ export class Reporter {
   report(verdict: Verdict): void {
     const before = this.#verdict;
     this.#verdict = verdict;
-    this.#waitingSince = verdict.state === "waiting" ? (this.#waitingSince ?? Date.now()) : undefined;
+    this.#timeWait(verdict.state === "waiting");
+    if (verdict.overexposed) this.#servedSpec = undefined;
     this.#announceProgress(verdict, before);
     if (verdict.state !== "waiting")
       this.#servedSpec = verdict.state === "ready" ? this.#service.spec : undefined;
@@ -91,10 +107,31 @@ export class Reporter {
     this.#flush();
   }
 
+  /** Ends its timer, once the Service is no longer this reporter's. */
+  stop(): void {
+    this.#timeWait(false);
+  }
+
   announce({ type, reason, message }: Notice): void {
     const { namespace, name, uid, key } = this.#service;
     this.#context.events.record({ kind: "Service", namespace, name, uid }, type, reason, message);
     this.#context.log[type === "Warning" ? "warn" : "info"]({ service: key, reason }, message);
+  }
+
+  #timeWait(waiting: boolean): void {
+    const { clock } = this.#context;
+    if (waiting === (this.#waitingSince !== undefined)) return;
+    this.#cancelSlowWarning?.();
+    const since = (this.#waitingSince = waiting ? clock.now() : undefined);
+    if (since === undefined) return;
+    const warn = (): void => {
+      const what = this.#verdict?.state === "waiting" ? this.#verdict.message : "the cloud";
+      const minutes = Math.round((clock.now() - since) / 60_000);
+      const message = `Still waiting after ${minutes} minutes, now for ${what}.`;
+      this.announce({ type: "Warning", reason: "SlowLoadBalancer", message });
+      this.#cancelSlowWarning = clock.after(REPEAT_WARNING_MS, warn);
+    };
+    this.#cancelSlowWarning = clock.after(SLOW_WAIT_MS, warn);
   }
 
   #announceProgress(verdict: Verdict, before: Verdict | undefined): void {
@@ -122,19 +159,20 @@ export class Reporter {
     }
     if (verdict.noBackends) warn("UnAvailableLoadBalancer", describeNoBackends(verdict.noBackends));
 
-    for (const notice of notices) {
-      const toldAt = this.#told.get(notice.message);
-      const due =
-        toldAt === undefined || (notice.type === "Warning" && Date.now() - toldAt > REPEAT_WARNING_MS);
-      if (!due) continue;
-      this.#told.set(notice.message, Date.now());
-      this.announce(notice);
-    }
+    for (const notice of notices) this.#announceOnce(notice);
     // A verdict on work in progress is partial, so what it leaves out may still hold.
     if (verdict.state === "waiting") return;
     for (const message of this.#told.keys()) {
       if (!notices.some((notice) => notice.message === message)) this.#told.delete(message);
     }
+  }
+
+  #announceOnce(notice: Notice): void {
+    const now = this.#context.clock.now();
+    const toldAt = this.#told.get(notice.message);
+    if (toldAt !== undefined && (notice.type !== "Warning" || now - toldAt <= REPEAT_WARNING_MS)) return;
+    this.#told.set(notice.message, now);
+    this.announce(notice);
   }
 
   #flush(): void {
@@ -145,33 +183,31 @@ export class Reporter {
   }
 
   async #writeUntilCurrent(): Promise<void> {
-    const { kube, log, signal } = this.#context;
+    const { kube, asides, clock, signal } = this.#context;
     await Promise.resolve();
+    let turn: number | undefined;
     for (let failures = 0; !signal.aborted && !this.#vanished;) {
-      const service = this.#service;
-      const delay = this.#delayBeforeShowing();
-      const change = planStatus(service, delay === 0 ? this.#verdict : undefined);
+      const [service, verdict] = [this.#service, this.#verdict];
+      const change = planStatus(service, verdict);
       // The watch lags behind our own writes.
-      const fresh = this.#written?.service !== service || this.#written.change !== JSON.stringify(change);
-      if (!change || !fresh) {
-        if (delay === 0 || delay === Infinity) break;
-        await this.#changed.wait(signal, delay);
+      if (!change || (this.#written?.service === service && this.#written.change === JSON.stringify(change)))
+        break;
+      const since = verdict?.state === "waiting" && !change.finalizer ? this.#waitingSince : undefined;
+      const served = this.#servedSpec === service.spec;
+      const aside = since !== undefined && (served || !isReady(service));
+      const due = !aside ? 0 : served ? since + GRACE_MS : (turn ??= asides.nextTurn());
+      if (aside && due > clock.now()) {
+        await this.#changed.wait(signal, due - clock.now());
         continue;
       }
+      turn = undefined;
       try {
-        const path = apiPath`/api/v1/namespaces/${service.namespace}/services/${service.name}/status`;
-        await kube.patch(path, "strategic", statusPatch(service, change, new Date()), signal);
-        if (change.ingress?.length && this.#withoutAddressSince !== undefined) {
-          timeToAddress.observe((Date.now() - this.#withoutAddressSince) / 1000);
-          this.#withoutAddressSince = undefined;
-        }
+        await this.#write(aside ? asides.kube : kube, service, change, verdict);
         failures = 0;
       } catch (error) {
         if (!isStatus(error, 404)) {
-          // One failure is usually a race with a change that the watch is about to bring.
-          const level = ++failures > 1 ? "warn" : "debug";
-          log[level]({ service: service.key }, `Cannot update the Service's status: ${describeError(error)}`);
-          await pause(backoff(failures, 200, 5000), signal);
+          this.#failed(error, ++failures);
+          await pause(backoff(failures, 200, isRefusal(error) ? 30_000 : 5000, clock), signal, clock);
           continue;
         }
       }
@@ -180,9 +216,31 @@ export class Reporter {
     this.#writing = false;
   }
 
-  #delayBeforeShowing(): number {
-    if (this.#waitingSince === undefined) return 0;
-    if (this.#servedSpec === this.#service.spec) return Infinity;
-    return Math.max(this.#waitingSince + WAIT_SHOWN_AFTER_MS - Date.now(), 0);
+  async #write(kube: KubeClient, service: Service, change: StatusChange, verdict?: Verdict): Promise<void> {
+    const { clock, signal } = this.#context;
+    const path = apiPath`/api/v1/namespaces/${service.namespace}/services/${service.name}/status`;
+    await kube.patch(path, "strategic", statusPatch(service, change, clock.date()), signal);
+    if (!verdict || (!change.ingress && change.finalizer !== "remove")) return;
+    const loss = describeLoss(service, this.#ingress, verdict);
+    if (loss) this.announce(loss);
+    this.#ingress = change.ingress ?? [];
+    if (this.#ingress.length > 0 && this.#withoutAddressSince !== undefined) {
+      timeToAddress.observe((clock.now() - this.#withoutAddressSince) / 1000);
+      this.#withoutAddressSince = undefined;
+    }
+  }
+
+  #failed(error: unknown, failures: number): void {
+    const problem = `Cannot update the Service's status: ${describeError(error)}`;
+    // One failure is usually a race with a change that the watch is about to bring.
+    if (failures > 1 && isRefusal(error)) {
+      const message = `${problem}. Its finalizer and address are written there, so let the controller patch services/status.`;
+      this.#announceOnce({ type: "Warning", reason: "StatusRefused", message });
+    } else this.#context.log[failures > 1 ? "warn" : "debug"]({ service: this.#service.key }, problem);
   }
 }
+
+const isRefusal = (error: unknown): boolean => isStatus(error, 400, 403, 422);
+
+const isReady = ({ conditions }: Service): boolean =>
+  conditions.some(({ type, status }) => type === READY && status === "True");

@@ -1,10 +1,11 @@
 // What a verdict means for a Service's finalizer, addresses and conditions, as one patch of services/status.
+import { isDeepStrictEqual } from "node:util";
 import { truncate } from "../../shared/text.ts";
 import type { Verdict } from "../cloud/load-balancers.ts";
-import { FINALIZER, type Ingress, type Service, type ServiceCondition } from "../cluster/service.ts";
+import { FINALIZER, READY, type Ingress, type Service, type ServiceCondition } from "../cluster/service.ts";
 import { describeNoBackends } from "../cloud/no-backends.ts";
 
-export const READY = "LoadBalancerReady";
+export { READY };
 export const BACKENDS = "LoadBalancerBackends";
 
 export interface StatusChange {
@@ -24,36 +25,39 @@ const condition = (type: string, holds: boolean, reason: string, message: string
 /** Undefined when the Service already says all of it. */
 export function planStatus(service: Service, verdict: Verdict | undefined): StatusChange | undefined {
   if (verdict?.state === "released") {
-    return { finalizer: "remove", ingress: [], set: [], clear: [READY, BACKENDS] };
+    // Another class's addresses are its own controller's to clear.
+    const ingress = service.leaving === "class" ? undefined : [];
+    return { finalizer: "remove", ingress, set: [], clear: [READY, BACKENDS] };
   }
   const current = (type: string) => service.conditions.find((item) => item.type === type);
   const firstWord = current(READY) || service.hasFinalizer ? [] : [waitingFor("the cloud")];
-  const set = (verdict ? conditionsOf(verdict) : firstWord).filter(({ type, status, reason, message }) => {
-    const now = current(type);
-    return now?.status !== status || now.reason !== reason || now.message !== message;
-  });
-  const ready = verdict?.state === "ready";
+  const set = (verdict ? conditionsOf(verdict) : firstWord)
+    .map((item) => ({ ...item, observedGeneration: service.generation }))
+    .filter((item) => !isDeepStrictEqual(item, { observedGeneration: undefined, ...current(item.type) }));
+  const ingress = verdict?.state === "ready" || verdict?.state === "held" ? verdict.ingress : undefined;
   const change: StatusChange = {
     finalizer: service.hasFinalizer ? undefined : "add",
-    ingress: ready && !sameIngress(service.ingress, verdict.ingress) ? verdict.ingress : undefined,
+    ingress: ingress && !sameIngress(service.ingress, ingress) ? ingress : undefined,
     set,
-    clear: ready && !verdict.noBackends && current(BACKENDS) ? [BACKENDS] : [],
+    clear: ingress && !verdict?.noBackends && current(BACKENDS) ? [BACKENDS] : [],
   };
   return change.finalizer || change.ingress || set.length + change.clear.length > 0 ? change : undefined;
 }
 
-const waitingFor = (what: string) => condition(READY, false, "Waiting", `Waiting for ${what}.`);
+const waitingFor = (what: string, reason = "Waiting") =>
+  condition(READY, false, reason, `Waiting for ${what}.`);
 
 function conditionsOf(verdict: Exclude<Verdict, { state: "released" }>): ServiceCondition[] {
   const empty = verdict.noBackends && describeNoBackends(verdict.noBackends);
   const backends = empty ? [condition(BACKENDS, false, "NoBackends", empty)] : [];
   switch (verdict.state) {
     case "ready":
+      if (verdict.overexposed) return [waitingFor("the cloud to stop admitting more than the Service asks")];
       return empty
         ? [condition(READY, false, "NoBackends", "Waiting for a node to join the backend pool."), ...backends]
         : [condition(READY, true, "Ready", "The load balancer is ready.")];
     case "waiting":
-      return [waitingFor(verdict.message), ...backends];
+      return [waitingFor(verdict.message, verdict.reason), ...backends];
     case "held":
       return [condition(READY, false, "Held", verdict.message), ...backends];
     case "failed":
