@@ -4,7 +4,8 @@ import { hostname } from "node:os";
 import { describeError } from "../../shared/errors.ts";
 import { apiPath, isStatus, type KubeClient } from "../../shared/kube/client.ts";
 import type { Logger } from "../../shared/log.ts";
-import { pause } from "../../shared/time.ts";
+import { pause, systemClock, type Clock } from "../../shared/time.ts";
+import { withTimeout } from "../../shared/timeout.ts";
 
 export interface ElectionOptions {
   readonly namespace: string;
@@ -29,10 +30,11 @@ interface Lease {
 const STANDBY_POLL_MS = 1000;
 const RELEASE_TIMEOUT_MS = 2000;
 
-const microTime = () => new Date().toISOString().replace("Z", "000Z");
+const microTime = (clock: Clock) => clock.date().toISOString().replace("Z", "000Z");
 
 export class Election {
-  readonly #identity = `${hostname()}_${randomUUID()}`;
+  readonly #identity: string;
+  readonly #clock: Clock;
   readonly #kube: KubeClient;
   readonly #options: ElectionOptions;
   readonly #log: Logger;
@@ -45,7 +47,15 @@ export class Election {
   /** Why the Lease could not be read or written at the last attempt. */
   failure: string | undefined;
 
-  constructor(kube: KubeClient, options: ElectionOptions, log: Logger) {
+  constructor(
+    kube: KubeClient,
+    options: ElectionOptions,
+    log: Logger,
+    clock = systemClock,
+    identity = `${hostname()}_${randomUUID()}`,
+  ) {
+    this.#identity = identity;
+    this.#clock = clock;
     this.#kube = kube;
     this.#options = options;
     this.#log = log.child({ lease: `${options.namespace}/${options.name}` });
@@ -54,7 +64,7 @@ export class Election {
   }
 
   /** Reads the clock and waits for no timer, so it is right at once after the process was paused. */
-  readonly isLeader = (): boolean => performance.now() < this.#deadline;
+  readonly isLeader = (): boolean => this.#clock.now() < this.#deadline;
 
   /** Returns as the leader, or when `signal` aborts. */
   async acquire(signal: AbortSignal): Promise<void> {
@@ -67,16 +77,16 @@ export class Election {
       }
       if (holder && holder !== announced) this.#log.info({ leader: holder }, "Standing by");
       announced = holder ?? announced;
-      await pause(Math.min(this.#options.retryMs, STANDBY_POLL_MS), signal);
+      await pause(Math.min(this.#options.retryMs, STANDBY_POLL_MS), signal, this.#clock);
     }
   }
 
   /** Renews until `signal` aborts. Throws if the lead is lost. */
   async hold(signal: AbortSignal): Promise<void> {
     const { retryMs, renewDeadlineMs } = this.#options;
-    const left = () => this.#deadline - performance.now();
+    const left = () => this.#deadline - this.#clock.now();
     for (;;) {
-      await pause(Math.min(this.failure ? retryMs / 4 : retryMs, left()), signal);
+      await pause(Math.min(this.failure ? retryMs / 4 : retryMs, left()), signal, this.#clock);
       if (signal.aborted) return;
       if (!this.isLeader()) {
         const cause = this.failure ?? "the process was paused or starved of CPU";
@@ -95,24 +105,32 @@ export class Election {
   async release(): Promise<void> {
     if (this.#deadline === -Infinity) return;
     this.#deadline = -Infinity;
-    const signal = AbortSignal.timeout(RELEASE_TIMEOUT_MS);
-    try {
+    const release = async (signal: AbortSignal) => {
       // Read afresh: a renewal that was cut short may have landed.
       const lease = await this.#kube.get<Lease>(this.#path, signal);
       if (lease.spec?.holderIdentity !== this.#identity) return;
-      const spec = { ...lease.spec, holderIdentity: "", leaseDurationSeconds: 1, renewTime: microTime() };
+      const spec = {
+        ...lease.spec,
+        holderIdentity: "",
+        leaseDurationSeconds: 1,
+        renewTime: microTime(this.#clock),
+      };
       await this.#kube.replace(this.#path, { ...lease, spec }, signal);
       this.#log.info("Released the Lease");
-    } catch (error) {
+    };
+    await withTimeout(RELEASE_TIMEOUT_MS, this.#clock, release).catch((error: unknown) => {
       this.#log.warn(`Could not release the Lease, so it has to expire: ${describeError(error)}`);
-    }
+    });
   }
 
   /** Takes or renews the Lease if it may. Resolves to its holder, or undefined if that is unknown. */
-  async #attempt(timeoutMs: number, stop: AbortSignal): Promise<string | undefined> {
-    const signal = AbortSignal.any([stop, AbortSignal.timeout(Math.max(Math.ceil(timeoutMs), 1))]);
+  #attempt(timeoutMs: number, stop: AbortSignal): Promise<string | undefined> {
+    return withTimeout(Math.max(timeoutMs, 1), this.#clock, (signal) => this.#contend(signal, stop), stop);
+  }
+
+  async #contend(signal: AbortSignal, stop: AbortSignal): Promise<string | undefined> {
     // Standbys count from when they see the write, which is never earlier than this.
-    const started = performance.now();
+    const started = this.#clock.now();
     const wasLeader = this.isLeader();
     try {
       const lease = this.#held ?? (await this.#read(signal));
@@ -146,14 +164,14 @@ export class Election {
   /** The other holder, while its term lasts. */
   #rivalIn({ spec }: Lease): string | undefined {
     const record = JSON.stringify(spec ?? {});
-    if (this.#seen?.record !== record) this.#seen = { record, at: performance.now() };
+    if (this.#seen?.record !== record) this.#seen = { record, at: this.#clock.now() };
     if (!spec?.holderIdentity || spec.holderIdentity === this.#identity) return undefined;
     const termMs = spec.leaseDurationSeconds ? spec.leaseDurationSeconds * 1000 : this.#options.leaseMs;
-    return performance.now() - this.#seen.at < termMs ? spec.holderIdentity : undefined;
+    return this.#clock.now() - this.#seen.at < termMs ? spec.holderIdentity : undefined;
   }
 
   #claim(lease: Lease | undefined, signal: AbortSignal): Promise<Lease> {
-    const now = microTime();
+    const now = microTime(this.#clock);
     const transitions = lease ? (lease.spec?.leaseTransitions ?? 0) + 1 : 0;
     const spec = {
       ...lease?.spec,

@@ -5,7 +5,7 @@ import type { KubeClient } from "../../shared/kube/client.ts";
 import { EventRecorder } from "../../shared/kube/events.ts";
 import { Informer } from "../../shared/kube/informer.ts";
 import type { Logger } from "../../shared/log.ts";
-import { Trigger } from "../../shared/time.ts";
+import { Trigger, type Clock } from "../../shared/time.ts";
 import { toNode, type Node } from "../cluster/node.ts";
 import { runDryRun } from "./dry-run.ts";
 import { runFacts } from "../nodes/facts.ts";
@@ -33,21 +33,23 @@ export function nodeInformer(
   kube: KubeClient,
   options: ControllerOptions,
   log: Logger,
+  clock?: Clock,
 ): Informer<V1Node, Node> {
   const query = options.nodeFilter ? { labelSelector: options.nodeFilter } : undefined;
-  return new Informer({ kube, path: "/api/v1/nodes", query, project: toNode, log });
+  return new Informer({ kube, path: "/api/v1/nodes", query, project: toNode, log, clock });
 }
 
 /** Returns when `stop` aborts and every loop has ended. Throws if a loop does. */
 export async function runLoops(
-  live: LiveCloud,
+  live: Pick<LiveCloud, "current">,
   shared: Pick<LoopContext, "kube" | "nodes" | "log" | "clock" | "options">,
   stop: AbortSignal,
 ): Promise<void> {
-  const { kube, nodes, log, options } = shared;
+  const { kube, nodes, log, clock, options } = shared;
   const recorders = new Map<string, EventRecorder>();
   const events = (component: string) => {
-    const recorder = recorders.get(component) ?? new EventRecorder({ kube, component, log, signal: stop });
+    const recorder =
+      recorders.get(component) ?? new EventRecorder({ kube, component, log, clock, signal: stop });
     recorders.set(component, recorder);
     return recorder;
   };
@@ -70,7 +72,7 @@ export async function runLoops(
     // All of the old loops end before any new one starts, so that no resource ever has two writers.
     await Promise.all([
       ...loopsOf(options).map(([name, run]) => start(name, run)),
-      new Trigger().wait(signal),
+      new Trigger(clock).wait(signal),
     ]);
   }
 }

@@ -1,5 +1,4 @@
 // The controller's life: check everything, serve health, win the election, run the loops, hand over.
-import { setMaxListeners } from "node:events";
 import { loggerFor } from "../../shared/cli/common-flags.ts";
 import { UsageError } from "../../shared/errors.ts";
 import type { ParsedFlags } from "../../shared/cli/flags.ts";
@@ -7,21 +6,16 @@ import { isStatus, type KubeClient } from "../../shared/kube/client.ts";
 import { connectKube } from "../../shared/kube/connect.ts";
 import { VERSION } from "../../shared/cli/program.ts";
 import { serve } from "../../shared/serving/server.ts";
-import { pause, systemClock as clock } from "../../shared/time.ts";
+import { systemClock as clock } from "../../shared/time.ts";
 import type { ControllerFlagTable } from "../options/flags.ts";
 import { checkOptions } from "../options/options.ts";
 import type { CloudDefinition } from "../cloud/provider.ts";
-import { Election } from "./leader-election.ts";
 import { LiveCloud } from "./reload.ts";
 import { loadCloud, problemOf } from "../runtime/load-cloud.ts";
-import { nodeInformer, runLoops } from "./loops.ts";
 import { registry } from "../metrics.ts";
-import { leaderStatus } from "./process-metrics.ts";
-import { guardWrites } from "./write-guard.ts";
+import { Replica } from "./replica.ts";
 
 const PROGRAM = "cloud-controller-manager";
-/** How long loops get to wind down before the Lease is released, which also ends their right to write. */
-const WIND_DOWN_MS = 1000;
 
 export async function runManager(
   definition: CloudDefinition,
@@ -40,23 +34,15 @@ export async function runManager(
     userAgent: `${definition.provider}-${PROGRAM}/${VERSION}`,
   }).catch((error: unknown) => void problems.push(problemOf(error)));
 
-  const elects = options.leaderElect && !options.dryRun;
-  const election = kube && elects ? new Election(kube.fork(), options.election, log) : undefined;
-  const mayWrite = () => !options.dryRun && (election?.isLeader() ?? true);
+  const replica = kube && new Replica({ kube, options, log, clock });
+  const mayWrite = replica?.mayWrite ?? (() => false);
   const setup = { definition, flags, options, kube, log, clock, mayWrite };
   const loaded = await loadCloud(setup, stop);
   problems.push(...loaded.problems, ...(await filterProblems(kube, options.nodeFilter, stop)));
   for (const warning of [...checked.warnings, ...loaded.warnings]) log.warn(warning);
-  if (!kube || problems.length > 0) throw UsageError.listing("cannot start", problems);
+  if (!kube || !replica || problems.length > 0) throw UsageError.listing("cannot start", problems);
 
-  const nodes = nodeInformer(kube, options, log);
-  let phase: "starting" | "standby" | "working" = "starting";
-  const notReady = () => {
-    if (phase === "starting") return "starting";
-    if (phase === "standby") return election?.failure && "the Lease cannot be read or written; see the log";
-    if (nodes.problem) return "Nodes cannot be watched; see the log";
-    return nodes.hasSynced ? undefined : "Nodes have not been listed yet";
-  };
+  const { notReady } = replica;
   const metrics = () => registry.metrics();
   const trustsClusterCa = !flags["authentication-skip-lookup"];
   await serve({ flags, program: PROGRAM, kube, log, notReady, metrics, trustsClusterCa }, stop);
@@ -66,25 +52,7 @@ export async function runManager(
   const loops = Object.entries(options.loops).flatMap(([name, enabled]) => (enabled ? name : []));
   log.info({ version: VERSION, cluster: options.clusterName, loops, dryRun: options.dryRun }, "Started");
 
-  const ended = new AbortController();
-  const signal = AbortSignal.any([stop, ended.signal]);
-  setMaxListeners(0, signal);
-  const status = leaderStatus.labels(options.election.name);
-  let working = Promise.resolve();
-  try {
-    phase = "standby";
-    status.set(0);
-    await election?.acquire(signal);
-    if (signal.aborted) return;
-    phase = "working";
-    status.set(options.dryRun ? 0 : 1);
-    working = runLoops(live, { kube: guardWrites(kube, mayWrite), nodes, log, clock, options }, signal);
-    await Promise.race([working, election?.hold(signal) ?? pause(Infinity, signal).then(() => working)]);
-  } finally {
-    ended.abort();
-    await Promise.race([working.catch(() => undefined), pause(WIND_DOWN_MS, new AbortController().signal)]);
-    await election?.release();
-  }
+  await replica.run(live, stop);
   log.info("Stopped");
 }
 

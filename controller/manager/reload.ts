@@ -1,6 +1,7 @@
 // The cloud that the last good config describes.
 import { describeError, UsageError } from "../../shared/errors.ts";
 import { backoff, Trigger } from "../../shared/time.ts";
+import { withTimeout } from "../../shared/timeout.ts";
 import type { Cloud } from "../cloud/provider.ts";
 import { loadCloud, problemOf, sourceOf, type CloudSetup, type LoadedCloud } from "../runtime/load-cloud.ts";
 import { configAccepted } from "./process-metrics.ts";
@@ -33,7 +34,7 @@ export class LiveCloud {
     const { log } = this.#setup;
     const opened = loaded.disabled ? undefined : await loaded.open(signal);
     try {
-      await opened?.verify?.(AbortSignal.any([signal, AbortSignal.timeout(VERIFY_TIMEOUT_MS)]));
+      if (opened?.verify) await withTimeout(VERIFY_TIMEOUT_MS, this.#setup.clock, opened.verify, signal);
     } catch (error) {
       // At start there is nothing better to fall back on, and the loops keep trying.
       if (error instanceof UsageError || signal.aborted || this.#cloud) throw error;
@@ -50,13 +51,14 @@ export class LiveCloud {
 
   /** Applies each change until `signal` aborts. */
   async follow(signal: AbortSignal): Promise<void> {
-    const changed = new Trigger();
+    const { clock } = this.#setup;
+    const changed = new Trigger(clock);
     const watching = sourceOf(this.#setup)?.watch?.(changed.fire, signal);
     let failures = 0;
     let told = "";
     for (;;) {
       // A refused config is tried again: a new secret takes a while to reach every sign-in server.
-      await changed.wait(signal, failures > 0 ? backoff(failures, 2000, 60_000) : Infinity);
+      await changed.wait(signal, failures > 0 ? backoff(failures, 2000, 60_000, clock) : Infinity);
       const problem = signal.aborted ? "" : await this.#reload(signal).then(() => "", problemOf);
       if (signal.aborted) return watching;
       failures = problem ? failures + 1 : 0;

@@ -1,5 +1,5 @@
 import { describeError } from "../../shared/errors.ts";
-import { backoff } from "../../shared/time.ts";
+import { backoff, systemClock, type Clock } from "../../shared/time.ts";
 import type { RoutePlan } from "./plan.ts";
 import { RouteWriteError } from "../cloud/routes.ts";
 
@@ -17,6 +17,11 @@ export class Batches {
   #limit = Infinity;
   readonly #setbacks = new Map<string, Setback>();
   #full: { readonly size: number; readonly problem: string; readonly until: number } | undefined;
+  readonly #clock: Clock;
+
+  constructor(clock = systemClock) {
+    this.#clock = clock;
+  }
 
   /** Why a node that is waiting for its routes has not got them. */
   problemOf(name: string): string | undefined {
@@ -69,7 +74,7 @@ export class Batches {
         : `The route table could not be written: ${reason}`;
     for (const name of names) {
       const refusals = (this.#setbacks.get(name)?.refusals ?? 0) + (kind ? 1 : 0);
-      const retryAt = kind ? now + backoff(refusals, 2000, 300_000) : 0;
+      const retryAt = kind ? now + backoff(refusals, 2000, 300_000, this.#clock) : 0;
       this.#setbacks.set(name, { problem, refusals, retryAt });
     }
     if (kind === "full") this.#full = { size, problem, until: now + 300_000 };

@@ -15,7 +15,7 @@ const UNROUTED = {
 export interface Report {
   readonly uid: string;
   readonly routed: boolean;
-  /** On the clock of `performance.now()`. */
+  /** On the monotonic clock. */
   readonly from: number;
 }
 
@@ -23,12 +23,13 @@ export interface Report {
 export class RouteConditions {
   readonly #context: LoopContext;
   readonly #kube: KubeClient;
-  readonly #queue = new NodeQueue();
+  readonly #queue: NodeQueue;
   #reports = new Map<string, Report>();
 
   constructor(context: LoopContext) {
     this.#context = context;
     this.#kube = context.kube.fork();
+    this.#queue = new NodeQueue(context.clock);
   }
 
   run(): Promise<void> {
@@ -64,17 +65,17 @@ export class RouteConditions {
   }
 
   async #write(name: string): Promise<void> {
-    const { nodes, log, signal } = this.#context;
+    const { nodes, log, clock, signal } = this.#context;
     const node = nodes.get(name);
     const report = this.#unmet(node);
     if (!node || !report) return;
-    const remainingMs = report.from - performance.now();
+    const remainingMs = report.from - clock.now();
     if (remainingMs > 0) {
       this.#queue.add(name, Math.min(remainingMs, 3_600_000));
       return;
     }
     const wanted = report.routed ? ROUTED : UNROUTED;
-    const now = new Date().toISOString();
+    const now = clock.date().toISOString();
     const transition = node.networkUnavailable?.status === wanted.status ? {} : { lastTransitionTime: now };
     const condition = { type: "NetworkUnavailable", ...wanted, lastHeartbeatTime: now, ...transition };
     const patch = { metadata: { uid: node.uid }, status: { conditions: [condition] } };

@@ -1,6 +1,6 @@
 // The route table's one writer. It wakes when a node's ranges or addresses change, and now and then for drift.
 import { describeError } from "../../shared/errors.ts";
-import { backoff, Trigger, pause } from "../../shared/time.ts";
+import { backoff, pause, Trigger, type Clock } from "../../shared/time.ts";
 import type { Node } from "../cluster/node.ts";
 import { eventSubject } from "../cluster/node-api.ts";
 import type { LoopContext } from "../runtime/context.ts";
@@ -24,8 +24,9 @@ class RouteController {
   readonly #context: LoopContext;
   readonly #table: RouteTable;
   readonly #periodMs: number;
-  readonly #trigger = new Trigger();
-  readonly #batches = new Batches();
+  readonly #clock: Clock;
+  readonly #trigger: Trigger;
+  readonly #batches: Batches;
   readonly #hops: NextHopCache;
   readonly #conditions: RouteConditions;
   readonly #warn: (node: Node, message: string) => void;
@@ -41,8 +42,11 @@ class RouteController {
     const events = context.events("route_controller");
     this.#context = context;
     this.#table = table;
+    this.#clock = context.clock;
+    this.#trigger = new Trigger(context.clock);
+    this.#batches = new Batches(context.clock);
     this.#periodMs = Math.min(context.options.cloudResyncMs, DRIFT_MS);
-    this.#hops = new NextHopCache(table, this.#trigger.fire);
+    this.#hops = new NextHopCache(table, this.#trigger.fire, context.clock);
     this.#conditions = new RouteConditions(context);
     this.#warn = (node, message) =>
       events.record(eventSubject(node), "Warning", "FailedToCreateRoute", message);
@@ -71,10 +75,10 @@ class RouteController {
         { error: describeError(error) },
         "Could not update the routes; will retry",
       );
-      await pause(backoff(++this.#failures, 200, options.routePeriodMs), signal);
+      await pause(backoff(++this.#failures, 200, options.routePeriodMs, this.#clock), signal, this.#clock);
     };
     while (!signal.aborted) {
-      await this.#pass().then((wakeAt) => this.#trigger.wait(signal, wakeAt - performance.now()), retry);
+      await this.#pass().then((wakeAt) => this.#trigger.wait(signal, wakeAt - this.#clock.now()), retry);
     }
   }
 
@@ -97,12 +101,12 @@ class RouteController {
       hopsOf: (node) => this.#hops.get(node),
     });
     syncs.inc();
-    const { names, retryAt } = this.#batches.choose(plan, snapshot.routes.length, performance.now());
+    const { names, retryAt } = this.#batches.choose(plan, snapshot.routes.length, this.#clock.now());
     this.#report(current, plan);
 
     if (snapshot.state === "busy") {
       this.#snapshot = undefined;
-      return performance.now() + backoff(++this.#failures, 500, DRIFT_MS);
+      return this.#clock.now() + backoff(++this.#failures, 500, DRIFT_MS, this.#clock);
     }
     const upkeep = snapshot.state !== "absent" && snapshot.upkeep.length > 0;
     if (names.length === 0 && plan.stale.length === 0 && !upkeep) {
@@ -116,14 +120,14 @@ class RouteController {
 
   async #read(): Promise<TableSnapshot> {
     const { nodes, signal } = this.#context;
-    if (this.#snapshot && performance.now() < this.#readAt + this.#periodMs) return this.#snapshot;
+    if (this.#snapshot && this.#clock.now() < this.#readAt + this.#periodMs) return this.#snapshot;
     const snapshot = await this.#table.read(signal).catch((error: unknown) => {
       const message = `The route table could not be read: ${describeError(error)}`;
       const waiting = nodes.values().filter((node) => node.networkUnavailable?.status === "True");
       for (const node of signal.aborted ? [] : waiting) this.#announce(node, message, this.#announced);
       throw error;
     });
-    this.#readAt = performance.now();
+    this.#readAt = this.#clock.now();
     const first = snapshot.state === "settled" ? this.#readAt : Infinity;
     const seen = snapshot.routes.map(signature);
     this.#seenAt = new Map(seen.map((key) => [key, Math.min(this.#seenAt.get(key) ?? Infinity, first)]));
@@ -138,7 +142,7 @@ class RouteController {
       await snapshot.write(edit, signal);
     } catch (error) {
       const size = snapshot.routes.length - plan.stale.length;
-      if (this.#batches.failed(names, error, size, performance.now())) return;
+      if (this.#batches.failed(names, error, size, this.#clock.now())) return;
       throw error;
     }
     this.#batches.succeeded();

@@ -1,5 +1,5 @@
 import { describeError } from "../../shared/errors.ts";
-import { Trigger } from "../../shared/time.ts";
+import { Trigger, type Clock } from "../../shared/time.ts";
 import type { Node } from "../cluster/node.ts";
 import type { HopAnswer } from "./plan.ts";
 import type { NextHops, RouteTable } from "../cloud/routes.ts";
@@ -29,11 +29,14 @@ export class NextHopCache {
   readonly #table: RouteTable;
   readonly #onAnswer: () => void;
   #entries = new Map<string, Entry>();
-  readonly #answered = new Trigger();
+  readonly #answered: Trigger;
+  readonly #clock: Clock;
   #awaited = 0;
   #askedAt = 0;
 
-  constructor(table: RouteTable, onAnswer: () => void) {
+  constructor(table: RouteTable, onAnswer: () => void, clock: Clock) {
+    this.#clock = clock;
+    this.#answered = new Trigger(clock);
     this.#table = table;
     this.#onAnswer = onAnswer;
   }
@@ -41,8 +44,8 @@ export class NextHopCache {
   /** Gives the latest lookup a moment to finish. */
   async gather(signal: AbortSignal): Promise<void> {
     const until = this.#askedAt + GATHER_MS;
-    while (this.#awaited > 0 && performance.now() < until && !signal.aborted) {
-      await this.#answered.wait(signal, until - performance.now());
+    while (this.#awaited > 0 && this.#clock.now() < until && !signal.aborted) {
+      await this.#answered.wait(signal, until - this.#clock.now());
     }
   }
 
@@ -53,7 +56,7 @@ export class NextHopCache {
 
   /** Drops the named nodes' answers if they are old, and says whether there were any. */
   expire(names: readonly string[], maxAgeMs: number): boolean {
-    const limit = performance.now() - maxAgeMs;
+    const limit = this.#clock.now() - maxAgeMs;
     const old = names.filter((name) => (this.#entries.get(name)?.answeredAt ?? Infinity) < limit);
     for (const name of old) this.#entries.delete(name);
     return old.length > 0;
@@ -61,7 +64,7 @@ export class NextHopCache {
 
   /** Starts the lookups that are due, and returns when to be called again. */
   refresh(nodes: readonly Node[], signal: AbortSignal): number {
-    const now = performance.now();
+    const now = this.#clock.now();
     const entries = new Map<string, Entry>();
     const due = new Map<Node, Entry>();
     let next = Infinity;
@@ -99,7 +102,7 @@ export class NextHopCache {
       if (!entry.answer || "problem" in entry.answer) entry.answer = { problem: describeError(error) };
       longestWaitMs = 300_000;
     }
-    entry.answeredAt = performance.now();
+    entry.answeredAt = this.#clock.now();
     if (longestWaitMs > 0) {
       // On a grid and without jitter, so that nodes in the same trouble keep sharing one list.
       const waitMs = Math.min(1000 * 2 ** entry.doubts++, longestWaitMs);

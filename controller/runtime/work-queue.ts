@@ -1,6 +1,6 @@
 import { describeError } from "../../shared/errors.ts";
 import type { Logger } from "../../shared/log.ts";
-import { backoff, Trigger } from "../../shared/time.ts";
+import { backoff, systemClock, Trigger, type Clock } from "../../shared/time.ts";
 
 const WIDTH = 8;
 
@@ -8,15 +8,26 @@ const WIDTH = 8;
 export class NodeQueue {
   readonly #due = new Set<string>();
   readonly #active = new Set<string>();
-  readonly #timers = new Map<string, NodeJS.Timeout>();
+  readonly #timers = new Map<string, () => void>();
   readonly #failures = new Map<string, number>();
-  readonly #trigger = new Trigger();
+  readonly #trigger: Trigger;
+  readonly #clock: Clock;
+  #ended = false;
+
+  constructor(clock = systemClock) {
+    this.#clock = clock;
+    this.#trigger = new Trigger(clock);
+  }
 
   add(name: string, delayMs = 0): void {
-    clearTimeout(this.#timers.get(name));
+    if (this.#ended) return;
+    this.#timers.get(name)?.();
     this.#timers.delete(name);
     if (delayMs > 0) {
-      this.#timers.set(name, setTimeout(() => this.add(name), delayMs).unref());
+      this.#timers.set(
+        name,
+        this.#clock.after(delayMs, () => this.add(name)),
+      );
     } else {
       this.#due.add(name);
       this.#trigger.fire();
@@ -39,7 +50,7 @@ export class NodeQueue {
         const failures = (this.#failures.get(name) ?? 0) + 1;
         this.#failures.set(name, failures);
         log.warn({ node: name, error: describeError(error) }, `Could not ${job}; will retry`);
-        this.add(name, backoff(failures, 250, 30_000));
+        this.add(name, backoff(failures, 250, 30_000, this.#clock));
       } finally {
         this.#active.delete(name);
         this.#trigger.fire();
@@ -55,6 +66,7 @@ export class NodeQueue {
       }
       await this.#trigger.wait(signal);
     }
-    for (const timer of this.#timers.values()) clearTimeout(timer);
+    this.#ended = true;
+    for (const cancel of this.#timers.values()) cancel();
   }
 }

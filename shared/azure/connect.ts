@@ -1,5 +1,6 @@
 // From a checked config to a working Resource Manager client.
 import type { Logger } from "../log.ts";
+import { systemClock, type Clock } from "../time.ts";
 import { VERSION } from "../cli/program.ts";
 import { ArmClient } from "./arm/client.ts";
 import type { Exchange } from "./arm/sender.ts";
@@ -8,7 +9,7 @@ import type { Arm } from "./arm/arm.ts";
 import { isAzureStack, type AzureConfig, type Environment } from "./config/config.ts";
 import { describeIdentity, signIn, type SignInOptions } from "./auth/credentials.ts";
 import { findEndpoints, type Endpoints } from "./config/endpoints.ts";
-import { proxiedHttp } from "./http.ts";
+import { proxiedHttp, type Http } from "./http.ts";
 import { same } from "./resource-id.ts";
 import { hasNetworkTenant, methodOf } from "./config/sign-in-method.ts";
 import { Throttle } from "./arm/throttle.ts";
@@ -24,6 +25,10 @@ export interface AzureOptions {
   readonly mayWrite: () => boolean;
   /** Takes the place of the config's credentials. */
   readonly signInInstead?: (options: SignInOptions) => Promise<Token>;
+  readonly clock?: Clock;
+  /** Carries every request but those to the metadata service. Default: the network. */
+  readonly http?: Http;
+  /** It must be on the same clock. */
   readonly throttle?: Throttle;
   readonly onExchange?: (exchange: Exchange) => void;
   /** How long a request may go unanswered. Default: 60 s. */
@@ -41,18 +46,20 @@ export interface AzureConnection {
 
 /** Makes no request, except for the metadata of `resourceManagerEndpoint`. */
 export async function connectAzure(options: AzureOptions, signal: AbortSignal): Promise<AzureConnection> {
-  const { config, env, signInInstead, throttle = new Throttle() } = options;
+  const { config, env, signInInstead, clock = systemClock, throttle = new Throttle(clock) } = options;
   const getToken = signInInstead ?? signIn;
-  const http = await proxiedHttp(env);
+  const http = options.http ?? (await proxiedHttp(env));
   const endpoints = await findEndpoints(config, env, http, signal);
   const home = { ...endpoints, config, env, http, tenant: config.tenantId };
-  const main = new TokenCache(() => getToken(home));
+  const main = new TokenCache(() => getToken(home), clock);
   const network = !hasNetworkTenant(config)
     ? undefined
-    : new TokenCache(() =>
-        methodOf(config) === "managed identity" && !signInInstead
-          ? readVaultToken(home, endpoints.vaultDomain, arm)
-          : getToken({ ...home, tenant: config.networkResourceTenantID }),
+    : new TokenCache(
+        () =>
+          methodOf(config) === "managed identity" && !signInInstead
+            ? readVaultToken(home, endpoints.vaultDomain, arm)
+            : getToken({ ...home, tenant: config.networkResourceTenantID }),
+        clock,
       );
 
   const tokensFor = (target: Target) => {
@@ -63,6 +70,7 @@ export async function connectAzure(options: AzureOptions, signal: AbortSignal): 
   const arm: Arm = new ArmClient({
     ...options,
     http,
+    clock,
     throttle,
     tokensFor,
     endpoint: endpoints.resourceManager,

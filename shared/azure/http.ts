@@ -4,6 +4,7 @@ import type { Dispatcher } from "undici";
 import Agent from "undici/lib/dispatcher/agent.js";
 
 import { UsageError } from "../errors.ts";
+import { parseQuietly } from "../json.ts";
 import type { Environment } from "./config/config.ts";
 
 const TIMEOUT_MS = 60_000;
@@ -107,10 +108,4 @@ function httpOver(dispatcher: Dispatcher, route: string): Http {
 }
 
 /** Undefined for anything but JSON, such as a proxy's error page. */
-export function jsonOf({ text }: { readonly text: string }): unknown {
-  try {
-    return JSON.parse(text);
-  } catch {
-    return undefined;
-  }
-}
+export const jsonOf = ({ text }: { readonly text: string }): unknown => parseQuietly(text);

@@ -1,13 +1,16 @@
-import { pause } from "../time.ts";
+import { pause, systemClock, type Clock } from "../time.ts";
 
 /** A token bucket. A rate of zero or less means no limit. */
 export class TokenBucket {
   readonly #perMs: number;
   readonly #burst: number;
+  readonly #clock: Clock;
   #tokens: number;
-  #filledAt = performance.now();
+  #filledAt: number;
 
-  constructor(perSecond: number, burst: number) {
+  constructor(perSecond: number, burst: number, clock = systemClock) {
+    this.#clock = clock;
+    this.#filledAt = clock.now();
     this.#perMs = perSecond / 1000;
     this.#burst = this.#tokens = Math.max(burst, 1);
   }
@@ -25,13 +28,13 @@ export class TokenBucket {
     if (this.#perMs <= 0) return;
     this.#refill();
     if (--this.#tokens >= 0) return;
-    await pause(-this.#tokens / this.#perMs, signal);
+    await pause(-this.#tokens / this.#perMs, signal, this.#clock);
     if (signal.aborted) this.#tokens++;
     signal.throwIfAborted();
   }
 
   #refill(): void {
-    const now = performance.now();
+    const now = this.#clock.now();
     this.#tokens = Math.min(this.#burst, this.#tokens + (now - this.#filledAt) * this.#perMs);
     this.#filledAt = now;
   }

@@ -37,12 +37,3 @@ export interface KubeClient {
 export function apiPath(parts: TemplateStringsArray, ...names: string[]): string {
   return parts.reduce((path, part, at) => path + encodeURIComponent(names[at - 1] ?? "") + part);
 }
-
-/** Undefined for anything but JSON. The parser's own message would quote the text, which may be a Secret. */
-export function parseQuietly(text: string): unknown {
-  try {
-    return JSON.parse(text);
-  } catch {
-    return undefined;
-  }
-}

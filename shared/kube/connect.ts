@@ -1,16 +1,23 @@
-import { parseQuietly, type KubeClient } from "./client.ts";
+import { text } from "node:stream/consumers";
+import { parseQuietly } from "../json.ts";
+import type { Clock } from "../time.ts";
+import type { KubeClient } from "./client.ts";
 import { findAccess, type KubeLocation } from "./kubeconfig.ts";
 import { TokenBucket } from "../http/rate-limit.ts";
 import { openTransport, type KubeRequest, type Transport } from "./transport.ts";
 
 export { NoClusterError } from "./kubeconfig.ts";
 
-export interface KubeOptions extends KubeLocation {
+export interface ClientOptions {
   readonly qps: number;
   readonly burst: number;
-  readonly userAgent: string;
   /** How long a request may go unanswered. Default: 30 s. */
   readonly timeoutMs?: number;
+  readonly clock?: Clock;
+}
+
+export interface KubeOptions extends KubeLocation, ClientOptions {
+  readonly userAgent: string;
 }
 
 const PATCH_TYPES = {
@@ -21,12 +28,12 @@ const PATCH_TYPES = {
 
 /** Reads the settings and throws a UsageError if they are wrong. No request is made yet. */
 export async function connectKube(options: KubeOptions): Promise<KubeClient> {
-  return createClient(await openTransport(await findAccess(options), options.userAgent), options);
+  return createKubeClient(await openTransport(await findAccess(options), options.userAgent), options);
 }
 
-function createClient(transport: Transport, options: KubeOptions): KubeClient {
+export function createKubeClient(transport: Transport, options: ClientOptions): KubeClient {
   const { qps, burst, timeoutMs = 30_000 } = options;
-  const bucket = new TokenBucket(qps, burst);
+  const bucket = new TokenBucket(qps, burst, options.clock);
 
   async function call<T>(
     method: KubeRequest["method"],
@@ -37,8 +44,9 @@ function createClient(transport: Transport, options: KubeOptions): KubeClient {
   ): Promise<T> {
     await bucket.take(signal);
     const content = body === undefined ? {} : { contentType, body: JSON.stringify(body) };
-    const text = await (await transport({ method, path, signal, idleMs: timeoutMs, ...content })).text();
-    const reply = parseQuietly(text);
+    const reply = parseQuietly(
+      await text(await transport({ method, path, signal, idleMs: timeoutMs, ...content })),
+    );
     if (reply === undefined) throw new Error(`the API server's reply to ${method} ${path} is not JSON`);
     return reply as T;
   }
@@ -52,6 +60,6 @@ function createClient(transport: Transport, options: KubeOptions): KubeClient {
       await call("DELETE", path, signal, deleteOptions);
     },
     stream: (path, idleMs, signal) => transport({ method: "GET", path, idleMs, signal }),
-    fork: () => createClient(transport, options),
+    fork: () => createKubeClient(transport, options),
   };
 }

@@ -2,7 +2,7 @@
 import { describeError } from "../errors.ts";
 import type { Logger } from "../log.ts";
 import { truncate } from "../text.ts";
-import { backoff, pause } from "../time.ts";
+import { backoff, pause, systemClock, type Clock } from "../time.ts";
 import { apiPath, isStatus, KubeError, type KubeClient } from "./client.ts";
 import { TokenBucket } from "../http/rate-limit.ts";
 
@@ -31,6 +31,7 @@ export interface EventRecorderOptions {
   /** The Node that the reporter runs on, if that matters. */
   readonly host?: string;
   readonly log: Logger;
+  readonly clock?: Clock;
   readonly signal: AbortSignal;
 }
 
@@ -49,15 +50,19 @@ interface Series {
 
 export class EventRecorder {
   readonly #options: EventRecorderOptions;
+  readonly #clock: Clock;
   readonly #series = new Map<string, Series>();
   readonly #buckets = new Map<string, TokenBucket>();
   readonly #forbiddenUntil = new Map<string, number>();
   readonly #queue = new Set<Series>();
   #sending: Promise<void> | undefined;
   #lastProblem = "";
+  #sequence: number;
 
   constructor(options: EventRecorderOptions) {
     this.#options = { ...options, kube: options.kube.fork() };
+    this.#clock = options.clock ?? systemClock;
+    this.#sequence = Math.floor(this.#clock.random() * 0x8000);
   }
 
   /** A repeat raises the count of the Event that is already there. */
@@ -65,13 +70,13 @@ export class EventRecorder {
     const { kind, name, namespace, uid } = subject;
     const message = truncate(text, MAX_MESSAGE_LENGTH);
     const topic = JSON.stringify([kind, namespace, name, uid, type, reason]);
-    const now = new Date();
+    const now = this.#clock.date();
     const series = remember(this.#series, topic + message, () => ({
       subject: { kind, name, namespace, uid },
       type,
       reason,
       message,
-      name: eventName(name, now),
+      name: eventName(name, now, this.#sequence++),
       first: now,
       last: now,
       count: 0,
@@ -80,7 +85,10 @@ export class EventRecorder {
     series.count++;
     series.last = now;
     if (this.#queue.has(series) || this.#queue.size >= MAX_QUEUED) return;
-    if (!remember(this.#buckets, topic, () => new TokenBucket(REFILL_PER_SECOND, BURST)).tryTake()) return;
+    if (
+      !remember(this.#buckets, topic, () => new TokenBucket(REFILL_PER_SECOND, BURST, this.#clock)).tryTake()
+    )
+      return;
     this.#queue.add(series);
     this.#sending ??= this.#drain();
   }
@@ -102,7 +110,7 @@ export class EventRecorder {
   async #deliver(series: Series): Promise<void> {
     const { log, signal } = this.#options;
     const namespace = series.subject.namespace ?? "default";
-    if (performance.now() < (this.#forbiddenUntil.get(namespace) ?? 0)) return;
+    if (this.#clock.now() < (this.#forbiddenUntil.get(namespace) ?? 0)) return;
     this.#forbiddenUntil.delete(namespace);
     for (let attempt = 1; attempt <= MAX_ATTEMPTS; attempt++) {
       try {
@@ -111,14 +119,14 @@ export class EventRecorder {
       } catch (error) {
         if (signal.aborted) return;
         const forbidden = isStatus(error, 403);
-        if (forbidden) this.#forbiddenUntil.set(namespace, performance.now() + FORBIDDEN_MS);
+        if (forbidden) this.#forbiddenUntil.set(namespace, this.#clock.now() + FORBIDDEN_MS);
         const problem = error instanceof KubeError ? `${error.status} ${namespace}` : describeError(error);
         if (problem !== this.#lastProblem) {
           log[forbidden ? "info" : "warn"](`Carrying on without an Event: ${describeError(error)}`);
         }
         this.#lastProblem = problem;
         if (error instanceof KubeError && error.status < 500 && error.status !== 429) return;
-        await pause(backoff(attempt, 500, 10_000), signal);
+        await pause(backoff(attempt, 500, 10_000, this.#clock), signal, this.#clock);
       }
     }
   }
@@ -157,11 +165,9 @@ export class EventRecorder {
   }
 }
 
-let sequence = Math.floor(Math.random() * 0x8000);
-
 /** Names sort in the order of recording, which is how kubectl lists Events of the same second. */
-function eventName(subject: string, now: Date): string {
-  const suffix = now.getTime().toString(16) + (sequence++ % 0x10000).toString(16).padStart(4, "0");
+function eventName(subject: string, now: Date, sequence: number): string {
+  const suffix = now.getTime().toString(16) + (sequence % 0x10000).toString(16).padStart(4, "0");
   return `${subject.slice(0, 230).replace(/[.-]+$/, "")}.${suffix}`;
 }
 

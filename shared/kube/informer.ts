@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import { describeError, errorCode } from "../errors.ts";
 import type { Logger } from "../log.ts";
-import { backoff, Trigger, pause } from "../time.ts";
+import { backoff, pause, systemClock, Trigger, type Clock } from "../time.ts";
 import { isStatus, KubeError } from "./client.ts";
 import { listEach, watchEach, type Collection, type KubeObject } from "./list-watch.ts";
 
@@ -23,6 +23,7 @@ export type ChangeListener<T> = (next: T | undefined, previous: T | undefined) =
 /** A cache of one collection, kept current by a list and then a watch. Keys are "name" or "namespace/name". */
 export class Informer<Raw extends KubeObject, T> {
   readonly #options: InformerOptions<Raw, T>;
+  readonly #clock: Clock;
   readonly #entries = new Map<string, { readonly uid: string | undefined; readonly value: T }>();
   readonly #listeners = new Set<ChangeListener<T>>();
   readonly #waiting = new Set<Trigger>();
@@ -33,6 +34,7 @@ export class Informer<Raw extends KubeObject, T> {
 
   constructor(options: InformerOptions<Raw, T>) {
     this.#options = options;
+    this.#clock = options.clock ?? systemClock;
   }
 
   get(key: string): T | undefined {
@@ -65,7 +67,7 @@ export class Informer<Raw extends KubeObject, T> {
   /** Waits for the first whole list. Rejects if `signal` aborts first. */
   async synced(signal: AbortSignal): Promise<void> {
     if (this.#synced) return;
-    const trigger = new Trigger();
+    const trigger = new Trigger(this.#clock);
     this.#waiting.add(trigger);
     await trigger.wait(signal);
     this.#waiting.delete(trigger);
@@ -79,22 +81,22 @@ export class Informer<Raw extends KubeObject, T> {
       let failure: unknown;
       try {
         if (!this.#resourceVersion) await this.#list(signal);
-        await this.#watch(() => (watchedFrom = performance.now()), signal);
+        await this.#watch(() => (watchedFrom = this.#clock.now()), signal);
       } catch (error) {
         failure = error;
         this.#failed(error, signal);
       }
-      if (performance.now() - watchedFrom > STEADY_MS) failures = 0;
+      if (this.#clock.now() - watchedFrom > STEADY_MS) failures = 0;
       const routine = failure === undefined || isStatus(failure, 410);
-      if (failures++ > 0 || !routine) await pause(this.#retryDelay(failures, failure), signal);
+      if (failures++ > 0 || !routine) await pause(this.#retryDelay(failures, failure), signal, this.#clock);
     }
   }
 
   /** Short, to be back within seconds of the API server, and spread, because every agent returns with us. */
   #retryDelay(failures: number, failure: unknown): number {
-    const lastedMs = performance.now() - (this.#trouble?.since ?? Infinity);
+    const lastedMs = this.#clock.now() - (this.#trouble?.since ?? Infinity);
     const settled = isStatus(failure, 401, 403, 404, 429) && lastedMs > SETTLED_REFUSAL_MS;
-    return backoff(failures, 500, settled ? 10_000 : 2000) * (1 - Math.random() / 2);
+    return backoff(failures, 500, settled ? 10_000 : 2000, this.#clock) * (1 - this.#clock.random() / 2);
   }
 
   async #list(signal: AbortSignal): Promise<void> {
@@ -139,7 +141,7 @@ export class Informer<Raw extends KubeObject, T> {
     const silent = errorCode(error) === "UND_ERR_BODY_TIMEOUT";
     const text = silent ? "the connection to the API server went silent" : describeError(error);
     if (text === this.#trouble?.text) return;
-    this.#trouble = { text, since: performance.now() };
+    this.#trouble = { text, since: this.#clock.now() };
     this.#options.log.warn(`Cannot watch ${this.#options.path}, and will keep trying: ${text}`);
   }
 

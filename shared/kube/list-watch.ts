@@ -1,7 +1,9 @@
 // The API server's list and watch protocols, as streams of objects.
 import { text } from "node:stream/consumers";
 import type { V1Status } from "@kubernetes/client-node";
-import { KubeError, parseQuietly, type KubeClient } from "./client.ts";
+import { parseQuietly } from "../json.ts";
+import { systemClock, type Clock } from "../time.ts";
+import { KubeError, type KubeClient } from "./client.ts";
 
 /** Small pages keep the peak low: one page of Nodes is about a megabyte. */
 const PAGE_SIZE = 100;
@@ -24,6 +26,7 @@ export interface Collection {
   readonly path: string;
   /** Such as `{ fieldSelector: "metadata.name=a" }`. */
   readonly query?: Readonly<Record<string, string>>;
+  readonly clock?: Clock;
 }
 
 export interface WatchEvent<Raw> {
@@ -60,7 +63,7 @@ export async function listEach(
  * `silenceMs` is over, so a longer silence means a dead connection even when nothing changes.
  */
 export async function watchEach<Raw extends KubeObject>(
-  { kube, path, query }: Collection,
+  { kube, path, query, clock = systemClock }: Collection,
   watch: { resourceVersion: string; silenceMs: number; opened(): void; visit(event: WatchEvent<Raw>): void },
   signal: AbortSignal,
 ): Promise<void> {
@@ -69,7 +72,7 @@ export async function watchEach<Raw extends KubeObject>(
     watch: "true",
     allowWatchBookmarks: "true",
     resourceVersion: watch.resourceVersion,
-    timeoutSeconds: String(Math.max(1, Math.floor((watch.silenceMs / 1000) * (0.65 + Math.random() / 5)))),
+    timeoutSeconds: String(Math.max(1, Math.floor((watch.silenceMs / 1000) * (0.65 + clock.random() / 5)))),
   });
   const body = await kube.stream(`${path}?${parameters.toString()}`, watch.silenceMs, signal);
   watch.opened();

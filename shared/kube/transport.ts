@@ -1,11 +1,13 @@
 // Authenticated HTTP to the API server.
+import type { Readable } from "node:stream";
 import { createSecureContext } from "node:tls";
 import type { Dispatcher } from "undici";
 import request from "undici/lib/api/api-request.js";
 import Pool from "undici/lib/dispatcher/pool.js";
 import { errorCode, UsageError } from "../errors.ts";
 import { truncate } from "../text.ts";
-import { KubeError, parseQuietly } from "./client.ts";
+import { parseQuietly } from "../json.ts";
+import { KubeError } from "./client.ts";
 import { credentialSource, type Credentials } from "./credentials.ts";
 import type { Access } from "./kubeconfig.ts";
 import { proxyFor } from "../http/proxy.ts";
@@ -22,10 +24,8 @@ export interface KubeRequest {
   readonly signal: AbortSignal;
 }
 
-export type Body = Dispatcher.ResponseData["body"];
-
 /** Gives the body of a successful reply, and throws a KubeError for any other reply. */
-export type Transport = (request: KubeRequest) => Promise<Body>;
+export type Transport = (request: KubeRequest) => Promise<Readable>;
 
 export async function openTransport(access: Access, userAgent: string): Promise<Transport> {
   const { cluster, account } = access;

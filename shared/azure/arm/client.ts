@@ -1,12 +1,18 @@
 // Resource Manager as raw JSON. The SDK's serialisers drop unknown properties and send no If-Match.
 import pLimit, { type LimitFunction } from "p-limit";
-import pRetry from "p-retry";
-import { pause } from "../../time.ts";
-import { armError, isAbsence, isThrottled, isTransient, retryAfterMs } from "./replies.ts";
-import { createSender, NotSentError, type ArmRequest, type Send, type SenderOptions } from "./sender.ts";
+import { isRecord } from "../../json.ts";
+import { backoff, pause } from "../../time.ts";
+import { armError, isAbsence, isTransient, requestIdsOf } from "./replies.ts";
+import {
+  createSender,
+  NotSentError,
+  obeyLimit,
+  type ArmRequest,
+  type Send,
+  type SenderOptions,
+} from "./sender.ts";
 import { apiVersionOf, targetOf, urlOf } from "./target.ts";
-import type { Arm, ArmWrite, Query } from "./arm.ts";
-import { isRecord } from "../config/types.ts";
+import type { Arm, ArmError, ArmMethod, ArmResource, ArmWrite, Query, WriteResult } from "./arm.ts";
 import { SignInError } from "../auth/credentials.ts";
 import { jsonOf, type HttpReply } from "../http.ts";
 import { awaitOperation } from "./operations.ts";
@@ -25,7 +31,7 @@ const labelOf = (method: string, id: string) =>
   `${method} ${id.replace(/^.*\/providers\/[^/]+\/|^\/subscriptions\/[^/]+\//i, "")}`;
 
 function refusal(label: string, reply: HttpReply): Error {
-  const error = armError(reply.status, `Azure refused ${label}`, jsonOf(reply));
+  const error = armError(`Azure refused ${label}`, reply);
   // Callers take an ArmError with 404 as "gone".
   return reply.status === 404 && !isAbsence(reply) ? new Error(error.message) : error;
 }
@@ -66,7 +72,8 @@ export class ArmClient implements Arm {
     throw new Error(`the pages of ${label} go round in a circle`);
   }
 
-  async write({ method, id, body, etag, create, lane }: ArmWrite, signal: AbortSignal): Promise<void> {
+  async write(write: ArmWrite, signal: AbortSignal): Promise<WriteResult> {
+    const { method, id, body, etag, create, lane, onAccepted, endWait } = write;
     const label = labelOf(method, id);
     const base = this.#request(method, id);
     const request = {
@@ -75,10 +82,40 @@ export class ArmClient implements Arm {
       body: body === undefined ? undefined : JSON.stringify(body),
     };
     const accepted = await this.#inLane(lane, () => this.#send(request, signal));
-    if (method === "DELETE" && isAbsence(accepted)) return;
+    const requestIds = requestIdsOf(accepted);
+    if (method === "DELETE" && isAbsence(accepted)) return { requestIds };
     if (accepted.status >= 300) throw refusal(label, accepted);
-    const read = (url: URL) => this.#read({ ...base, method: "GET", url }, POLL_RETRIES, signal);
-    await awaitOperation({ label, url: base.url, accepted, read, slowly: this.#options.pollSlowly }, signal);
+    const resourceIn = (reply?: HttpReply) => {
+      const shown = reply && method === "PUT" ? jsonOf(reply) : undefined;
+      return isResource(shown) ? shown : undefined;
+    };
+    const first = onAccepted && resourceIn(accepted);
+    if (first) onAccepted(first);
+
+    const { clock, pollSlowly: slowly } = this.#options;
+    const read = (url: URL, waiting: AbortSignal) => {
+      // An operation has a budget of its own, so a pause of its resource's reads does not cover it.
+      const own = url.pathname === base.url.pathname ? {} : { id: url.pathname, root: url.pathname };
+      return this.#read({ method: "GET", url, target: { ...base.target, ...own } }, POLL_RETRIES, waiting);
+    };
+    const onFailed = (error: ArmError, reply: HttpReply) => {
+      if (error.nature === "throttled") obeyLimit(this.#options, base, reply);
+    };
+    const waiting = endWait ? AbortSignal.any([signal, endWait]) : signal;
+    try {
+      const last = await awaitOperation(
+        { label, url: base.url, accepted, read, onFailed, slowly, clock },
+        waiting,
+      );
+      return { resource: resourceIn(last), requestIds };
+    } catch (error) {
+      if (endWait?.aborted && error === endWait.reason) return { requestIds };
+      throw error;
+    }
+  }
+
+  pausedUntil(method: ArmMethod, id: string): Date | undefined {
+    return this.#options.throttle.pausedUntil(method, targetOf(id));
   }
 
   #request(method: ArmRequest["method"], id: string, query?: Query): ArmRequest {
@@ -88,22 +125,20 @@ export class ArmClient implements Arm {
   }
 
   /** Retries what may pass. The last reply is returned whatever it says. */
-  #read(request: ArmRequest, retries: number, signal: AbortSignal): Promise<HttpReply> {
-    const attempt = async (number: number) => {
-      const reply = await this.#send(request, signal);
-      if (number > retries || !isTransient(reply.status)) return reply;
-      // After throttling, the gate does the waiting.
-      if (!isThrottled(reply)) await pause(retryAfterMs(reply) ?? 0, signal);
-      throw new Error(`Azure answered ${reply.status}`);
-    };
-    return pRetry(attempt, {
-      retries,
-      minTimeout: 200,
-      randomize: true,
-      signal,
-      shouldRetry: ({ error }) =>
-        !(error instanceof NotSentError || (error instanceof SignInError && error.refused)),
-    });
+  async #read(request: ArmRequest, retries: number, signal: AbortSignal): Promise<HttpReply> {
+    const { clock } = this.#options;
+    for (let attempt = 1; ; attempt++) {
+      try {
+        const reply = await this.#send(request, signal);
+        if (attempt > retries || !isTransient(reply)) return reply;
+      } catch (error) {
+        const hopeless = error instanceof NotSentError || (error instanceof SignInError && error.refused);
+        if (attempt > retries || hopeless) throw error;
+      }
+      // Any Retry-After is waited out by the throttle.
+      await pause(backoff(attempt, 300, 10_000, clock), signal, clock);
+      signal.throwIfAborted();
+    }
   }
 
   async #inLane<T>(lane: ArmWrite["lane"], work: () => Promise<T>): Promise<T> {
@@ -117,6 +152,10 @@ export class ArmClient implements Arm {
       if (--entry.users === 0) this.#lanes.delete(lane.name);
     }
   }
+}
+
+function isResource(body: unknown): body is ArmResource {
+  return isRecord(body) && typeof body.id === "string" && isRecord(body.properties);
 }
 
 function bodyOf(label: string, reply: HttpReply): Record<string, unknown> {

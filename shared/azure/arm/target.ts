@@ -11,6 +11,9 @@ export interface Target {
   /** Such as "virtualmachinescalesets/virtualmachines". */
   readonly type: string;
   readonly isCollection: boolean;
+  readonly id: string;
+  /** The ID of the top-level resource that it is or is part of, such as an instance's scale set. */
+  readonly root: string;
 }
 
 export function targetOf(id: string): Target {
@@ -23,6 +26,8 @@ export function targetOf(id: string): Target {
     provider,
     type: rest.filter((_, index) => index % 2 === 0).join("/"),
     isCollection: segments.length % 2 === 1,
+    id: id.toLowerCase(),
+    root: `/${segments.slice(0, at < 0 ? undefined : at + 4).join("/")}`,
   };
 }
 

@@ -1,13 +1,12 @@
 // Staying inside Azure's rate limits, and keeping quiet once it says that we did not.
 import { TokenBucket } from "../../http/rate-limit.ts";
-import { pause } from "../../time.ts";
-import { codesOf, retryAfterMs } from "./replies.ts";
+import { pause, systemClock, type Clock } from "../../time.ts";
+import type { ArmMethod } from "./arm.ts";
+import { scopesOf, type Scope } from "./scopes.ts";
 import type { Target } from "./target.ts";
-import type { HttpReply } from "../http.ts";
 
-export type RequestKind = "read" | "write" | "delete";
+type RequestKind = "read" | "write" | "delete";
 
-const DEFAULT_WAIT_MS = 5000;
 /** Requests bunch up on their way, so a little of each bucket is left unused. */
 const HEADROOM = 0.95;
 
@@ -34,49 +33,55 @@ function isTopList({ isCollection, type }: Target): boolean {
   return isCollection && !type.includes("/");
 }
 
-/** Writes and deletes share a gate, as they share Microsoft.Network's limit. */
-function gatesOf(kind: RequestKind, { subscription, provider }: Target): [all: string, own: string] {
-  const all = `${subscription} ${kind === "read" ? "read" : "write"}`;
-  return [all, `${all} ${provider}`];
-}
-
 /** One for the process, so that a config reload forgets no wait. */
 export class Throttle {
+  readonly #clock: Clock;
   readonly #buckets = new Map<string, TokenBucket>();
-  readonly #closedUntil = new Map<string, number>();
+  readonly #pauses = new Map<string, { readonly until: number; readonly date: Date }>();
 
-  /** How long the gate for such a request stays closed. */
-  closedForMs(kind: RequestKind, target: Target): number {
-    const ends = gatesOf(kind, target).map((gate) => this.#closedUntil.get(gate) ?? 0);
-    return Math.max(Math.max(...ends) - performance.now(), 0);
+  constructor(clock = systemClock) {
+    this.#clock = clock;
   }
 
-  /** Waits for the gate and the buckets. The gate may have closed again by then. */
-  async admit(kind: RequestKind, target: Target, signal: AbortSignal): Promise<void> {
-    while (this.closedForMs(kind, target) > 0) {
-      await pause(Math.ceil(this.closedForMs(kind, target)), signal);
+  /** When the last pause that covers such a request ends. */
+  pausedUntil(method: ArmMethod, target: Target): Date | undefined {
+    return this.#pauseOf(method, target)?.date;
+  }
+
+  /** Waits for the pauses and the buckets. Another pause may have begun by then. */
+  async admit(method: ArmMethod, target: Target, signal: AbortSignal): Promise<void> {
+    const clock = this.#clock;
+    for (let paused; (paused = this.#pauseOf(method, target));) {
+      await pause(Math.ceil(paused.until - clock.now()), signal, clock);
       signal.throwIfAborted();
     }
+    const kind = method === "GET" ? "read" : method === "DELETE" ? "delete" : "write";
     for (const [index, { size, perSecond, covers }] of LIMITS.entries()) {
       if (!covers(kind, target)) continue;
       const name = `${target.subscription} ${index}`;
-      const bucket = this.#buckets.get(name) ?? new TokenBucket(perSecond, size * HEADROOM);
+      const bucket = this.#buckets.get(name) ?? new TokenBucket(perSecond, size * HEADROOM, clock);
       this.#buckets.set(name, bucket);
       await bucket.take(signal);
     }
   }
 
-  /** Closes the gate after a throttled reply, and returns for how long. */
-  close(kind: RequestKind, target: Target, reply: HttpReply): number {
-    const [all, own] = gatesOf(kind, target);
-    // Compute's own limits are tight, and must not hold up load balancers.
-    const byCompute =
-      isCompute(target) &&
-      ("x-ms-ratelimit-remaining-resource" in reply.headers ||
-        codesOf(reply).includes("OperationNotAllowed"));
-    const gate = byCompute ? own : all;
-    const waitMs = retryAfterMs(reply) ?? DEFAULT_WAIT_MS;
-    this.#closedUntil.set(gate, Math.max(this.#closedUntil.get(gate) ?? 0, performance.now() + waitMs));
-    return waitMs;
+  /** Holds back what shares `scope` with such a request. Returns false if that was paused already. */
+  pause(method: ArmMethod, target: Target, scope: Scope, waitMs: number): boolean {
+    const now = this.#clock.now();
+    for (const [key, { until }] of this.#pauses) if (until <= now) this.#pauses.delete(key);
+    const key = scopesOf(method, target)[scope];
+    const earlier = this.#pauses.get(key);
+    // The date is fixed here, so that a message which quotes it stays the same.
+    const date = new Date(this.#clock.date().getTime() + waitMs);
+    if (!earlier || earlier.until < now + waitMs) this.#pauses.set(key, { until: now + waitMs, date });
+    return !earlier;
+  }
+
+  #pauseOf(method: ArmMethod, target: Target) {
+    if (this.#pauses.size === 0) return undefined;
+    return Object.values(scopesOf(method, target))
+      .flatMap((key) => this.#pauses.get(key) ?? [])
+      .filter(({ until }) => until > this.#clock.now())
+      .sort((a, b) => b.until - a.until)[0];
   }
 }

@@ -11,7 +11,7 @@ import { describeError, UsageError } from "../../errors.ts";
 import { printable, truncate } from "../../text.ts";
 import { readUserFile } from "../../user-file.ts";
 import { readClientCertificate } from "./client-certificate.ts";
-import { isRecord } from "../config/types.ts";
+import { isRecord } from "../../json.ts";
 import type { AzureConfig, Environment } from "../config/config.ts";
 import { directHttp, jsonOf, type Http, type HttpReply } from "../http.ts";
 import { methodOf } from "../config/sign-in-method.ts";

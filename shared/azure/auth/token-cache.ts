@@ -1,4 +1,4 @@
-import { backoff } from "../../time.ts";
+import { backoff, systemClock, type Clock } from "../../time.ts";
 
 const RENEW_BEFORE_MS = 5 * 60_000;
 const RENEW_RETRY_MS = 30_000;
@@ -11,20 +11,22 @@ export interface Token {
 /** One sign-in at a time, shared by all requests, and never a stream of failing ones. */
 export class TokenCache {
   readonly #signIn: () => Promise<Token>;
-  #token: Token | undefined;
+  readonly #clock: Clock;
+  #token: { readonly token: string; readonly expiresAt: number } | undefined;
   #pending: Promise<void> | undefined;
   #failure: unknown;
   #failures = 0;
-  #nextSignInAt = 0;
+  #nextSignInAt = -Infinity;
 
-  constructor(signIn: () => Promise<Token>) {
+  constructor(signIn: () => Promise<Token>, clock = systemClock) {
+    this.#clock = clock;
     this.#signIn = signIn;
   }
 
   async get(signal: AbortSignal): Promise<string> {
-    if (Date.now() >= this.#nextSignInAt) this.#pending ??= this.#renew();
+    if (this.#clock.now() >= this.#nextSignInAt) this.#pending ??= this.#renew();
     // A renewal runs behind the token that still works.
-    if (this.#token && Date.now() < this.#token.expiresOnTimestamp) return this.#token.token;
+    if (this.#token && this.#clock.now() < this.#token.expiresAt) return this.#token.token;
     if (this.#pending) await orAbort(this.#pending, signal);
     if (this.#failures > 0 || !this.#token) throw this.#failure;
     return this.#token.token;
@@ -34,18 +36,19 @@ export class TokenCache {
   discard(token: string): void {
     if (this.#token?.token !== token) return;
     this.#token = undefined;
-    this.#nextSignInAt = 0;
+    this.#nextSignInAt = -Infinity;
   }
 
   async #renew(): Promise<void> {
     try {
-      this.#token = await this.#signIn();
+      const { token, expiresOnTimestamp } = await this.#signIn();
+      const leftMs = expiresOnTimestamp - this.#clock.date().getTime();
+      this.#token = { token, expiresAt: this.#clock.now() + leftMs };
       this.#failures = 0;
-      const leftMs = this.#token.expiresOnTimestamp - Date.now();
-      this.#nextSignInAt = Date.now() + Math.max(leftMs - RENEW_BEFORE_MS, leftMs / 2);
+      this.#nextSignInAt = this.#clock.now() + Math.max(leftMs - RENEW_BEFORE_MS, leftMs / 2);
     } catch (error) {
       this.#failure = error;
-      this.#nextSignInAt = Date.now() + backoff(++this.#failures, 250, RENEW_RETRY_MS);
+      this.#nextSignInAt = this.#clock.now() + backoff(++this.#failures, 250, RENEW_RETRY_MS, this.#clock);
     }
     this.#pending = undefined;
   }

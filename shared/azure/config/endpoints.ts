@@ -4,7 +4,8 @@ import { nearest } from "../../spelling.ts";
 import { quote, summarise } from "../../text.ts";
 import { readUserFile } from "../../user-file.ts";
 import { parseSettings } from "./syntax.ts";
-import { isRecord, key, readKeys, suggest } from "./types.ts";
+import { isRecord } from "../../json.ts";
+import { key, readKeys, suggest } from "./types.ts";
 import type { AzureConfig, Environment } from "./config.ts";
 import { jsonOf, type Http } from "../http.ts";
 

@@ -2,7 +2,7 @@
 import JSON5 from "json5";
 import { UsageError } from "../../errors.ts";
 import { refuseDeepNesting } from "../../user-file.ts";
-import { isRecord } from "./types.ts";
+import { isRecord } from "../../json.ts";
 
 interface Attempt {
   readonly value?: unknown;

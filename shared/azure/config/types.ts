@@ -1,4 +1,5 @@
 // The kinds of value in azure.json. Each reads what people write, and reports what it cannot read.
+import { isRecord } from "../../json.ts";
 import { nearest } from "../../spelling.ts";
 import { quote } from "../../text.ts";
 
@@ -26,10 +27,6 @@ export type KeyTable = Readonly<Record<string, Key<unknown>>>;
 export type KeyValues<Table extends KeyTable> = {
   readonly [Name in keyof Table]: Table[Name]["defaultValue"];
 };
-
-export function isRecord(value: unknown): value is Record<string, unknown> {
-  return typeof value === "object" && value !== null && !Array.isArray(value);
-}
 
 const textOf = (value: unknown) =>
   typeof value === "string" || typeof value === "number" || typeof value === "boolean"

@@ -208,8 +208,8 @@ describe("writes", () => {
 
   test("deleting what is absent succeeds", async () => {
     const { arm } = await scriptedAzure(inTurn({ status: 204 }, refusal(404, "ResourceGroupNotFound")));
-    await expect(arm.write({ method: "DELETE", id }, never)).resolves.toBeUndefined();
-    await expect(arm.write({ method: "DELETE", id }, never)).resolves.toBeUndefined();
+    await expect(arm.write({ method: "DELETE", id }, never)).resolves.toEqual({ requestIds: {} });
+    await expect(arm.write({ method: "DELETE", id }, never)).resolves.toEqual({ requestIds: {} });
   });
 
   test("a lane limits requests, and their operations overlap", async () => {
@@ -233,7 +233,7 @@ describe("writes", () => {
 describe("throttling", () => {
   const long = { headers: { "retry-after": "600" } };
 
-  test("F13: after a 429, requests of that kind wait it out", async () => {
+  test("after a 429, requests of that kind wait it out", async () => {
     const exchanges = [];
     const { arm, requests } = await scriptedAzure(inTurn(throttled, ok), {
       onExchange: (e) => exchanges.push(e),
@@ -247,7 +247,7 @@ describe("throttling", () => {
     expect(exchanges.map(({ throttled }) => throttled)).toEqual([true, false, false]);
   });
 
-  test("F13: a throttled read waits, and is never absence", async () => {
+  test("a throttled read waits, and is never absence", async () => {
     const { arm, requests } = await scriptedAzure(inTurn(throttled, { body: { name: "lb" } }));
     expect(await arm.get(id, never)).toEqual({ name: "lb" });
     expect(requests[1].at - requests[0].at).toBeGreaterThanOrEqual(1000);
@@ -262,8 +262,8 @@ describe("throttling", () => {
       (arm) => arm.get(id, never),
     ],
     [
-      "a locked resource holds up no write",
-      id,
+      "a locked resource holds up no other",
+      `${BALANCERS}/locked`,
       refusal(429, "RetryableError", { ...long, details: ["RetryableErrorDueToAnotherOperation"] }),
       (arm) => arm.write(put, never),
     ],
@@ -302,9 +302,9 @@ describe("throttling", () => {
   });
 
   test.each([
-    ["read", 250, 25],
-    ["write", 200, 10],
-    ["delete", 200, 10],
+    ["GET", 250, 25],
+    ["PUT", 200, 10],
+    ["DELETE", 200, 10],
   ])("a burst of %ss stays inside Azure's bucket", async (kind, size, perSecond) => {
     const throttle = new Throttle();
     const start = performance.now();
