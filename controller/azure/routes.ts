@@ -64,7 +64,7 @@ export function azureRoutes(azure: AzureContext): RouteTable {
         : `Azure allows 80 characters in a route's name, and ${name} has ${name.length}. Give the node a shorter name`,
     read: async (signal) => snapshotOf(azure, id, await azure.arm.get<ArmRouteTable>(id, signal)),
     nextHops(nodes, signal) {
-      const survey = new Survey(azure.arm, signal);
+      const survey = new Survey(azure.arm, signal, azure.clock);
       return new Map(nodes.map((node) => [node.name, nextHopsOf(azure, survey, node)]));
     },
   };

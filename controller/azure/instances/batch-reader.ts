@@ -1,9 +1,9 @@
 // One round of fresh reads about many machines. Callers ask for one thing at a time; what is asked for
 // together is answered by one list.
-import { setImmediate } from "node:timers/promises";
 import type { VirtualMachineProperties, VirtualMachineScaleSetVMProperties } from "@azure/arm-compute";
 import type { Arm, ArmResource, Query } from "../../../shared/azure/arm/arm.ts";
 import { collectionOf, keyOf, parentOf, type MachineRef } from "../../../shared/azure/resource-id.ts";
+import { pause, systemClock, type Clock } from "../../../shared/time.ts";
 import { primaryOf, type NetworkInterface, type Ref, type VirtualMachine } from "../model/resources.ts";
 
 /** Up to this many, reading each costs less than paging through all its siblings. */
@@ -25,11 +25,14 @@ export type MachineInterface = NetworkInterface & {
 export class Survey {
   readonly #arm: Arm;
   readonly #signal: AbortSignal;
+  readonly #clock: Clock;
+  #asking: Promise<void> | undefined;
   readonly #lists = new Map<string, Promise<unknown>>();
   readonly #indexes = new Map<string, Promise<unknown>>();
   readonly #demand = new Map<string, number>();
 
-  constructor(arm: Arm, signal: AbortSignal) {
+  constructor(arm: Arm, signal: AbortSignal, clock = systemClock) {
+    this.#clock = clock;
     this.#arm = arm;
     this.#signal = signal;
   }
@@ -66,7 +69,7 @@ export class Survey {
   async #isRare(collection: string): Promise<boolean> {
     const key = keyOf(collection);
     this.#demand.set(key, (this.#demand.get(key) ?? 0) + 1);
-    await setImmediate();
+    await (this.#asking ??= pause(0, this.#signal, this.#clock).finally(() => (this.#asking = undefined)));
     return (this.#demand.get(key) ?? 0) <= FEW;
   }
 

@@ -11,8 +11,8 @@ import type { Machine } from "./batch-reader.ts";
 const SHARE_TAGS_MS = 5000;
 
 export function azureInstances(azure: AzureContext): Instances {
-  const { arm, config } = azure;
-  const recent = new Map<string, Promise<ArmResource>>();
+  const { arm, config, clock } = azure;
+  const recent = new Map<string, { readonly set: Promise<ArmResource>; readonly at: number }>();
 
   async function mustGet<T>(id: string, signal: AbortSignal): Promise<T> {
     const resource = await arm.get<T>(id, signal);
@@ -32,12 +32,10 @@ export function azureInstances(azure: AzureContext): Instances {
   async function masks(node: Node, signal: AbortSignal): Promise<Masks> {
     const id = await setOf(node, signal);
     if (!id) return {};
-    let set = recent.get(keyOf(id));
-    if (!set) {
-      recent.set(keyOf(id), (set = mustGet<ArmResource>(id, signal)));
-      setTimeout(() => recent.delete(keyOf(id)), SHARE_TAGS_MS).unref();
-    }
-    const { tags = {} } = await set;
+    for (const [key, { at }] of recent) if (clock.now() - at >= SHARE_TAGS_MS) recent.delete(key);
+    const read = recent.get(keyOf(id)) ?? { set: mustGet<ArmResource>(id, signal), at: clock.now() };
+    recent.set(keyOf(id), read);
+    const { tags = {} } = await read.set;
     const mask = (tag: string): number | undefined => {
       const value = tags[tag];
       if (value === undefined) return undefined;

@@ -20,7 +20,7 @@ export async function machineStates(
   nodes: readonly Node[],
   signal: AbortSignal,
 ): Promise<Map<string, InstanceState>> {
-  const survey = new Survey(azure.arm, signal);
+  const survey = new Survey(azure.arm, signal, azure.clock);
   const graceMs = azure.config.nodeInstanceNotFoundGracePeriodInSeconds * 1000;
   const states = new Map<string, InstanceState>();
   const failures: { node: string; error: string }[] = [];
@@ -28,7 +28,7 @@ export async function machineStates(
     nodes.filter(isManaged).map(async (node) => {
       try {
         const state = await stateOfNode(azure, survey, node, signal);
-        const young = graceMs > 0 && Date.now() - node.createdAt < graceMs;
+        const young = graceMs > 0 && azure.clock.date().getTime() - node.createdAt < graceMs;
         states.set(node.name, state === "gone" && young ? "unknown" : state);
       } catch (error) {
         failures.push({ node: node.name, error: describeError(error) });
