@@ -9,7 +9,7 @@ import { regionOf, vmIdOf } from "../../shared/outscale/provider-id.ts";
 import { quote } from "../../shared/text.ts";
 import { REGION_NAME } from "./api/profile.ts";
 import type { Reads } from "./api/reads.ts";
-import type { Home } from "./plan/snapshot.ts";
+import type { ClusterIdentity } from "./plan/snapshot.ts";
 import { CLUSTER_TAG, clusterIdsOf } from "./tags.ts";
 
 const METADATA_TIMEOUT_MS = 2000;
@@ -59,7 +59,7 @@ export async function findCluster(
   { clusterId, metadataEndpoint, allowUntagged, kube }: Whereabouts,
   reads: Reads,
   signal: AbortSignal,
-): Promise<Pick<Home, "clusterIds" | "netId">> {
+): Promise<Pick<ClusterIdentity, "clusterIds" | "netId">> {
   if (clusterId) return { clusterIds: [clusterId], netId: undefined };
   const vmId = await readMetadata(metadataEndpoint, "instance-id", (text) => vmIdOf(text) === text, signal);
   const [self] = await reads.vmsById([vmId], signal);

@@ -9,12 +9,12 @@ import { exists, indexVms, vmIdsOf } from "./node-vms.ts";
 import { inCluster } from "./tags.ts";
 
 export function outscaleInstances(
-  { reads, home, log }: OutscaleContext,
+  { reads, identity, log }: OutscaleContext,
   templates: LabelTemplates,
 ): Instances {
   return {
     async states(nodes, signal) {
-      const { clusterIds } = await home(signal);
+      const { clusterIds } = await identity(signal);
       // Every VM, not only the tagged: one that lacks the tag is not therefore gone.
       const unnamed = nodes.some(({ providerId }) => !providerId);
       const candidatesOf = indexVms(

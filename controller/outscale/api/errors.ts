@@ -3,7 +3,7 @@ import { printable, truncate } from "../../../shared/text.ts";
 export type ErrorKind =
   "throttled" | "unavailable" | "denied" | "not-found" | "conflict" | "quota" | "invalid";
 
-export const BALANCER_BUSY = "6031";
+export const LOAD_BALANCER_BUSY = "6031";
 export const GROUP_IN_USE = "9085";
 
 const DENIED =

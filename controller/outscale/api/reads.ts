@@ -3,7 +3,7 @@ import { z } from "zod";
 import type {
   Attributes,
   BackendPolicies,
-  Balancer,
+  LoadBalancer,
   Group,
   PublicIp,
   RouteTable,
@@ -156,7 +156,7 @@ const healthCheck = z
     unhealthyThreshold: raw.UnhealthyThreshold,
   }));
 
-const balancer = z
+const loadBalancer = z
   .object({
     LoadBalancerName: z.string(),
     LoadBalancerType: text,
@@ -170,7 +170,7 @@ const balancer = z
     BackendVmIds: list(z.string()),
     Tags: tags,
   })
-  .transform((raw): Balancer[] =>
+  .transform((raw): LoadBalancer[] =>
     raw.State === "deleted"
       ? []
       : [
@@ -245,7 +245,7 @@ const PAGES = {
   RouteTables: pageOf("RouteTables", routeTable),
   PublicIps: pageOf("PublicIps", publicIp),
   SecurityGroups: pageOf("SecurityGroups", group),
-  LoadBalancers: pageOf("LoadBalancers", balancer),
+  LoadBalancers: pageOf("LoadBalancers", loadBalancer),
 };
 
 interface Page<T> {
@@ -310,7 +310,7 @@ export class Reads {
     return this.#list("ReadSecurityGroups", PAGES.SecurityGroups, undefined, signal);
   }
 
-  async balancers(signal: AbortSignal): Promise<Balancer[]> {
+  async loadBalancers(signal: AbortSignal): Promise<LoadBalancer[]> {
     const call = { operation: "ReadLoadBalancers", effect: "read", reply: PAGES.LoadBalancers } as const;
     return (await this.#transport.oapi(call, {}, signal)).items.flat();
   }

@@ -78,7 +78,7 @@ export interface HealthCheck {
   readonly unhealthyThreshold: number;
 }
 
-export interface Balancer {
+export interface LoadBalancer {
   readonly name: string;
   readonly internal: boolean;
   readonly deleting: boolean;

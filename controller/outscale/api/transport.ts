@@ -7,7 +7,7 @@ import { request, type Dispatcher } from "undici";
 import { z } from "zod";
 import { errorCode } from "../../../shared/errors.ts";
 import type { Logger } from "../../../shared/log.ts";
-import { BALANCER_BUSY, isKind, OutscaleError } from "./errors.ts";
+import { LOAD_BALANCER_BUSY, isKind, OutscaleError } from "./errors.ts";
 import { observeCall } from "./metrics.ts";
 
 export interface Credentials {
@@ -82,7 +82,7 @@ function decode(body: string): unknown {
 
 function mayRepeat(error: unknown, effect: Effect): boolean {
   if (error instanceof OutscaleError) {
-    if (error.kind === "throttled" || error.code === BALANCER_BUSY) return true;
+    if (error.kind === "throttled" || error.code === LOAD_BALANCER_BUSY) return true;
     return error.kind === "unavailable" && effect !== "once";
   }
   if (!(error instanceof NetworkError)) return false;

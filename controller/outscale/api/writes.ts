@@ -24,7 +24,7 @@ export type GroupWrite = { readonly group: string } & (
   | { readonly call: "DeleteSecurityGroup" }
 );
 
-export type BalancerWrite = { readonly balancer: string } & (
+export type LoadBalancerWrite = { readonly loadBalancer: string } & (
   | {
       readonly call: "CreateLoadBalancer";
       readonly internal: boolean;
@@ -53,8 +53,8 @@ export type BalancerWrite = { readonly balancer: string } & (
   | { readonly call: "ModifyLoadBalancerAttributes"; readonly attributes: Attributes }
 );
 
-/** `group` is an ID and `balancer` a name. */
-export type Write = (GroupWrite | BalancerWrite) & {
+/** `group` is an ID and `loadBalancer` a name. */
+export type Write = (GroupWrite | LoadBalancerWrite) & {
   /** Made even if the cloud refuses a change of rules earlier in the plan. */
   readonly urgent?: true;
 };
@@ -122,11 +122,11 @@ export class WriteSender {
       if (write.call === "CreateSecurityGroup") this.#newGroup = id;
       return;
     }
-    const LoadBalancerName = write.balancer;
+    const LoadBalancerName = write.loadBalancer;
     const form = elbFields(write);
     if (!form) {
       const effect = /^(Create|Delete)/.test(operation) ? "once" : "idempotent";
-      await oapi(effect, { LoadBalancerName, ...this.#balancerFields(write) });
+      await oapi(effect, { LoadBalancerName, ...this.#loadBalancerFields(write) });
       return;
     }
     const reply = z.object({ [`${operation}Response`]: z.union([z.string(), z.object({})]) });
@@ -160,7 +160,7 @@ export class WriteSender {
     }
   }
 
-  #balancerFields(write: BalancerWrite): object {
+  #loadBalancerFields(write: LoadBalancerWrite): object {
     switch (write.call) {
       case "CreateLoadBalancer":
         return {
@@ -201,7 +201,7 @@ function healthCheckFields(check: HealthCheck): object {
 }
 
 /** Undefined unless the write goes to the ELB-compatible API. */
-function elbFields(write: BalancerWrite): Record<string, string> | undefined {
+function elbFields(write: LoadBalancerWrite): Record<string, string> | undefined {
   switch (write.call) {
     case "CreateLoadBalancerPolicy":
       return {

@@ -5,11 +5,11 @@ import type { ClusterState } from "../../cloud/load-balancers.ts";
 import type { Finding } from "../../cloud/inspector.ts";
 import { z } from "zod";
 import { isKind, OutscaleError } from "../api/errors.ts";
-import { Memory } from "../reconcile/cache.ts";
+import { Cache } from "../reconcile/cache.ts";
 import { readCloud } from "../reconcile/observe.ts";
 import type { OutscaleContext } from "../context.ts";
 import { exists, vmIdsOf } from "../node-vms.ts";
-import { candidateSubnets, discoverSubnet, isObstacle } from "../plan/placement.ts";
+import { candidateSubnets, discoverSubnet, isBlocker } from "../plan/placement.ts";
 import { chooseNodeGroup } from "../plan/security.ts";
 import { CLUSTER_TAG } from "../tags.ts";
 
@@ -119,18 +119,20 @@ async function checkResources(
   signal: AbortSignal,
 ): Promise<Finding[]> {
   const { reads } = outscale;
-  const { home, ...reading } = await readCloud(
+  const { identity, ...reading } = await readCloud(
     outscale,
     { services: [], nodes: [] },
-    new Memory(outscale),
+    new Cache(outscale),
     signal,
   );
-  const [id] = home.clusterIds;
+  const [id] = identity.clusterIds;
   const vmIds = vmIdsOf(cluster?.nodes ?? []);
   const found = cluster ? await reads.vmsById(vmIds, signal) : await reads.vms([CLUSTER_TAG + id], signal);
   const vms = found.filter(exists);
   const snapshot = { ...reading.snapshot, routeTables: await reads.routeTables(signal) };
-  const findings = [ok("cluster-id", `The cluster ID is ${summarise(home.clusterIds)}, in ${home.region}`)];
+  const findings = [
+    ok("cluster-id", `The cluster ID is ${summarise(identity.clusterIds)}, in ${identity.region}`),
+  ];
 
   if (vmIds.length > 0 && vms.length === 0) {
     findings.push(
@@ -143,17 +145,17 @@ async function checkResources(
   }
   const candidates = candidateSubnets(
     snapshot,
-    home,
+    identity,
     vms.map(({ netId }) => netId),
   );
   for (const internal of [false, true]) {
     const kind = internal ? "Internal" : "Public";
-    const subnet = discoverSubnet(candidates, { internal, subregion: `${home.region}a` }, snapshot);
-    if (!isObstacle(subnet)) findings.push(ok("subnets", `${kind} load balancers go into ${subnet.id}`));
+    const subnet = discoverSubnet(candidates, { internal, subregion: `${identity.region}a` }, snapshot);
+    if (!isBlocker(subnet)) findings.push(ok("subnets", `${kind} load balancers go into ${subnet.id}`));
     else if ("problem" in subnet)
       findings.push(bad("subnets", `${kind} load balancers have no subnet`, subnet.problem, "warning"));
   }
-  const group = chooseNodeGroup(vms, "worker", "", snapshot, home.clusterIds);
+  const group = chooseNodeGroup(vms, "worker", "", snapshot, identity.clusterIds);
   if (group) {
     const count = vms.filter(({ groupIds }) => groupIds.includes(group.id)).length;
     findings.push(

@@ -2,13 +2,13 @@
 import { summarise } from "../../../shared/text.ts";
 import type { Node } from "../../cluster/node.ts";
 import { NOT_YET_WRITTEN, type PathStep } from "../../cloud/inspector.ts";
-import { isRange, PROXY_POLICY, type Balancer, type Listener, type Vm } from "../api/resources.ts";
+import { isRange, PROXY_POLICY, type LoadBalancer, type Listener, type Vm } from "../api/resources.ts";
 import { exists, indexVms } from "../node-vms.ts";
 import { planAttributes, planHealthCheck, wantedHealthCheck } from "../plan/load-balancer.ts";
 import type { ServicePlan } from "../plan/context.ts";
 import { describeCheck, describeListener } from "../plan/describe.ts";
 import type { Plan } from "../plan/plan.ts";
-import { admitsBalancer, backendPortsOf, insideOf, opens } from "../plan/security.ts";
+import { admitsLoadBalancer, backendPortsOf, insideOf, opens } from "../plan/security.ts";
 import type { Snapshot } from "../plan/snapshot.ts";
 
 function compare(
@@ -27,11 +27,11 @@ function compare(
 }
 
 export function explainService(plan: ServicePlan, snapshot: Snapshot): PathStep {
-  const { holding, verdict, backends } = plan;
-  const { service, settings, instances } = holding;
+  const { model, verdict, backends } = plan;
+  const { service, settings, instances } = model;
   const label = `Service ${service.key}`;
   if (service.spec.intent === "release") {
-    const left = [...holding.balancers, ...holding.groups].map(({ name }) => name);
+    const left = [...model.loadBalancers, ...model.groups].map(({ name }) => name);
     return {
       label,
       state: "note",
@@ -43,31 +43,31 @@ export function explainService(plan: ServicePlan, snapshot: Snapshot): PathStep 
     verdict.state === "held" || verdict.state === "failed"
       ? [{ label: "Settings", state: "broken", actual: verdict.state, remedy: verdict.message }]
       : [];
-  const balancers = settings.names.map((name, index): PathStep => {
-    const balancer = instances[index];
+  const loadBalancers = settings.names.map((name, index): PathStep => {
+    const loadBalancer = instances[index];
     if (backends)
-      return balancer
-        ? explainBalancer(balancer, plan, snapshot)
+      return loadBalancer
+        ? explainLoadBalancer(loadBalancer, plan, snapshot)
         : compare(`Load balancer ${name}`, "present", undefined);
     return {
-      label: `Load balancer ${balancer?.name ?? name}`,
+      label: `Load balancer ${loadBalancer?.name ?? name}`,
       state: "note",
-      actual: balancer ? `${addressOf(balancer)}, left as it is` : "not created",
+      actual: loadBalancer ? `${addressOf(loadBalancer)}, left as it is` : "not created",
     };
   });
   const notices = verdict.notices
     .filter(({ message }) => !stop[0]?.remedy?.includes(message))
     .map(({ reason, message }): PathStep => ({ label: reason, state: "note", actual: message }));
-  return { label, state: "ok", children: [...stop, ...notices, ...balancers] };
+  return { label, state: "ok", children: [...stop, ...notices, ...loadBalancers] };
 }
 
-function addressOf({ internal, dnsName, publicIp }: Balancer): string {
+function addressOf({ internal, dnsName, publicIp }: LoadBalancer): string {
   return `${internal ? "internal" : "public"}, ${[dnsName, publicIp].filter(Boolean).join(" at ") || "no address yet"}`;
 }
 
-function explainBalancer(balancer: Balancer, plan: ServicePlan, snapshot: Snapshot): PathStep {
-  const { settings } = plan.holding;
-  const { name, listeners, healthCheck, subnetIds } = balancer;
+function explainLoadBalancer(loadBalancer: LoadBalancer, plan: ServicePlan, snapshot: Snapshot): PathStep {
+  const { settings } = plan.model;
+  const { name, listeners, healthCheck, subnetIds } = loadBalancer;
   const unwanted = listeners.filter(({ port }) => !settings.listeners.some((other) => other.port === port));
   const attributes = snapshot.attributes.get(name) ?? {};
   const staleAttributes = planAttributes(name, attributes, settings.attributes).length > 0;
@@ -77,21 +77,21 @@ function explainBalancer(balancer: Balancer, plan: ServicePlan, snapshot: Snapsh
       .join(", ");
   return {
     label: `Load balancer ${name}`,
-    state: balancer.dnsName ? "ok" : "broken",
-    actual: `${addressOf(balancer)}, in ${subnetIds.join(", ")}`,
-    ...(!balancer.dnsName && { remedy: "Wait for OUTSCALE to finish creating it" }),
+    state: loadBalancer.dnsName ? "ok" : "broken",
+    actual: `${addressOf(loadBalancer)}, in ${subnetIds.join(", ")}`,
+    ...(!loadBalancer.dnsName && { remedy: "Wait for OUTSCALE to finish creating it" }),
     children: [
-      ...settings.listeners.map((listener) => explainListener(listener, balancer, plan, snapshot)),
+      ...settings.listeners.map((listener) => explainListener(listener, loadBalancer, plan, snapshot)),
       ...unwanted.map((listener) => compare(`Listener ${listener.port}`, "none", describeListener(listener))),
       ...(staleAttributes ? [compare("Attributes", show(settings.attributes), show(attributes))] : []),
       {
         ...compare(
           "Health check",
-          describeCheck(wantedHealthCheck(settings, balancer)),
+          describeCheck(wantedHealthCheck(settings, loadBalancer)),
           healthCheck && describeCheck(healthCheck),
-          planHealthCheck(balancer, settings).length === 0,
+          planHealthCheck(loadBalancer, settings).length === 0,
         ),
-        children: explainMembers(balancer, plan, snapshot),
+        children: explainMembers(loadBalancer, plan, snapshot),
       },
     ],
   };
@@ -99,13 +99,13 @@ function explainBalancer(balancer: Balancer, plan: ServicePlan, snapshot: Snapsh
 
 function explainListener(
   wanted: Listener,
-  balancer: Balancer,
-  { holding: { settings }, group, writes }: ServicePlan,
+  loadBalancer: LoadBalancer,
+  { model: { settings }, group, writes }: ServicePlan,
   snapshot: Snapshot,
 ): PathStep {
-  const actual = balancer.listeners.find(({ port }) => port === wanted.port);
+  const actual = loadBalancer.listeners.find(({ port }) => port === wanted.port);
   const proxied = snapshot.backendPolicies
-    ?.get(balancer.name)
+    ?.get(loadBalancer.name)
     ?.get(wanted.backendPort)
     ?.includes(PROXY_POLICY);
   const describe = (listener: Listener, proxy = false) =>
@@ -115,7 +115,7 @@ function explainListener(
       .filter((rule) => isRange(rule.source) && opens(rule, wanted.port))
       .map(({ source }) => source);
 
-  const rules = balancer.groupIds.flatMap((id): PathStep[] => {
+  const rules = loadBalancer.groupIds.flatMap((id): PathStep[] => {
     const label = `Security group ${id}, port ${wanted.port}`;
     const sources = admitted(id);
     if (id !== group?.id)
@@ -151,15 +151,17 @@ function explainListener(
   };
 }
 
-function explainMembers(balancer: Balancer, plan: ServicePlan, snapshot: Snapshot): PathStep[] {
+function explainMembers(loadBalancer: LoadBalancer, plan: ServicePlan, snapshot: Snapshot): PathStep[] {
   const { vms = new Map<string, Vm>(), vmIds, excluded = [] } = plan.backends ?? {};
   return [
     ...(vms.size === 0 && excluded.length === 0
       ? [{ label: "Nodes", state: "broken", actual: "none", remedy: "Add a worker node" } as const]
       : []),
-    ...[...vms].map(([node, vm]) => explainMember(`Node ${node} (${vm.id})`, vm, balancer, plan, snapshot)),
+    ...[...vms].map(([node, vm]) =>
+      explainMember(`Node ${node} (${vm.id})`, vm, loadBalancer, plan, snapshot),
+    ),
     ...excluded.map(({ node }) => explainExclusion(`Node ${node}`, node, plan)),
-    ...balancer.vmIds
+    ...loadBalancer.vmIds
       .filter((id) => !vmIds?.has(id))
       .map((id) => compare(`VM ${id}`, "not a backend", "a backend")),
   ];
@@ -168,14 +170,14 @@ function explainMembers(balancer: Balancer, plan: ServicePlan, snapshot: Snapsho
 function explainMember(
   label: string,
   vm: Vm,
-  balancer: Balancer,
+  loadBalancer: LoadBalancer,
   plan: ServicePlan,
   snapshot: Snapshot,
 ): PathStep {
-  const ports = backendPortsOf(plan.holding.settings);
-  const closed = ports.filter((port) => !admitsBalancer(vm, port, balancer, snapshot));
+  const ports = backendPortsOf(plan.model.settings);
+  const closed = ports.filter((port) => !admitsLoadBalancer(vm, port, loadBalancer, snapshot));
   const wanted = `a backend, open on ${ports.join(", ")}`;
-  if (!balancer.vmIds.includes(vm.id)) return compare(label, wanted, "not a backend");
+  if (!loadBalancer.vmIds.includes(vm.id)) return compare(label, wanted, "not a backend");
   const link = compare(
     label,
     wanted,
@@ -224,12 +226,12 @@ export function explainNode(
         remedy: "Check the Node's provider ID and the account, or delete the Node if its VM is gone",
       };
   const memberships = services.flatMap((plan) =>
-    plan.holding.instances.flatMap((balancer) => {
-      if (!balancer || !plan.backends) return [];
-      const label = `Service ${plan.holding.service.key}, load balancer ${balancer.name}`;
+    plan.model.instances.flatMap((loadBalancer) => {
+      if (!loadBalancer || !plan.backends) return [];
+      const label = `Service ${plan.model.service.key}, load balancer ${loadBalancer.name}`;
       const member = plan.backends.vms.get(node.name);
       return member
-        ? explainMember(label, member, balancer, plan, snapshot)
+        ? explainMember(label, member, loadBalancer, plan, snapshot)
         : explainExclusion(label, node.name, plan);
     }),
   );

@@ -6,7 +6,7 @@ import { describeWrite, mergeChanges } from "../plan/describe.ts";
 import { findLeftovers, type ClusterNames } from "./cleanup.ts";
 import { doctor } from "./doctor.ts";
 import { explainNode, explainService } from "./explain.ts";
-import { survey } from "./survey.ts";
+import { readInFull } from "./read-in-full.ts";
 
 export function outscaleInspector(outscale: OutscaleContext, names: ClusterNames): Inspector {
   const { reads } = outscale;
@@ -14,30 +14,30 @@ export function outscaleInspector(outscale: OutscaleContext, names: ClusterNames
     extras: {},
 
     async plan(cluster, signal) {
-      const { plan, snapshot } = await survey(outscale, cluster, () => true, signal);
+      const { plan, snapshot } = await readInFull(outscale, cluster, () => true, signal);
       const lists = [...plan.services.map(({ writes }) => writes), ...plan.garbage.values()];
       return {
         changes: mergeChanges(
           lists.flatMap((writes) => writes.map((write) => describeWrite(write, writes, snapshot))),
         ),
-        verdicts: new Map(plan.services.map(({ holding, verdict }) => [holding.service.key, verdict])),
+        verdicts: new Map(plan.services.map(({ model, verdict }) => [model.service.key, verdict])),
       };
     },
 
     async explainService(cluster, { uid, key }, signal) {
-      const { plan, snapshot } = await survey(
+      const { plan, snapshot } = await readInFull(
         outscale,
         cluster,
         ({ service }) => service.uid === uid,
         signal,
       );
-      const own = plan.services.find(({ holding }) => holding.service.uid === uid);
+      const own = plan.services.find(({ model }) => model.service.uid === uid);
       if (!own) throw new Error(`Service ${key} is not among the cluster's Services`);
       return explainService(own, snapshot);
     },
 
     async explainNode(cluster, node, signal) {
-      const { plan, snapshot } = await survey(outscale, cluster, () => false, signal);
+      const { plan, snapshot } = await readInFull(outscale, cluster, () => false, signal);
       const vms = node.providerId
         ? await reads.vmsById(vmIdsOf([node]), signal)
         : await reads.vms(undefined, signal);

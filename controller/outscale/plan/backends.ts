@@ -3,10 +3,10 @@ import { vmIdOf } from "../../../shared/outscale/provider-id.ts";
 import { quote, summarise } from "../../../shared/text.ts";
 import type { ExcludedNode, Notice } from "../../cloud/load-balancers.ts";
 import { exclusionsOf, type Exclusion, type Node } from "../../cluster/node.ts";
-import type { Balancer, Tags, Vm } from "../api/resources.ts";
+import type { LoadBalancer, Tags, Vm } from "../api/resources.ts";
 import { exists, indexVms } from "../node-vms.ts";
 import { inCluster, NODE_NAME_TAG } from "../tags.ts";
-import { byId, type Home, type Snapshot } from "./snapshot.ts";
+import { byId, type ClusterIdentity, type Snapshot } from "./snapshot.ts";
 
 export interface Backends {
   /** By node name. */
@@ -24,14 +24,14 @@ const isForeign = ({ providerId }: Node): boolean => providerId !== "" && !vmIdO
 export function backendFinder(
   nodes: readonly Node[],
   snapshot: Snapshot,
-  home: Home,
+  identity: ClusterIdentity,
 ): (labels: Tags) => Backends {
   const candidatesOf = indexVms(snapshot.vms);
   const machines = nodes
     .toSorted((a, b) => (a.name < b.name ? -1 : 1))
     .map((node) => {
       const found = candidatesOf(node).filter(
-        (vm) => exists(vm) && (node.providerId !== "" || inCluster(vm, home.clusterIds)),
+        (vm) => exists(vm) && (node.providerId !== "" || inCluster(vm, identity.clusterIds)),
       );
       const vm = found.length === 1 ? found[0] : undefined;
       return { node, vm, problem: vm ? undefined : whyNoVm(node) };
@@ -76,12 +76,12 @@ function leftOut(troubled: readonly string[]): Notice[] {
 /** The backends less those that one of these load balancers refused. `problem` is set if that leaves one with none. */
 export function withoutRefused(
   backends: Backends,
-  balancers: readonly Balancer[],
+  loadBalancers: readonly LoadBalancer[],
   { refusedVms }: Snapshot,
 ): { readonly accepted: Backends; readonly problem?: string } {
   const refused = new Map<string, string>();
   let problem: string | undefined;
-  for (const { name, vmIds } of balancers) {
+  for (const { name, vmIds } of loadBalancers) {
     const reasons = refusedVms.get(name);
     if (!reasons) continue;
     const outside = [...backends.vmIds.difference(new Set(vmIds))];

@@ -75,8 +75,8 @@ export function describeWrite(
   const action = verb === "Create" ? "create" : verb ? "delete" : "update";
   const newName = plan.find((item) => item.call === "CreateSecurityGroup")?.name ?? NEW_GROUP;
   const details = detailsOf(write).map((line) => line.replace(NEW_GROUP, newName));
-  if ("balancer" in write)
-    return { action, kind: "load balancer", name: write.balancer, id: write.balancer, details };
+  if ("loadBalancer" in write)
+    return { action, kind: "load balancer", name: write.loadBalancer, id: write.loadBalancer, details };
   const id = write.group === NEW_GROUP ? newName : write.group;
   return { action, kind: "security group", name: groups.get(id)?.name ?? id, id, details };
 }

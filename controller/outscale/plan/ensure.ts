@@ -2,7 +2,7 @@
 import { summarise } from "../../../shared/text.ts";
 import type { Notice, Progress } from "../../cloud/load-balancers.ts";
 import { placement } from "../annotations/catalogue.ts";
-import { DEFAULT_ATTRIBUTES, type Balancer, type Group, type Rule } from "../api/resources.ts";
+import { DEFAULT_ATTRIBUTES, type LoadBalancer, type Group, type Rule } from "../api/resources.ts";
 import type { Write } from "../api/writes.ts";
 import { clusterTag, serviceTags, UID_TAG } from "../tags.ts";
 import { withoutRefused, type Backends } from "./backends.ts";
@@ -14,9 +14,9 @@ import {
   planMembers,
   planProxyProtocol,
 } from "./load-balancer.ts";
-import { managedGroup, type Context, type ServicePlan } from "./context.ts";
-import { isPublished, type Holding } from "./ownership.ts";
-import { choosePublicIp, chooseSubnet, isObstacle, provideGroup, type Obstacle } from "./placement.ts";
+import { managedGroup, type PlanContext, type ServicePlan } from "./context.ts";
+import { isPublished, type ServiceModel } from "./ownership.ts";
+import { choosePublicIp, chooseSubnet, isBlocker, provideGroup, type Blocker } from "./placement.ts";
 import { planSpares } from "./release.ts";
 import {
   chooseNodeGroup,
@@ -31,31 +31,31 @@ import { fixedSettingNotices, statusOf } from "./status.ts";
 
 /** The load balancers of a Service as they will be once created, and the writes that make its group. */
 interface Layout {
-  readonly balancers: readonly Balancer[];
+  readonly loadBalancers: readonly LoadBalancer[];
   readonly group: Group | undefined;
   readonly groupWrites: readonly Write[];
 }
 
-export function planEnsure(holding: Holding, context: Context): ServicePlan {
-  const { settings, instances } = holding;
+export function planEnsure(model: ServiceModel, context: PlanContext): ServicePlan {
+  const { settings, instances } = model;
   const { snapshot } = context;
   const stop = (progress: Progress): ServicePlan => ({
-    holding,
+    model,
     writes: [],
     verdict: { ...progress, notices: settings.notices },
   });
 
-  const hold = settings.holds.join(" ") || holding.conflict || whyNotAdopt(holding);
+  const hold = settings.holds.join(" ") || model.conflict || whyNotAdopt(model);
   if (hold || !settings.nodeLabels) {
-    return { ...stop({ state: "held", message: hold ?? "" }), writes: followNodes(holding, context) };
+    return { ...stop({ state: "held", message: hold ?? "" }), writes: followNodes(model, context) };
   }
-  const leaving = instances.find((balancer) => balancer?.deleting);
+  const leaving = instances.find((loadBalancer) => loadBalancer?.deleting);
   if (leaving)
     return stop({ state: "waiting", message: `the old load balancer ${leaving.name} to be deleted` });
 
   const backends = context.backendsFor(settings.nodeLabels);
-  const layout = layOut(holding, backends, context);
-  if (!isObstacle(layout)) return planChanges(holding, layout, backends, context);
+  const layout = layOut(model, backends, context);
+  if (!isBlocker(layout)) return planChanges(model, layout, backends, context);
   if ("awaits" in layout) return stop({ state: "waiting", message: layout.awaits });
   if ("problem" in layout) return stop({ state: "failed", message: layout.problem });
   const message = snapshot.unreadable[layout.needs];
@@ -66,23 +66,27 @@ export function planEnsure(holding: Holding, context: Context): ServicePlan {
 }
 
 /** A held Service keeps what it has. That includes a way to its nodes, as they are replaced. */
-function followNodes({ service, settings, instances, balancers }: Holding, context: Context): Write[] {
+function followNodes(
+  { service, settings, instances, loadBalancers }: ServiceModel,
+  context: PlanContext,
+): Write[] {
   const { nodeLabels } = settings;
   if (!nodeLabels || service.ingress.length === 0) return [];
-  return balancers
+  return loadBalancers
     .filter(
-      (balancer) => !balancer.deleting && (instances.includes(balancer) || isPublished(service, balancer)),
+      (loadBalancer) =>
+        !loadBalancer.deleting && (instances.includes(loadBalancer) || isPublished(service, loadBalancer)),
     )
-    .flatMap((balancer) =>
+    .flatMap((loadBalancer) =>
       planMembers(
-        balancer,
+        loadBalancer,
         context.backendsFor(nodeLabels).vmIds,
-        context.snapshot.refusedVms.get(balancer.name),
+        context.snapshot.refusedVms.get(loadBalancer.name),
       ),
     );
 }
 
-function whyNotAdopt({ service, settings, instances }: Holding): string | undefined {
+function whyNotAdopt({ service, settings, instances }: ServiceModel): string | undefined {
   const published = service.ingress.length;
   if (published > 0 && published !== instances.length && instances.some(Boolean)) {
     return `The number of instances is fixed at ${published}. Set annotation ${placement.instances.key} back, or create the Service again.`;
@@ -92,12 +96,12 @@ function whyNotAdopt({ service, settings, instances }: Holding): string | undefi
   return `The Service is internal, but load balancer ${exposed.name} already exists and is public. Delete it, or choose another name with annotation ${placement.name.key}.`;
 }
 
-function layOut(holding: Holding, backends: Backends, context: Context): Layout | Obstacle {
-  const { service, settings, instances } = holding;
-  const { snapshot, home, takenIps } = context;
+function layOut(model: ServiceModel, backends: Backends, context: PlanContext): Layout | Blocker {
+  const { service, settings, instances } = model;
+  const { snapshot, identity, takenIps } = context;
   const sibling = instances.find(Boolean);
   const named = sibling?.groupIds ?? [...new Set([...settings.groupIds, ...settings.extraGroupIds])];
-  const groupId = sibling ? managedGroup(holding, sibling, snapshot) : settings.groupIds[0];
+  const groupId = sibling ? managedGroup(model, sibling, snapshot) : settings.groupIds[0];
   let group = groupId === undefined ? undefined : snapshot.groups.get(groupId);
   let groupWrites: readonly Write[] = [];
 
@@ -109,25 +113,25 @@ function layOut(holding: Holding, backends: Backends, context: Context): Layout 
   if (groupId && !group) return { awaits: `security group ${groupId} to be listed` };
 
   let netId = group?.netId || undefined;
-  const balancers: Balancer[] = [];
+  const loadBalancers: LoadBalancer[] = [];
   for (const [index, name] of settings.names.entries()) {
     const existing = instances[index];
     if (existing) {
-      balancers.push(existing);
+      loadBalancers.push(existing);
       continue;
     }
-    const subnet = chooseSubnet(settings, index, netId, { snapshot, home, backends });
-    if (isObstacle(subnet)) return subnet;
-    const ip = choosePublicIp(holding, index, snapshot, takenIps);
-    if (isObstacle(ip)) return ip;
+    const subnet = chooseSubnet(settings, index, netId, { snapshot, identity, backends });
+    if (isBlocker(subnet)) return subnet;
+    const ip = choosePublicIp(model, index, snapshot, takenIps);
+    if (isBlocker(ip)) return ip;
     netId = subnet.netId;
     if (!group && !sibling) {
-      const provided = provideGroup(holding, netId, context);
-      if (isObstacle(provided)) return provided;
+      const provided = provideGroup(model, netId, context);
+      if (isBlocker(provided)) return provided;
       ({ group, writes: groupWrites } = provided);
     }
     takenIps.add(ip.address);
-    balancers.push({
+    loadBalancers.push({
       name,
       internal: settings.internal,
       deleting: false,
@@ -138,42 +142,55 @@ function layOut(holding: Holding, backends: Backends, context: Context): Layout 
       listeners: settings.listeners,
       healthCheck: undefined,
       vmIds: [],
-      tags: { ...home.extraTags, ...settings.tags, ...clusterTag(home.clusterIds), ...serviceTags(service) },
+      tags: {
+        ...identity.extraTags,
+        ...settings.tags,
+        ...clusterTag(identity.clusterIds),
+        ...serviceTags(service),
+      },
     });
   }
-  return { balancers, group, groupWrites };
+  return { loadBalancers, group, groupWrites };
 }
 
-function planChanges(holding: Holding, layout: Layout, backends: Backends, context: Context): ServicePlan {
-  const { settings, instances } = holding;
+function planChanges(
+  model: ServiceModel,
+  layout: Layout,
+  backends: Backends,
+  context: PlanContext,
+): ServicePlan {
+  const { settings, instances } = model;
   const { snapshot } = context;
-  const { balancers, group } = layout;
-  const existing = instances.filter((balancer) => balancer !== undefined);
-  const fresh = balancers.filter((balancer) => !existing.includes(balancer));
+  const { loadBalancers, group } = layout;
+  const existing = instances.filter((loadBalancer) => loadBalancer !== undefined);
+  const fresh = loadBalancers.filter((loadBalancer) => !existing.includes(loadBalancer));
 
-  const guarded = group && guard(holding, group, existing, context);
+  const guarded = group && guard(model, group, existing, context);
   const conflict = guarded && sharingConflict(guarded);
   if (conflict)
     return {
-      holding,
-      writes: followNodes(holding, context),
+      model,
+      writes: followNodes(model, context),
       verdict: { state: "held", message: conflict, notices: settings.notices },
     };
-  const rules = guarded && planRules(guarded, balancers, backends, context);
+  const rules = guarded && planRules(guarded, loadBalancers, backends, context);
 
-  const proxyProtocol = (balancer: Balancer) => {
-    if (fresh.includes(balancer)) return planProxyProtocol(balancer.name, new Map(), settings.proxyPorts);
-    const actual = snapshot.backendPolicies?.get(balancer.name);
-    return actual ? planProxyProtocol(balancer.name, actual, settings.proxyPorts) : [];
+  const proxyProtocol = (loadBalancer: LoadBalancer) => {
+    if (fresh.includes(loadBalancer))
+      return planProxyProtocol(loadBalancer.name, new Map(), settings.proxyPorts);
+    const actual = snapshot.backendPolicies?.get(loadBalancer.name);
+    return actual ? planProxyProtocol(loadBalancer.name, actual, settings.proxyPorts) : [];
   };
-  const attributes = (balancer: Balancer) => {
-    const actual = fresh.includes(balancer) ? DEFAULT_ATTRIBUTES : snapshot.attributes.get(balancer.name);
-    return actual ? planAttributes(balancer.name, actual, settings.attributes) : [];
+  const attributes = (loadBalancer: LoadBalancer) => {
+    const actual = fresh.includes(loadBalancer)
+      ? DEFAULT_ATTRIBUTES
+      : snapshot.attributes.get(loadBalancer.name);
+    return actual ? planAttributes(loadBalancer.name, actual, settings.attributes) : [];
   };
 
-  const members = (balancer: Balancer) =>
-    planMembers(balancer, backends.vmIds, snapshot.refusedVms.get(balancer.name));
-  const listeners = existing.flatMap((balancer) => planListeners(balancer, settings.listeners));
+  const members = (loadBalancer: LoadBalancer) =>
+    planMembers(loadBalancer, backends.vmIds, snapshot.refusedVms.get(loadBalancer.name));
+  const listeners = existing.flatMap((loadBalancer) => planListeners(loadBalancer, settings.listeners));
   const { accepted, problem } = withoutRefused(backends, existing, snapshot);
   const refusal = listenerRefusal(listeners, snapshot);
 
@@ -183,36 +200,45 @@ function planChanges(holding: Holding, layout: Layout, backends: Backends, conte
   const changes = [
     ...listeners,
     ...fresh.map(creationOf),
-    ...balancers.flatMap(proxyProtocol),
+    ...loadBalancers.flatMap(proxyProtocol),
     ...(rules?.after ?? []),
-    ...balancers.flatMap((balancer) => planHealthCheck(balancer, settings)),
-    ...fresh.flatMap((balancer) => planMembers(balancer, backends.vmIds)),
-    ...balancers.flatMap(attributes),
+    ...loadBalancers.flatMap((loadBalancer) => planHealthCheck(loadBalancer, settings)),
+    ...fresh.flatMap((loadBalancer) => planMembers(loadBalancer, backends.vmIds)),
+    ...loadBalancers.flatMap(attributes),
   ];
   const due = refusal ? upkeep : [...upkeep, ...changes];
-  const tidying = due.length === 0;
-  const writes = tidying ? planSpares(holding, context) : due;
+  const removesSpares = due.length === 0;
+  const writes = removesSpares ? planSpares(model, context) : due;
   const message = refusal ?? problem;
   const verdict = {
-    ...(message ? ({ state: "failed", message } as const) : statusOf(holding, balancers, snapshot)),
+    ...(message ? ({ state: "failed", message } as const) : statusOf(model, loadBalancers, snapshot)),
     notices: [
       ...settings.notices,
-      ...fixedSettingNotices(holding),
+      ...fixedSettingNotices(model),
       ...accepted.notices,
-      ...(rules?.notices ?? unguardedNotices(holding)),
+      ...(rules?.notices ?? unguardedNotices(model)),
     ],
     noBackends: accepted.vmIds.size === 0 ? accepted.excluded : undefined,
   };
   const needs = existing.length > 0 ? (["backendPolicies"] as const) : [];
-  return { holding, writes, tidying, verdict, needs, backends: accepted, group, nodeGroup: rules?.nodeGroup };
+  return {
+    model,
+    writes,
+    removesSpares,
+    verdict,
+    needs,
+    backends: accepted,
+    group,
+    nodeGroup: rules?.nodeGroup,
+  };
 }
 
 const urgent = (write: Write): Write => ({ ...write, urgent: true });
 
 /** For load balancers that have no security group for us to manage, which only creation can give them. */
-function unguardedNotices({ settings, instances }: Holding): Notice[] {
+function unguardedNotices({ settings, instances }: ServiceModel): Notice[] {
   if (insideOf(settings.sourceRanges)("0.0.0.0/0")) return [];
-  const names = summarise(instances.flatMap((balancer) => balancer?.name ?? []));
+  const names = summarise(instances.flatMap((loadBalancer) => loadBalancer?.name ?? []));
   const message = `The source ranges are not enforced, because load balancer ${names} has no security group for the controller to manage. Delete the Service and create it again, which changes its address.`;
   return [{ type: "Warning", reason: "SecurityGroupConflict", message }];
 }
@@ -225,10 +251,10 @@ function creationOf({
   publicIp,
   listeners,
   tags,
-}: Balancer): Write {
+}: LoadBalancer): Write {
   return {
     call: "CreateLoadBalancer",
-    balancer: name,
+    loadBalancer: name,
     internal,
     subnetId,
     groupIds,
@@ -238,21 +264,31 @@ function creationOf({
   };
 }
 
-function guard(holding: Holding, group: Group, balancers: readonly Balancer[], context: Context): Guarded {
-  const { settings, groups } = holding;
-  const sharers = context.sharersOf(group, holding);
-  const made = groups.includes(group) || (balancers.length === 0 && settings.groupIds.length === 0);
-  return { settings, balancers, group, sharers, exclusive: made && sharers.length === 0 };
+function guard(
+  model: ServiceModel,
+  group: Group,
+  loadBalancers: readonly LoadBalancer[],
+  context: PlanContext,
+): Guarded {
+  const { settings, groups } = model;
+  const sharers = context.sharersOf(group, model);
+  const made = groups.includes(group) || (loadBalancers.length === 0 && settings.groupIds.length === 0);
+  return { settings, loadBalancers, group, sharers, exclusive: made && sharers.length === 0 };
 }
 
-function planRules(guarded: Guarded, balancers: readonly Balancer[], backends: Backends, context: Context) {
+function planRules(
+  guarded: Guarded,
+  loadBalancers: readonly LoadBalancer[],
+  backends: Backends,
+  context: PlanContext,
+) {
   const { settings, group } = guarded;
-  const { snapshot, home } = context;
+  const { snapshot, identity } = context;
   const vms = backends.kinds.filter(
     ({ netId }) => netId === group.netId || !backends.kinds.some((vm) => vm.netId === group.netId),
   );
-  const nodeGroup = chooseNodeGroup(vms, settings.role, group.id, snapshot, home.clusterIds);
-  const subnetIds = balancers.flatMap((balancer) => balancer.subnetIds);
+  const nodeGroup = chooseNodeGroup(vms, settings.role, group.id, snapshot, identity.clusterIds);
+  const subnetIds = loadBalancers.flatMap((loadBalancer) => loadBalancer.subnetIds);
   const nodes = planNodeRules(
     guarded,
     { nodeGroup, vms, subnetIds, citing: context.citing(group) },

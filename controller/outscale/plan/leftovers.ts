@@ -2,14 +2,14 @@
 import { quote } from "../../../shared/text.ts";
 import type { ClusterState } from "../../cloud/load-balancers.ts";
 import type { Service } from "../../cluster/service.ts";
-import type { Balancer, Group } from "../api/resources.ts";
+import type { LoadBalancer, Group } from "../api/resources.ts";
 import type { Write } from "../api/writes.ts";
 import { vmIdsOf } from "../node-vms.ts";
 import * as tag from "../tags.ts";
-import { Context } from "./context.ts";
+import { PlanContext } from "./context.ts";
 import { hasUidOf, isMadeGroup, isPublished } from "./ownership.ts";
 import { closeNodePorts, removeGroup } from "./release.ts";
-import type { Home, Snapshot } from "./snapshot.ts";
+import type { ClusterIdentity, Snapshot } from "./snapshot.ts";
 
 export interface Sweep {
   readonly writes: readonly Write[];
@@ -17,18 +17,26 @@ export interface Sweep {
 }
 
 /** Whether anything shows that these Services and Nodes are those of the cluster whose leftovers would go. */
-export function isSameCluster({ services, nodes }: ClusterState, snapshot: Snapshot, home: Home): boolean {
-  const ids = home.clusterIds.slice(0, 1);
-  const balancers = [...snapshot.balancers.values()].filter((balancer) => tag.inCluster(balancer, ids));
+export function isSameCluster(
+  { services, nodes }: ClusterState,
+  snapshot: Snapshot,
+  identity: ClusterIdentity,
+): boolean {
+  const ids = identity.clusterIds.slice(0, 1);
+  const loadBalancers = [...snapshot.loadBalancers.values()].filter((loadBalancer) =>
+    tag.inCluster(loadBalancer, ids),
+  );
   const ourVms = new Set([
     ...snapshot.vms.filter((vm) => tag.inCluster(vm, ids)).map(({ id }) => id),
-    ...balancers.flatMap(({ vmIds }) => vmIds),
+    ...loadBalancers.flatMap(({ vmIds }) => vmIds),
   ]);
   // Names prove nothing: another cluster may well have the same ones.
   return (
     vmIdsOf(nodes).some((id) => ourVms.has(id)) ||
     services.some((service) =>
-      balancers.some((balancer) => hasUidOf(service, balancer) || isPublished(service, balancer)),
+      loadBalancers.some(
+        (loadBalancer) => hasUidOf(service, loadBalancer) || isPublished(service, loadBalancer),
+      ),
     )
   );
 }
@@ -37,28 +45,33 @@ export function isSameCluster({ services, nodes }: ClusterState, snapshot: Snaps
 export function planLeftovers(
   live: readonly Service[],
   snapshot: Snapshot,
-  home: Home,
+  identity: ClusterIdentity,
   only?: ReadonlySet<string>,
 ): Sweep {
-  const context = new Context({ services: live, nodes: [] }, snapshot, home);
+  const context = new PlanContext({ services: live, nodes: [] }, snapshot, identity);
   // Further IDs come from the subnet, and may be those of a neighbouring cluster.
-  const [id] = home.clusterIds;
+  const [id] = identity.clusterIds;
   const kept: { id: string; reason: string }[] = [];
   const keep = (name: string, reason: string): false => {
     kept.push({ id: name, reason });
     return false;
   };
-  const otherCluster = ({ tags }: Balancer | Group) => tag.clusterIdsOf(tags).find((other) => other !== id);
+  const otherCluster = ({ tags }: LoadBalancer | Group) =>
+    tag.clusterIdsOf(tags).find((other) => other !== id);
 
-  const balancers = [...snapshot.balancers.values()].filter((balancer) => {
-    if (!tag.inCluster(balancer, [id]) || context.ownerOf(balancer) || only?.has(balancer.name) === false)
+  const loadBalancers = [...snapshot.loadBalancers.values()].filter((loadBalancer) => {
+    if (
+      !tag.inCluster(loadBalancer, [id]) ||
+      context.ownerOf(loadBalancer) ||
+      only?.has(loadBalancer.name) === false
+    )
       return false;
-    const other = otherCluster(balancer);
-    return other === undefined || keep(balancer.name, `It also has the tag of cluster ${quote(other)}.`);
+    const other = otherCluster(loadBalancer);
+    return other === undefined || keep(loadBalancer.name, `It also has the tag of cluster ${quote(other)}.`);
   });
-  const isLeaving = (balancer: Balancer) => balancers.includes(balancer);
-  const attached = new Set(balancers.flatMap(({ groupIds }) => groupIds));
-  const owned = new Set(context.holdings.flatMap(({ groups }) => groups));
+  const isLeaving = (loadBalancer: LoadBalancer) => loadBalancers.includes(loadBalancer);
+  const attached = new Set(loadBalancers.flatMap(({ groupIds }) => groupIds));
+  const owned = new Set(context.models.flatMap(({ groups }) => groups));
 
   const groups = [...snapshot.groups.values()].filter((group) => {
     if (owned.has(group) || only?.has(group.id) === false) return false;
@@ -81,14 +94,14 @@ export function planLeftovers(
   });
 
   for (const ip of snapshot.publicIps ?? []) {
-    if (balancers.some(({ publicIp }) => publicIp === ip.address))
+    if (loadBalancers.some(({ publicIp }) => publicIp === ip.address))
       keep(ip.id, `The public IP ${ip.address} is yours; the controller creates none.`);
   }
   const writes = [
-    ...closeNodePorts(balancers, ({ groupIds }) => groupIds[0], groups, isLeaving, context),
-    ...balancers
+    ...closeNodePorts(loadBalancers, ({ groupIds }) => groupIds[0], groups, isLeaving, context),
+    ...loadBalancers
       .filter(({ deleting }) => !deleting)
-      .map(({ name }): Write => ({ call: "DeleteLoadBalancer", balancer: name })),
+      .map(({ name }): Write => ({ call: "DeleteLoadBalancer", loadBalancer: name })),
     ...groups.flatMap((group) => removeGroup(group, context)),
   ];
   return { writes, kept };

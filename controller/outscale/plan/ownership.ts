@@ -3,17 +3,17 @@ import { quote } from "../../../shared/text.ts";
 import type { Service } from "../../cluster/service.ts";
 import { placement } from "../annotations/catalogue.ts";
 import { defaultNames, readSettings, UID_STEM_LENGTH, type Settings } from "../annotations/settings.ts";
-import type { Balancer, Group } from "../api/resources.ts";
+import type { LoadBalancer, Group } from "../api/resources.ts";
 import * as tag from "../tags.ts";
 import { byId, type Snapshot } from "./snapshot.ts";
 
-export interface Holding {
+export interface ServiceModel {
   readonly service: Service;
   readonly settings: Settings;
   /** By instance: the load balancer that serves it, if there is one yet. */
-  readonly instances: readonly (Balancer | undefined)[];
+  readonly instances: readonly (LoadBalancer | undefined)[];
   /** All that it owns, including any that the Go provider left behind on a rename. */
-  readonly balancers: readonly Balancer[];
+  readonly loadBalancers: readonly LoadBalancer[];
   /** The security groups that were created for it. */
   readonly groups: readonly Group[];
   /** Why it cannot have a name that it still needs. */
@@ -23,11 +23,11 @@ export interface Holding {
 const uidStem = (name: string): string => name.slice(0, UID_STEM_LENGTH);
 const stemOf = ({ uid }: Service): string => uidStem(uid.replaceAll("-", ""));
 
-export function isPublished({ ingress }: Service, { dnsName, publicIp }: Balancer): boolean {
+export function isPublished({ ingress }: Service, { dnsName, publicIp }: LoadBalancer): boolean {
   return ingress.some(({ hostname, ip }) => (hostname ? hostname === dnsName : !!ip && ip === publicIp));
 }
 
-export function hasUidOf(service: Service, { name, tags }: Balancer): boolean {
+export function hasUidOf(service: Service, { name, tags }: LoadBalancer): boolean {
   return tags[tag.UID_TAG] === service.uid || uidStem(name) === stemOf(service);
 }
 
@@ -35,17 +35,19 @@ export function hasUidOf(service: Service, { name, tags }: Balancer): boolean {
  * Second load balancers that we made ourselves, when a lagging list hid the first across a change of name.
  * Beside one that Go made, ours is not a spare: its address has been in use.
  */
-export function sparesOf({ service, instances, balancers }: Holding): Balancer[] {
-  const isOurs = ({ tags }: Balancer) => tags[tag.UID_TAG] === service.uid;
+export function sparesOf({ service, instances, loadBalancers }: ServiceModel): LoadBalancer[] {
+  const isOurs = ({ tags }: LoadBalancer) => tags[tag.UID_TAG] === service.uid;
   if (!instances.every((item) => item && isOurs(item))) return [];
-  return balancers.filter((item) => isOurs(item) && !instances.includes(item) && !isPublished(service, item));
+  return loadBalancers.filter(
+    (item) => isOurs(item) && !instances.includes(item) && !isPublished(service, item),
+  );
 }
 
 /**
  * v0 wrote no Service tag, and v1 no namespace. Under our own ID, another UID is that of a Service that was
  * created again or restored. Under a further ID it may be a neighbouring cluster's live Service.
  */
-function tagsAllow(service: Service, { tags }: Balancer, [id]: tag.ClusterIds): boolean {
+function tagsAllow(service: Service, { tags }: LoadBalancer, [id]: tag.ClusterIds): boolean {
   return (
     ((tags[tag.UID_TAG] || service.uid) === service.uid || tag.inCluster({ tags }, [id])) &&
     (tags[tag.SERVICE_TAG] || service.name) === service.name &&
@@ -53,24 +55,24 @@ function tagsAllow(service: Service, { tags }: Balancer, [id]: tag.ClusterIds): 
   );
 }
 
-/** One holding for each Service, in order. The oldest must come first, because it wins a tie. */
-export function findHoldings(
+/** One model for each Service, in order. The oldest must come first, because it wins a tie. */
+export function buildModels(
   services: readonly Service[],
   snapshot: Snapshot,
   ids: tag.ClusterIds,
-): Holding[] {
-  const claimants = services.map((service) => ({ service, settings: readSettings(service) }));
-  const owners = assignBalancers(claimants, snapshot, ids);
-  const owned = Map.groupBy(owners.keys(), (balancer) => owners.get(balancer));
+): ServiceModel[] {
+  const requesters = services.map((service) => ({ service, settings: readSettings(service) }));
+  const owners = assignLoadBalancers(requesters, snapshot, ids);
+  const owned = Map.groupBy(owners.keys(), (loadBalancer) => owners.get(loadBalancer));
   /** Names that do not exist yet, with the Service that will create each. */
   const reserved = new Map<string, Service>();
 
-  const holdings = claimants.map(({ service, settings }) => {
-    const balancers = (owned.get(service) ?? []).toSorted((a, b) => (a.name < b.name ? -1 : 1));
-    const instances = assignInstances(service, settings.names, balancers);
+  const models = requesters.map(({ service, settings }) => {
+    const loadBalancers = (owned.get(service) ?? []).toSorted((a, b) => (a.name < b.name ? -1 : 1));
+    const instances = assignInstances(service, settings.names, loadBalancers);
     const missing = settings.names.filter((_, at) => !instances[at]);
     const conflicts = missing.flatMap((name) => {
-      const taken = snapshot.balancers.get(name);
+      const taken = snapshot.loadBalancers.get(name);
       const rival = taken ? owners.get(taken) : reserved.get(name);
       if (!taken && !rival) return [];
       const holder = rival ? `Service ${rival.key}` : describeHolder(taken, ids);
@@ -78,15 +80,15 @@ export function findHoldings(
     });
     const creates = service.spec.intent === "ensure" && settings.holds.length + conflicts.length === 0;
     if (creates) for (const name of missing) reserved.set(name, service);
-    return { service, settings, instances, balancers, conflict: conflicts[0] };
+    return { service, settings, instances, loadBalancers, conflict: conflicts[0] };
   });
 
-  const groups = assignGroups(holdings, snapshot, ids);
-  return holdings.map((holding) => ({ ...holding, groups: groups.get(holding.service) ?? [] }));
+  const groups = assignGroups(models, snapshot, ids);
+  return models.map((model) => ({ ...model, groups: groups.get(model.service) ?? [] }));
 }
 
-function describeHolder(balancer: Balancer | undefined, ids: tag.ClusterIds): string {
-  const tags = balancer?.tags ?? {};
+function describeHolder(loadBalancer: LoadBalancer | undefined, ids: tag.ClusterIds): string {
+  const tags = loadBalancer?.tags ?? {};
   if (tag.inCluster({ tags }, tag.UID_TAG in tags ? [ids[0]] : ids)) {
     return `Service ${quote([tags[tag.NAMESPACE_TAG], tags[tag.SERVICE_TAG]].filter(Boolean).join("/"))}`;
   }
@@ -94,11 +96,13 @@ function describeHolder(balancer: Balancer | undefined, ids: tag.ClusterIds): st
   return other === undefined ? "a load balancer that no cluster made" : `cluster ${quote(other)}`;
 }
 
-type Claimant = Pick<Holding, "service" | "settings">;
+type Requester = Pick<ServiceModel, "service" | "settings">;
 
-function assignBalancers(claimants: readonly Claimant[], snapshot: Snapshot, ids: tag.ClusterIds) {
-  const ours = [...snapshot.balancers.values()].filter((balancer) => tag.inCluster(balancer, ids));
-  const index = (keyOf: (balancer: Balancer) => string | undefined) => {
+function assignLoadBalancers(requesters: readonly Requester[], snapshot: Snapshot, ids: tag.ClusterIds) {
+  const ours = [...snapshot.loadBalancers.values()].filter((loadBalancer) =>
+    tag.inCluster(loadBalancer, ids),
+  );
+  const index = (keyOf: (loadBalancer: LoadBalancer) => string | undefined) => {
     const groups = Map.groupBy(ours, keyOf);
     return (key: string | undefined) => (key ? (groups.get(key) ?? []) : []);
   };
@@ -109,10 +113,10 @@ function assignBalancers(claimants: readonly Claimant[], snapshot: Snapshot, ids
   const byName = index(({ name }) => name);
   const byService = index(({ tags }) => (tag.UID_TAG in tags ? undefined : tags[tag.SERVICE_TAG]));
 
-  const owners = new Map<Balancer, Service>();
+  const owners = new Map<LoadBalancer, Service>();
   const served = new Set<Service>();
   // From the strongest evidence to the weakest.
-  const evidence: ((claimant: Claimant) => readonly Balancer[])[] = [
+  const evidence: ((requester: Requester) => readonly LoadBalancer[])[] = [
     ({ service }) => [...byUid(service.uid), ...byStem(stemOf(service))],
     ({ service }) =>
       service.ingress.flatMap(({ hostname, ip }) => (hostname ? byHostname(hostname) : byIp(ip))),
@@ -128,25 +132,25 @@ function assignBalancers(claimants: readonly Claimant[], snapshot: Snapshot, ids
     ({ service }) => {
       const tagged = service.spec.intent === "release" ? byService(service.name) : [];
       return tagged.filter(
-        (balancer) =>
-          !owners.has(balancer) &&
-          tag.clusterIdsOf(balancer.tags).every((id) => id === ids[0]) &&
-          !claimants.some(
+        (loadBalancer) =>
+          !owners.has(loadBalancer) &&
+          tag.clusterIdsOf(loadBalancer.tags).every((id) => id === ids[0]) &&
+          !requesters.some(
             ({ service: other, settings }) =>
               other !== service &&
               (other.name === service.name ||
-                settings.names.includes(balancer.name) ||
-                isPublished(other, balancer)),
+                settings.names.includes(loadBalancer.name) ||
+                isPublished(other, loadBalancer)),
           ),
       );
     },
   ];
   for (const candidatesOf of evidence) {
-    for (const claimant of claimants) {
-      for (const balancer of candidatesOf(claimant)) {
-        if (owners.has(balancer) || !tagsAllow(claimant.service, balancer, ids)) continue;
-        owners.set(balancer, claimant.service);
-        served.add(claimant.service);
+    for (const requester of requesters) {
+      for (const loadBalancer of candidatesOf(requester)) {
+        if (owners.has(loadBalancer) || !tagsAllow(requester.service, loadBalancer, ids)) continue;
+        owners.set(loadBalancer, requester.service);
+        served.add(requester.service);
       }
     }
   }
@@ -154,12 +158,12 @@ function assignBalancers(claimants: readonly Claimant[], snapshot: Snapshot, ids
 }
 
 /** A load balancer whose address is in use goes on serving, whatever the name annotation says now. */
-function assignInstances(service: Service, names: readonly string[], balancers: readonly Balancer[]) {
-  const rank = (balancer: Balancer) =>
-    isPublished(service, balancer) ? 0 : names.includes(balancer.name) ? 1 : 2;
-  const serving = balancers.toSorted((a, b) => rank(a) - rank(b)).slice(0, names.length);
+function assignInstances(service: Service, names: readonly string[], loadBalancers: readonly LoadBalancer[]) {
+  const rank = (loadBalancer: LoadBalancer) =>
+    isPublished(service, loadBalancer) ? 0 : names.includes(loadBalancer.name) ? 1 : 2;
+  const serving = loadBalancers.toSorted((a, b) => rank(a) - rank(b)).slice(0, names.length);
   const renamed = serving.filter(({ name }) => !names.includes(name));
-  return names.map((name) => serving.find((balancer) => balancer.name === name) ?? renamed.shift());
+  return names.map((name) => serving.find((loadBalancer) => loadBalancer.name === name) ?? renamed.shift());
 }
 
 /** Whether a controller of this cluster made the group. Killed at the wrong moment, it leaves one untagged. */
@@ -171,18 +175,22 @@ export function isMadeGroup(group: Group, ids: readonly string[]): boolean {
   );
 }
 
-function assignGroups(holdings: readonly Omit<Holding, "groups">[], snapshot: Snapshot, ids: tag.ClusterIds) {
-  const byUid = new Map(holdings.map((holding) => [holding.service.uid, holding]));
-  const byName = new Map<string, Omit<Holding, "groups">>();
-  for (const holding of holdings.toReversed()) {
-    const { service, settings, conflict } = holding;
+function assignGroups(
+  models: readonly Omit<ServiceModel, "groups">[],
+  snapshot: Snapshot,
+  ids: tag.ClusterIds,
+) {
+  const byUid = new Map(models.map((model) => [model.service.uid, model]));
+  const byName = new Map<string, Omit<ServiceModel, "groups">>();
+  for (const model of models.toReversed()) {
+    const { service, settings, conflict } = model;
     const defaults = [1, 2].flatMap((count) => defaultNames(service.uid, count));
     for (const name of [...defaults, ...(conflict ? [] : settings.names)]) {
-      if (!snapshot.balancers.has(name)) byName.set(tag.GROUP_PREFIX + name, holding);
+      if (!snapshot.loadBalancers.has(name)) byName.set(tag.GROUP_PREFIX + name, model);
     }
   }
-  for (const holding of holdings) {
-    for (const { name } of holding.balancers) byName.set(tag.GROUP_PREFIX + name, holding);
+  for (const model of models) {
+    for (const { name } of model.loadBalancers) byName.set(tag.GROUP_PREFIX + name, model);
   }
 
   const ownerOf = (group: Group) => {
@@ -192,13 +200,13 @@ function assignGroups(holdings: readonly Omit<Holding, "groups">[], snapshot: Sn
     // By name alone, an untagged group might be one that another cluster is creating right now.
     const trusted =
       tag.inCluster(group, ids) || group.description === tag.GROUP_DESCRIPTION + (named?.service.name ?? "");
-    const holding = byUid.get(uid ?? "") ?? (trusted ? named : undefined);
-    if (!holding) return undefined;
-    const { service, settings, balancers } = holding;
+    const model = byUid.get(uid ?? "") ?? (trusted ? named : undefined);
+    if (!model) return undefined;
+    const { service, settings, loadBalancers } = model;
     if ([...settings.groupIds, ...settings.extraGroupIds].includes(group.id)) return undefined;
     // A marked group is on its way out, and a new load balancer must not come to depend on it.
     const abandoned =
-      tag.DELETE_TAG in group.tags && !balancers.some(({ groupIds }) => groupIds.includes(group.id));
+      tag.DELETE_TAG in group.tags && !loadBalancers.some(({ groupIds }) => groupIds.includes(group.id));
     return abandoned && service.spec.intent === "ensure" ? undefined : service;
   };
   return Map.groupBy([...snapshot.groups.values()].sort(byId), ownerOf);

@@ -8,14 +8,14 @@ import type { Group, Subnet } from "../api/resources.ts";
 import { NEW_GROUP, type Write } from "../api/writes.ts";
 import * as tag from "../tags.ts";
 import type { Backends } from "./backends.ts";
-import type { Context } from "./context.ts";
-import type { Holding } from "./ownership.ts";
-import { byId, type Extra, type Home, type Snapshot } from "./snapshot.ts";
+import type { PlanContext } from "./context.ts";
+import type { ServiceModel } from "./ownership.ts";
+import { byId, type Extra, type ClusterIdentity, type Snapshot } from "./snapshot.ts";
 
 /** Why a load balancer cannot be placed: a list that has not been read, a wait, or a problem in the cloud. */
-export type Obstacle = { readonly needs: Extra } | { readonly awaits: string } | { readonly problem: string };
+export type Blocker = { readonly needs: Extra } | { readonly awaits: string } | { readonly problem: string };
 
-export const isObstacle = (value: object): value is Obstacle =>
+export const isBlocker = (value: object): value is Blocker =>
   "needs" in value || "awaits" in value || "problem" in value;
 
 const SERVICE_ROLES = [`${ROLE_TAG}service`, `${ROLE_TAG}loadbalancer`];
@@ -23,15 +23,19 @@ const PUBLIC_ROLES = ["kubernetes.io/role/elb", ...SERVICE_ROLES];
 const INTERNAL_ROLES = ["kubernetes.io/role/internal-elb", `${ROLE_TAG}service.internal`, ...SERVICE_ROLES];
 
 /** The cluster's subnets. The nodes decide the Net, since the controller may run in another. */
-export function candidateSubnets({ subnets }: Snapshot, home: Home, nodeNets: readonly string[]): Subnet[] {
-  const tagged = subnets.filter((subnet) => tag.inCluster(subnet, home.clusterIds));
+export function candidateSubnets(
+  { subnets }: Snapshot,
+  identity: ClusterIdentity,
+  nodeNets: readonly string[],
+): Subnet[] {
+  const tagged = subnets.filter((subnet) => tag.inCluster(subnet, identity.clusterIds));
   const within = (list: readonly Subnet[], nets: readonly (string | undefined)[]) =>
     list.filter(({ netId }) => nets.includes(netId));
   const choices = [
     within(tagged, nodeNets),
     tagged,
     within(subnets, nodeNets),
-    within(subnets, [home.netId]),
+    within(subnets, [identity.netId]),
   ];
   return (choices.find((list) => list.length > 0) ?? []).toSorted(byId);
 }
@@ -40,7 +44,7 @@ export function discoverSubnet(
   candidates: readonly Subnet[],
   { internal, subregion }: { internal: boolean; subregion: string },
   { routeTables }: Snapshot,
-): Subnet | Obstacle {
+): Subnet | Blocker {
   const roles = internal ? INTERNAL_ROLES : PUBLIC_ROLES;
   const nameOf = ({ tags }: Subnet) => tags.Name ?? "";
   const role = roles.find((key) => candidates.some(({ tags }) => key in tags));
@@ -73,8 +77,8 @@ export function chooseSubnet(
   settings: Settings,
   index: number,
   netId: string | undefined,
-  { snapshot, home, backends }: { snapshot: Snapshot; home: Home; backends: Backends },
-): Subnet | Obstacle {
+  { snapshot, identity, backends }: { snapshot: Snapshot; identity: ClusterIdentity; backends: Backends },
+): Subnet | Blocker {
   const id = settings.subnetIds[index];
   if (id !== undefined) {
     const subnet = snapshot.subnets.find((item) => item.id === id);
@@ -86,20 +90,20 @@ export function chooseSubnet(
     };
   }
   const nets = netId === undefined ? backends.kinds.map((vm) => vm.netId) : [netId];
-  const candidates = candidateSubnets(snapshot, home, nets).filter(
+  const candidates = candidateSubnets(snapshot, identity, nets).filter(
     (item) => item.netId === (netId ?? item.netId),
   );
-  const subregion = settings.subregions[index] ?? home.region + instanceLetter(index);
+  const subregion = settings.subregions[index] ?? identity.region + instanceLetter(index);
   return discoverSubnet(candidates, { internal: settings.internal, subregion }, snapshot);
 }
 
 /** An empty address leaves the choice to the cloud. `taken` holds addresses and IDs that are spoken for. */
 export function choosePublicIp(
-  { service, settings }: Holding,
+  { service, settings }: ServiceModel,
   index: number,
   { publicIps }: Snapshot,
   taken: ReadonlySet<string>,
-): { readonly address: string } | Obstacle {
+): { readonly address: string } | Blocker {
   const named = settings.ips[index];
   const pool = settings.ipPool;
   if (named === undefined ? pool === undefined : !named.includes("ipalloc-")) return { address: named ?? "" };
@@ -124,13 +128,13 @@ export function choosePublicIp(
 
 /** The security group to make for a Service that names none, or the one that an earlier attempt left. */
 export function provideGroup(
-  { service, settings, groups }: Holding,
+  { service, settings, groups }: ServiceModel,
   netId: string,
-  context: Context,
-): { readonly group: Group; readonly writes: readonly Write[] } | Obstacle {
-  const { snapshot, home } = context;
+  context: PlanContext,
+): { readonly group: Group; readonly writes: readonly Write[] } | Blocker {
+  const { snapshot, identity } = context;
   const name = tag.GROUP_PREFIX + (settings.names[0] ?? "");
-  const tags = tag.clusterTag(home.clusterIds);
+  const tags = tag.clusterTag(identity.clusterIds);
   const own = groups.find((item) => item.netId === netId);
   const group = own ?? snapshot.groups.values().find((item) => item.name === name && item.netId === netId);
   if (!group) {
@@ -148,11 +152,12 @@ export function provideGroup(
     return { group, writes: [{ call: "CreateTags", group: group.id, tags }] };
   }
   if (own) return { group, writes: [] };
-  if (tag.inCluster(group, home.clusterIds) && tag.DELETE_TAG in group.tags) {
+  if (tag.inCluster(group, identity.clusterIds) && tag.DELETE_TAG in group.tags) {
     const old = `the old security group ${name} (${group.id})`;
     const user = context.userOf(
       group,
-      (balancer) => balancer.deleting || context.ownerOf(balancer)?.service.spec.intent === "release",
+      (loadBalancer) =>
+        loadBalancer.deleting || context.ownerOf(loadBalancer)?.service.spec.intent === "release",
     );
     if (user === undefined) return { awaits: `${old} to be deleted` };
     return {
@@ -160,7 +165,7 @@ export function provideGroup(
     };
   }
   const holder =
-    cluster === undefined || tag.inCluster(group, home.clusterIds)
+    cluster === undefined || tag.inCluster(group, identity.clusterIds)
       ? "another Service"
       : `cluster ${quote(cluster)}`;
   return {

@@ -1,11 +1,11 @@
 // The planner: from the cluster and one reading of the cloud to writes and verdicts. It is pure.
 import type { ClusterState } from "../../cloud/load-balancers.ts";
 import type { Write } from "../api/writes.ts";
-import { Context, type ServicePlan } from "./context.ts";
+import { PlanContext, type ServicePlan } from "./context.ts";
 import { planEnsure } from "./ensure.ts";
-import type { Holding } from "./ownership.ts";
+import type { ServiceModel } from "./ownership.ts";
 import { planGarbage, planRelease } from "./release.ts";
-import type { Home, Snapshot } from "./snapshot.ts";
+import type { ClusterIdentity, Snapshot } from "./snapshot.ts";
 
 export interface Plan {
   /** In the order of the cluster's Services. Each can be carried out beside the others. */
@@ -16,16 +16,16 @@ export interface Plan {
   again(uid: string): ServicePlan | undefined;
 }
 
-export function planCloud(cluster: ClusterState, snapshot: Snapshot, home: Home): Plan {
-  const context = new Context(cluster, snapshot, home);
-  const planOf = (holding: Holding) =>
-    holding.service.spec.intent === "ensure" ? planEnsure(holding, context) : planRelease(holding, context);
+export function planCloud(cluster: ClusterState, snapshot: Snapshot, identity: ClusterIdentity): Plan {
+  const context = new PlanContext(cluster, snapshot, identity);
+  const planOf = (model: ServiceModel) =>
+    model.service.spec.intent === "ensure" ? planEnsure(model, context) : planRelease(model, context);
   return {
-    services: context.holdings.map(planOf),
+    services: context.models.map(planOf),
     garbage: planGarbage(context),
     again(uid) {
-      const holding = context.holdings.find(({ service }) => service.uid === uid);
-      return holding && planOf(holding);
+      const model = context.models.find(({ service }) => service.uid === uid);
+      return model && planOf(model);
     },
   };
 }

@@ -3,7 +3,7 @@ import { aggregate, parseCidr } from "../../../shared/cidr.ts";
 import { ROLE_TAG } from "../../../shared/outscale/node-labels.ts";
 import { summarise } from "../../../shared/text.ts";
 import type { Settings } from "../annotations/settings.ts";
-import { isRange, type Balancer, type Group, type Rule, type Vm } from "../api/resources.ts";
+import { isRange, type LoadBalancer, type Group, type Rule, type Vm } from "../api/resources.ts";
 import type { Write } from "../api/writes.ts";
 import { MAIN_GROUP_TAG } from "../tags.ts";
 import type { Snapshot } from "./snapshot.ts";
@@ -19,7 +19,7 @@ export interface Sharer {
 
 export interface Guarded {
   readonly settings: Settings;
-  readonly balancers: readonly Balancer[];
+  readonly loadBalancers: readonly LoadBalancer[];
   readonly group: Group;
   /** Whether every rule in the group is ours. In any other, only the Service's own ports are. */
   readonly exclusive: boolean;
@@ -49,7 +49,7 @@ export function insideOf(ranges: readonly string[]): (range: string) => boolean 
 export function backendPortsOf({
   listeners,
   healthCheck,
-}: Pick<Balancer | Settings, "listeners" | "healthCheck">) {
+}: Pick<LoadBalancer | Settings, "listeners" | "healthCheck">) {
   return [
     ...new Set([
       ...listeners.map(({ backendPort }) => backendPort),
@@ -71,9 +71,9 @@ const admittedOn = ({ rules }: Group, port: number): string[] =>
   rules.filter((rule) => isRange(rule.source) && opens(rule, port)).map(({ source }) => source);
 
 /** `beyond` is what the group goes on admitting, on the Service's ports, that the Service does not ask for. */
-export function planClientRules({ settings, balancers, group, exclusive, sharers }: Guarded) {
+export function planClientRules({ settings, loadBalancers, group, exclusive, sharers }: Guarded) {
   const ports = new Set(settings.listeners.map(({ port }) => port));
-  const listening = new Set(balancers.flatMap(({ listeners }) => listeners.map(({ port }) => port)));
+  const listening = new Set(loadBalancers.flatMap(({ listeners }) => listeners.map(({ port }) => port)));
   const asked = insideOf(settings.sourceRanges);
   const others = sharers.map((sharer) => ({ ...sharer, asks: sharer.ranges && insideOf(sharer.ranges) }));
   const on = (port: number) => others.filter((sharer) => sharer.ports.has(port));
@@ -113,9 +113,9 @@ export function planClientRules({ settings, balancers, group, exclusive, sharers
 }
 
 /** Why a port that has no listener yet cannot get one: a sharer or the Service would get clients that it did not ask for. */
-export function sharingConflict({ settings, balancers, group, sharers }: Guarded): string | undefined {
+export function sharingConflict({ settings, loadBalancers, group, sharers }: Guarded): string | undefined {
   const asked = insideOf(settings.sourceRanges);
-  const listening = new Set(balancers.flatMap(({ listeners }) => listeners.map(({ port }) => port)));
+  const listening = new Set(loadBalancers.flatMap(({ listeners }) => listeners.map(({ port }) => port)));
   for (const { port } of settings.listeners.filter((listener) => !listening.has(listener.port))) {
     for (const sharer of sharers.filter(({ ports }) => ports.has(port))) {
       const ranges = sharer.ranges ?? admittedOn(group, port);
@@ -152,7 +152,7 @@ export function chooseNodeGroup(
 }
 
 /** Whether any rule of a VM lets the load balancer in on `port`, by its group or by the range of its subnets. */
-export function admitsBalancer(
+export function admitsLoadBalancer(
   vm: Vm,
   port: number,
   from: { groupIds: readonly string[]; subnetIds: readonly string[] },
@@ -186,7 +186,7 @@ export function nodeRuleRemovals(
 }
 
 export function planNodeRules(
-  { settings, balancers, group, exclusive, sharers }: Guarded,
+  { settings, loadBalancers, group, exclusive, sharers }: Guarded,
   {
     nodeGroup,
     vms,
@@ -201,7 +201,7 @@ export function planNodeRules(
   snapshot: Snapshot,
 ): { add: Write[]; remove: Write[] } {
   const wanted = backendPortsOf(settings);
-  const former = balancers.flatMap(backendPortsOf);
+  const former = loadBalancers.flatMap(backendPortsOf);
   const targets = vms.filter(({ groupIds }) => nodeGroup && groupIds.includes(nodeGroup.id));
   const isOtherRole = (other: Group) => other !== nodeGroup && roleCount(other) > 0 && !isMain(other);
 
@@ -220,7 +220,7 @@ export function planNodeRules(
   const isCheckOnly = (port: number) => !settings.listeners.some(({ backendPort }) => backendPort === port);
   const reachable = (port: number) =>
     targets.every((vm) =>
-      admitsBalancer(vm, port, { groupIds: settings.extraGroupIds, subnetIds }, snapshot),
+      admitsLoadBalancer(vm, port, { groupIds: settings.extraGroupIds, subnetIds }, snapshot),
     );
   const missing = wanted.filter((port) => !isOpen(port) && !(isCheckOnly(port) && reachable(port)));
   const roleChanged = nodeGroup !== undefined && missing.length > 0 && !cites(nodeGroup, group.id);

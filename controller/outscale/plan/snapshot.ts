@@ -2,7 +2,7 @@
 import type {
   Attributes,
   BackendPolicies,
-  Balancer,
+  LoadBalancer,
   Group,
   Listener,
   PublicIp,
@@ -14,7 +14,7 @@ import type {
 import type { ClusterIds } from "../tags.ts";
 
 /** The controller's place in the account. */
-export interface Home {
+export interface ClusterIdentity {
   readonly clusterIds: ClusterIds;
   readonly region: string;
   /** The Net of the controller's own VM, if it has one. */
@@ -49,7 +49,7 @@ export interface Lookups {
 }
 
 export interface Snapshot extends Partial<Extras>, Lookups {
-  readonly balancers: ReadonlyMap<string, Balancer>;
+  readonly loadBalancers: ReadonlyMap<string, LoadBalancer>;
   /** Every security group of the account, by ID. */
   readonly groups: ReadonlyMap<string, Group>;
   /** Those of the cluster's Nodes. */

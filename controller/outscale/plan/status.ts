@@ -3,24 +3,26 @@ import { quote } from "../../../shared/text.ts";
 import type { Notice, Progress } from "../../cloud/load-balancers.ts";
 import type { Ingress } from "../../cluster/service.ts";
 import { placement } from "../annotations/catalogue.ts";
-import type { Balancer } from "../api/resources.ts";
+import type { LoadBalancer } from "../api/resources.ts";
 import { serviceTags } from "../tags.ts";
-import { sparesOf, type Holding } from "./ownership.ts";
+import { sparesOf, type ServiceModel } from "./ownership.ts";
 import type { Snapshot } from "./snapshot.ts";
 
 /** The API does not give an internal load balancer's address. */
-export function namesToResolve({ settings, instances }: Holding): string[] {
+export function namesToResolve({ settings, instances }: ServiceModel): string[] {
   if (settings.address === "hostname") return [];
-  return instances.flatMap((balancer) => (balancer?.internal && balancer.dnsName ? [balancer.dnsName] : []));
+  return instances.flatMap((loadBalancer) =>
+    loadBalancer?.internal && loadBalancer.dnsName ? [loadBalancer.dnsName] : [],
+  );
 }
 
 export function statusOf(
-  { service, settings }: Holding,
-  balancers: readonly Balancer[],
+  { service, settings }: ServiceModel,
+  loadBalancers: readonly LoadBalancer[],
   snapshot: Snapshot,
 ): Progress {
   const ingress: Ingress[] = [];
-  for (const { name, dnsName, internal, publicIp } of balancers) {
+  for (const { name, dnsName, internal, publicIp } of loadBalancers) {
     const answers = internal ? (snapshot.addresses.get(dnsName) ?? []) : [publicIp];
     // DNS rotates its answers, and the status must not follow that.
     const ip = answers.find((answer) => service.ingress.some((entry) => entry.ip === answer)) ?? answers[0];
@@ -42,11 +44,11 @@ export function statusOf(
 }
 
 /** Edits that only a new load balancer, with a new address, could honour. */
-export function fixedSettingNotices(holding: Holding): Notice[] {
-  const { service, settings, instances, balancers } = holding;
-  const messages = instances.flatMap((balancer, index) => {
-    if (!balancer) return [];
-    const { name, internal, subnetIds, publicIp, groupIds, tags } = balancer;
+export function fixedSettingNotices(model: ServiceModel): Notice[] {
+  const { service, settings, instances, loadBalancers } = model;
+  const messages = instances.flatMap((loadBalancer, index) => {
+    if (!loadBalancer) return [];
+    const { name, internal, subnetIds, publicIp, groupIds, tags } = loadBalancer;
     const subnetId = settings.subnetIds[index];
     const ip = settings.ips[index];
     const lacks = (ids: readonly string[]) => ids.some((id) => !groupIds.includes(id));
@@ -68,11 +70,11 @@ export function fixedSettingNotices(holding: Holding): Notice[] {
         : [],
     );
   });
-  const accounted = [...instances, ...sparesOf(holding)];
-  const strays = balancers.filter((balancer) => !accounted.includes(balancer));
+  const accounted = [...instances, ...sparesOf(model)];
+  const orphans = loadBalancers.filter((loadBalancer) => !accounted.includes(loadBalancer));
   return [
     ...messages.map((message): Notice => ({ type: "Warning", reason: "FixedAtCreation", message })),
-    ...strays.map(({ name }): Notice => ({
+    ...orphans.map(({ name }): Notice => ({
       type: "Warning",
       reason: "UnusedLoadBalancer",
       message: `Load balancer ${name} was made for this Service but no longer serves it. Delete it, or it goes with the Service.`,

@@ -2,13 +2,13 @@
 import { DEFAULT_ATTRIBUTES, type Attributes, type Listener } from "../api/resources.ts";
 import type { Write } from "../api/writes.ts";
 import type { OutscaleContext } from "../context.ts";
-import type { Holding } from "../plan/ownership.ts";
+import type { ServiceModel } from "../plan/ownership.ts";
 import type { Lookups, Snapshot } from "../plan/snapshot.ts";
 import { namesToResolve } from "../plan/status.ts";
 
 const MAX_LISTENER_WAIT_PASSES = 32;
 
-export class Memory implements Lookups {
+export class Cache implements Lookups {
   readonly attributes = new Map<string, Attributes>();
   readonly addresses = new Map<string, readonly string[]>();
   readonly refusedVms = new Map<string, Map<string, string>>();
@@ -24,22 +24,22 @@ export class Memory implements Lookups {
     this.#outscale = outscale;
   }
 
-  lacksAttributes({ instances }: Holding): boolean {
-    return instances.some((balancer) => balancer && !this.attributes.has(balancer.name));
+  lacksAttributes({ instances }: ServiceModel): boolean {
+    return instances.some((loadBalancer) => loadBalancer && !this.attributes.has(loadBalancer.name));
   }
 
-  lacksAddresses(holding: Holding): boolean {
-    return namesToResolve(holding).some((name) => !this.addresses.has(name));
+  lacksAddresses(model: ServiceModel): boolean {
+    return namesToResolve(model).some((name) => !this.addresses.has(name));
   }
 
-  async readAttributes({ instances }: Holding, signal: AbortSignal): Promise<void> {
-    for (const { name } of instances.filter((balancer) => balancer !== undefined)) {
+  async readAttributes({ instances }: ServiceModel, signal: AbortSignal): Promise<void> {
+    for (const { name } of instances.filter((loadBalancer) => loadBalancer !== undefined)) {
       this.attributes.set(name, await this.#outscale.reads.attributes(name, signal));
     }
   }
 
-  async readAddresses(holding: Holding): Promise<void> {
-    for (const name of namesToResolve(holding)) {
+  async readAddresses(model: ServiceModel): Promise<void> {
+    for (const name of namesToResolve(model)) {
       const answers = await this.#outscale.resolve(name).catch((cause: unknown) => {
         throw new Error(`DNS has no address yet for ${name}. Check the controller's resolver if this lasts`, {
           cause,
@@ -49,20 +49,20 @@ export class Memory implements Lookups {
     }
   }
 
-  refuseVms(balancer: string, reasons: ReadonlyMap<string, string>): void {
+  refuseVms(loadBalancer: string, reasons: ReadonlyMap<string, string>): void {
     if (reasons.size > 0)
-      this.refusedVms.set(balancer, new Map([...(this.refusedVms.get(balancer) ?? []), ...reasons]));
+      this.refusedVms.set(loadBalancer, new Map([...(this.refusedVms.get(loadBalancer) ?? []), ...reasons]));
   }
 
-  refuseListeners(balancer: string, listeners: readonly Listener[], reason: string): void {
-    const passes = Math.min(2 * (this.#listenerWaits.get(balancer) ?? 1), MAX_LISTENER_WAIT_PASSES);
-    this.#listenerWaits.set(balancer, passes);
-    this.refusedListeners.set(balancer, { listeners, reason, passes });
+  refuseListeners(loadBalancer: string, listeners: readonly Listener[], reason: string): void {
+    const passes = Math.min(2 * (this.#listenerWaits.get(loadBalancer) ?? 1), MAX_LISTENER_WAIT_PASSES);
+    this.#listenerWaits.set(loadBalancer, passes);
+    this.refusedListeners.set(loadBalancer, { listeners, reason, passes });
   }
 
-  forgetRefusedListeners(balancer: string): void {
-    this.refusedListeners.delete(balancer);
-    this.#listenerWaits.delete(balancer);
+  forgetRefusedListeners(loadBalancer: string): void {
+    this.refusedListeners.delete(loadBalancer);
+    this.#listenerWaits.delete(loadBalancer);
   }
 
   /** At each periodic pass, so that what was refused is tried again. */
@@ -75,20 +75,20 @@ export class Memory implements Lookups {
   /** Forgets what `write` is about to change, since it may take effect and still seem to fail. */
   async during(write: Write, send: () => Promise<void>): Promise<void> {
     if (write.call !== "CreateLoadBalancer" && write.call !== "ModifyLoadBalancerAttributes") return send();
-    const before = this.attributes.get(write.balancer);
-    this.attributes.delete(write.balancer);
-    if (write.call === "CreateLoadBalancer") this.refusedVms.delete(write.balancer);
+    const before = this.attributes.get(write.loadBalancer);
+    this.attributes.delete(write.loadBalancer);
+    if (write.call === "CreateLoadBalancer") this.refusedVms.delete(write.loadBalancer);
     await send();
-    if (write.call === "CreateLoadBalancer") this.attributes.set(write.balancer, DEFAULT_ATTRIBUTES);
-    else if (before) this.attributes.set(write.balancer, { ...before, ...write.attributes });
+    if (write.call === "CreateLoadBalancer") this.attributes.set(write.loadBalancer, DEFAULT_ATTRIBUTES);
+    else if (before) this.attributes.set(write.loadBalancer, { ...before, ...write.attributes });
   }
 
   /** Only while nothing is being created, or a new load balancer would be forgotten too. */
-  forgetAllBut({ balancers }: Snapshot): void {
-    const dnsNames = new Set(balancers.values().map(({ dnsName }) => dnsName));
-    for (const name of this.attributes.keys()) if (!balancers.has(name)) this.attributes.delete(name);
+  forgetAllBut({ loadBalancers }: Snapshot): void {
+    const dnsNames = new Set(loadBalancers.values().map(({ dnsName }) => dnsName));
+    for (const name of this.attributes.keys()) if (!loadBalancers.has(name)) this.attributes.delete(name);
     for (const name of this.#listenerWaits.keys())
-      if (!balancers.has(name)) this.forgetRefusedListeners(name);
+      if (!loadBalancers.has(name)) this.forgetRefusedListeners(name);
     for (const name of this.addresses.keys()) if (!dnsNames.has(name)) this.addresses.delete(name);
   }
 }

@@ -5,7 +5,7 @@ import type { Write } from "../api/writes.ts";
 import { describeWrite, inOneLine } from "../plan/describe.ts";
 import { execute } from "./execute.ts";
 import type { Reading } from "./observe.ts";
-import type { Workshop } from "./service-reconciler.ts";
+import type { Dependencies } from "./service-reconciler.ts";
 
 export class Collector {
   /** When it wants another reading. */
@@ -13,10 +13,10 @@ export class Collector {
   /** Infinity while a collection is running. */
   #readAfter = 0;
   #failures = 0;
-  readonly #workshop: Workshop;
+  readonly #dependencies: Dependencies;
 
-  constructor(workshop: Workshop) {
-    this.#workshop = workshop;
+  constructor(dependencies: Dependencies) {
+    this.#dependencies = dependencies;
   }
 
   /** Returns the work, if there is any, for a reading that began at `from`. The work never throws. */
@@ -30,17 +30,17 @@ export class Collector {
       let complete = true;
       for (const writes of garbage.values()) complete = (await this.#remove(writes, reading)) && complete;
       this.#failures = complete ? 0 : this.#failures + 1;
-      const waitMs = complete ? 0 : backoff(this.#failures, 1000, this.#workshop.host.resyncMs);
+      const waitMs = complete ? 0 : backoff(this.#failures, 1000, this.#dependencies.host.resyncMs);
       this.readAt = this.#readAfter = performance.now() + waitMs;
     };
   }
 
   async #remove(writes: readonly Write[], { snapshot }: Reading): Promise<boolean> {
-    const { outscale, memory, signal } = this.#workshop;
+    const { outscale, cache, signal } = this.#dependencies;
     const onDone = (write: Write) =>
       outscale.log.info(`Done: ${inOneLine(describeWrite(write, writes, snapshot))}`);
     try {
-      return await execute(outscale, memory, { writes, onDone }, signal);
+      return await execute(outscale, cache, { writes, onDone }, signal);
     } catch (error) {
       if (!signal.aborted)
         outscale.log.warn(`Cannot delete an unused security group yet: ${describeError(error)}`);

@@ -2,7 +2,7 @@
 import { isKind, isRefusal } from "../api/errors.ts";
 import { WriteSender, type Write } from "../api/writes.ts";
 import type { OutscaleContext } from "../context.ts";
-import type { Memory } from "./cache.ts";
+import type { Cache } from "./cache.ts";
 
 /** With more refusals than this in one call, the fault is the load balancer's and not the VMs'. */
 const MAX_REFUSED_VMS = 8;
@@ -20,7 +20,7 @@ export interface Execution {
 /** Returns whether every write was made. */
 export async function execute(
   { transport }: OutscaleContext,
-  memory: Memory,
+  cache: Cache,
   { writes, proceed, onDone }: Execution,
   signal: AbortSignal,
 ): Promise<boolean> {
@@ -44,36 +44,36 @@ export async function execute(
       }
     };
     await attempt(write.vmIds);
-    memory.refuseVms(write.balancer, refused);
+    cache.refuseVms(write.loadBalancer, refused);
     const vmIds = write.vmIds.filter((id) => !refused.has(id));
     if (vmIds.length > 0) onDone({ ...write, vmIds });
   }
 
   /** A port's listener must go before its successor can come, so a refusal would leave the port dead. */
   async function createListeners(write: ListenerChange, previous: Write | undefined): Promise<void> {
-    const { balancer } = write;
+    const { loadBalancer } = write;
     try {
       await sender.send(write, signal);
     } catch (error) {
       const deleted =
-        previous?.call === "DeleteLoadBalancerListeners" && previous.balancer === balancer
+        previous?.call === "DeleteLoadBalancerListeners" && previous.loadBalancer === loadBalancer
           ? previous.listeners
           : [];
       const listeners = deleted.filter(({ port }) => write.listeners.some((other) => other.port === port));
       if (!isRefusal(error) || listeners.length === 0) throw error;
       await sender.send({ ...write, listeners }, signal);
       onDone({ ...write, listeners });
-      memory.refuseListeners(balancer, write.listeners, error.message);
+      cache.refuseListeners(loadBalancer, write.listeners, error.message);
       throw error;
     }
-    memory.forgetRefusedListeners(balancer);
+    cache.forgetRefusedListeners(loadBalancer);
     onDone(write);
   }
 
   async function make(write: Write, previous: Write | undefined): Promise<void> {
     if (write.call === "RegisterVmsInLoadBalancer") return register(write);
     if (write.call === "CreateLoadBalancerListeners") return createListeners(write, previous);
-    await memory.during(write, () => sender.send(write, signal));
+    await cache.during(write, () => sender.send(write, signal));
     onDone(write);
   }
 

@@ -4,27 +4,27 @@ import type { ClusterState } from "../../cloud/load-balancers.ts";
 import type { OutscaleContext } from "../context.ts";
 import { vmIdsOf } from "../node-vms.ts";
 import { planCloud, type Plan } from "../plan/plan.ts";
-import type { Extra, Home, Lookups, Snapshot } from "../plan/snapshot.ts";
+import type { Extra, ClusterIdentity, Lookups, Snapshot } from "../plan/snapshot.ts";
 import { CLUSTER_TAG, DELETE_TAG, inCluster } from "../tags.ts";
 
 export interface Reading {
   readonly cluster: ClusterState;
-  readonly home: Home;
+  readonly identity: ClusterIdentity;
   readonly snapshot: Snapshot;
   readonly plan: Plan;
 }
 
 /** The number of calls does not depend on the number of Services. `lookups` may go on changing. */
 export async function readCloud(
-  { reads, home: findHome, log }: OutscaleContext,
+  { reads, identity: findIdentity, log }: OutscaleContext,
   cluster: ClusterState,
   lookups: Lookups,
   signal: AbortSignal,
 ): Promise<Reading> {
-  const home = await findHome(signal);
+  const identity = await findIdentity(signal);
   const readVms = async () => {
     const unnamed = cluster.nodes.some(({ providerId }) => !providerId);
-    const tagKeys = home.clusterIds.map((id) => CLUSTER_TAG + id);
+    const tagKeys = identity.clusterIds.map((id) => CLUSTER_TAG + id);
     const lists = [
       reads.vmsById(vmIdsOf(cluster.nodes), signal),
       ...(unnamed ? [reads.vms(tagKeys, signal)] : []),
@@ -32,21 +32,21 @@ export async function readCloud(
     return (await Promise.all(lists)).flat();
   };
   // The first call goes alone: if the keys are bad, more calls would only count as more failed logins.
-  const balancers = await reads.balancers(signal);
+  const loadBalancers = await reads.loadBalancers(signal);
   const [groups, subnets, backends] = await Promise.all([
     reads.groups(signal),
     reads.subnets(signal),
     cluster.services.length > 0 ? readVms() : undefined,
   ]);
   // With no Services, the VMs only show whether a marked group is still on a node.
-  const marked = groups.some((group) => DELETE_TAG in group.tags && inCluster(group, home.clusterIds));
+  const marked = groups.some((group) => DELETE_TAG in group.tags && inCluster(group, identity.clusterIds));
   const vms = backends ?? (marked ? await readVms() : []);
   let snapshot: Snapshot = {
     attributes: lookups.attributes,
     addresses: lookups.addresses,
     refusedVms: lookups.refusedVms,
     refusedListeners: lookups.refusedListeners,
-    balancers: new Map(balancers.map((balancer) => [balancer.name, balancer])),
+    loadBalancers: new Map(loadBalancers.map((loadBalancer) => [loadBalancer.name, loadBalancer])),
     groups: new Map(groups.map((group) => [group.id, group])),
     vms,
     subnets,
@@ -55,9 +55,9 @@ export async function readCloud(
 
   const isUnread = (extra: Extra) => !snapshot[extra] && !snapshot.unreadable[extra];
   for (;;) {
-    const plan = planCloud(cluster, snapshot, home);
+    const plan = planCloud(cluster, snapshot, identity);
     const needed = new Set(plan.services.flatMap(({ needs = [] }) => needs.filter(isUnread)));
-    if (needed.size === 0) return { cluster, home, snapshot, plan };
+    if (needed.size === 0) return { cluster, identity, snapshot, plan };
     for (const extra of needed) {
       try {
         snapshot = { ...snapshot, [extra]: await reads[extra](signal) };

@@ -8,9 +8,9 @@ import { isKind } from "../api/errors.ts";
 import type { OutscaleContext } from "../context.ts";
 import type { ServicePlan } from "../plan/context.ts";
 import { Collector } from "./collector.ts";
-import { Memory } from "./cache.ts";
+import { Cache } from "./cache.ts";
 import { readCloud, type Reading } from "./observe.ts";
-import { Tracker, type Workshop } from "./service-reconciler.ts";
+import { ServiceReconciler, type Dependencies } from "./service-reconciler.ts";
 
 /** Enough to use up the rate limit, and few enough that the first Services of a burst finish early. */
 const MAX_JOBS = 8;
@@ -27,14 +27,14 @@ export async function runLoadBalancers(
   host: LoadBalancerHost,
   signal: AbortSignal,
 ): Promise<void> {
-  await new Engine({ outscale, host, memory: new Memory(outscale), signal }).run();
+  await new Reconciler({ outscale, host, cache: new Cache(outscale), signal }).run();
 }
 
-class Engine {
-  readonly #workshop: Workshop;
+class Reconciler {
+  readonly #dependencies: Dependencies;
   readonly #trigger = new Trigger();
   /** By Service UID. */
-  readonly #trackers = new Map<string, Tracker>();
+  readonly #services = new Map<string, ServiceReconciler>();
   readonly #jobs = new Set<Promise<void>>();
   /** The plans of the latest reading that have not been acted on. */
   #queue: ServicePlan[] = [];
@@ -51,13 +51,13 @@ class Engine {
   #auditCursor = 0;
   readonly #collector: Collector;
 
-  constructor(workshop: Workshop) {
-    this.#workshop = workshop;
-    this.#collector = new Collector(workshop);
+  constructor(dependencies: Dependencies) {
+    this.#dependencies = dependencies;
+    this.#collector = new Collector(dependencies);
   }
 
   async run(): Promise<void> {
-    const { host, signal } = this.#workshop;
+    const { host, signal } = this.#dependencies;
     await host.watch(() => {
       this.#follow();
       this.#trigger.fire();
@@ -73,15 +73,15 @@ class Engine {
   /** Runs at every change, so that a job stops as soon as its Service asks for something else. */
   #follow(): ClusterState {
     const before = this.#cluster;
-    const cluster = (this.#cluster = this.#workshop.host.state());
+    const cluster = (this.#cluster = this.#dependencies.host.state());
     if (cluster.services !== before?.services) {
       for (const service of cluster.services) {
-        const tracker = this.#trackers.get(service.uid);
-        if (tracker) tracker.update(service);
-        else this.#trackers.set(service.uid, new Tracker(service, this.#workshop));
+        const reconciler = this.#services.get(service.uid);
+        if (reconciler) reconciler.update(service);
+        else this.#services.set(service.uid, new ServiceReconciler(service, this.#dependencies));
       }
       const live = new Set(cluster.services.map(({ uid }) => uid));
-      for (const uid of this.#trackers.keys()) if (!live.has(uid)) this.#trackers.delete(uid);
+      for (const uid of this.#services.keys()) if (!live.has(uid)) this.#services.delete(uid);
     }
     const noted = this.#nodesChangedAt > this.#readFrom;
     if (!noted && before && cluster.services.length > 0 && !sameBackends(before.nodes, cluster.nodes)) {
@@ -92,7 +92,7 @@ class Engine {
 
   #nextReadAt(): number {
     const asked = [
-      ...this.#trackers.values().flatMap(({ busy, readAfter }) => (busy ? [] : [readAfter])),
+      ...this.#services.values().flatMap(({ busy, readAfter }) => (busy ? [] : [readAfter])),
       this.#nodesChangedAt,
     ].filter((at) => at >= this.#readFrom);
     const due = asked.reduce(
@@ -105,14 +105,14 @@ class Engine {
   }
 
   async #read(): Promise<void> {
-    const { outscale, host, memory, signal } = this.#workshop;
+    const { outscale, host, cache, signal } = this.#dependencies;
     const cluster = this.#follow();
     const from = performance.now();
     if (from >= this.#resyncAt) this.#beginPeriodicPass(from);
     this.#readFrom = from;
     try {
-      const reading = await readCloud(outscale, cluster, memory, signal);
-      if (this.#jobs.size === 0 && this.#jobEndedAt < from) memory.forgetAllBut(reading.snapshot);
+      const reading = await readCloud(outscale, cluster, cache, signal);
+      if (this.#jobs.size === 0 && this.#jobEndedAt < from) cache.forgetAllBut(reading.snapshot);
       this.#reading = { ...reading, from };
       this.#readFailures = 0;
       // A Service with writes to make does not wait behind those that are only being checked.
@@ -130,36 +130,36 @@ class Engine {
         performance.now() + backoff(++this.#readFailures, firstMs, Math.max(host.resyncMs, firstMs));
       outscale.log.warn(`Cannot read the cloud, and will try again: ${describeError(error)}`);
       if (this.#readFailures > 1 || isKind(error, "denied"))
-        for (const tracker of this.#trackers.values()) tracker.readingFailed(error);
+        for (const reconciler of this.#services.values()) reconciler.readingFailed(error);
     }
     this.#readUntil = performance.now();
   }
 
   #beginPeriodicPass(now: number): void {
-    const { host, memory } = this.#workshop;
-    const trackers = [...this.#trackers.values()];
+    const { host, cache } = this.#dependencies;
+    const services = [...this.#services.values()];
     this.#resyncAt = now + host.resyncMs;
-    memory.ageRefusals();
-    for (const tracker of trackers) tracker.audit.addresses = memory.addresses.size > 0;
+    cache.ageRefusals();
+    for (const reconciler of services) reconciler.audit.addresses = cache.addresses.size > 0;
     for (let count = 0; count < AUDITS_PER_PASS; count++) {
-      const tracker = trackers[this.#auditCursor++ % trackers.length];
-      if (tracker) tracker.audit.attributes = true;
+      const reconciler = services[this.#auditCursor++ % services.length];
+      if (reconciler) reconciler.audit.attributes = true;
     }
   }
 
   #dispatch(): void {
     const reading = this.#reading;
-    if (!reading || this.#workshop.signal.aborted) return;
+    if (!reading || this.#dependencies.signal.aborted) return;
     this.#queue = this.#queue.filter((plan) => {
-      const { uid } = plan.holding.service;
-      const tracker = this.#trackers.get(uid);
-      if (!tracker || tracker.busy || tracker.readAfter >= reading.from) return false;
-      const job = tracker.consider(plan, reading.snapshot);
+      const { uid } = plan.model.service;
+      const reconciler = this.#services.get(uid);
+      if (!reconciler || reconciler.busy || reconciler.readAfter >= reading.from) return false;
+      const job = reconciler.consider(plan, reading.snapshot);
       if (!job) return false;
       if (this.#jobs.size >= MAX_JOBS) return true;
-      tracker.busy = true;
+      reconciler.busy = true;
       this.#start(job, () => {
-        tracker.busy = false;
+        reconciler.busy = false;
         // A lookup changes nothing in the cloud, so its answer needs no new reading.
         const informed = plan.writes.length === 0 && this.#reading?.plan.again(uid);
         if (informed) this.#queue.unshift(informed);

@@ -14,7 +14,7 @@ import type { ServicePlan } from "../plan/context.ts";
 import { describeWrite, inOneLine } from "../plan/describe.ts";
 import type { Snapshot } from "../plan/snapshot.ts";
 import { execute } from "./execute.ts";
-import type { Memory } from "./cache.ts";
+import type { Cache } from "./cache.ts";
 
 const MAX_BACKOFF_MS = 60_000;
 const MAX_POLL_MS = 10_000;
@@ -27,14 +27,14 @@ const CONFIRM_GONE_MS = 500;
 /** How long something that we may have created is expected to turn up in the lists. */
 const LIST_LAG_MS = 10_000;
 
-export interface Workshop {
+export interface Dependencies {
   readonly outscale: OutscaleContext;
   readonly host: LoadBalancerHost;
-  readonly memory: Memory;
+  readonly cache: Cache;
   readonly signal: AbortSignal;
 }
 
-export class Tracker {
+export class ServiceReconciler {
   /** Whether a job of this Service is running. */
   busy = false;
   /** A reading serves only if it began after this moment, and so shows all that we did or were told. */
@@ -43,7 +43,7 @@ export class Tracker {
   readonly audit = { attributes: false, addresses: false };
 
   #service: Service;
-  readonly #workshop: Workshop;
+  readonly #dependencies: Dependencies;
   #setbacks = 0;
   #failing = false;
   #seenGone = false;
@@ -54,9 +54,9 @@ export class Tracker {
   #lastWrites: readonly Write[] | undefined;
   readonly #unlisted = new Map<string, number>();
 
-  constructor(service: Service, workshop: Workshop) {
+  constructor(service: Service, dependencies: Dependencies) {
     this.#service = service;
-    this.#workshop = workshop;
+    this.#dependencies = dependencies;
     this.#trusted = service.ingress.length > 0;
     this.#again(0);
   }
@@ -74,7 +74,7 @@ export class Tracker {
   /** The cloud could not be read. That takes nothing from a Service that is already served. */
   readingFailed(error: unknown): void {
     if (this.#settled || this.#trusted || this.#seenGone || this.busy) return;
-    this.#workshop.host.report(this.#service, {
+    this.#dependencies.host.report(this.#service, {
       state: "failed",
       message: describeError(error),
       notices: [],
@@ -115,32 +115,30 @@ export class Tracker {
   }
 
   #lookupFor(plan: ServicePlan): (() => Promise<void>) | undefined {
-    const { holding } = plan;
-    const { memory, signal, outscale } = this.#workshop;
-    const plain = isDeepStrictEqual(holding.settings.attributes, DEFAULT_ATTRIBUTES);
-    const needed =
-      (memory.lacksAttributes(holding) && !(this.#trusted && plain)) || memory.lacksAddresses(holding);
+    const { model } = plan;
+    const { cache, signal, outscale } = this.#dependencies;
+    const plain = isDeepStrictEqual(model.settings.attributes, DEFAULT_ATTRIBUTES);
+    const needed = (cache.lacksAttributes(model) && !(this.#trusted && plain)) || cache.lacksAddresses(model);
     const { attributes, addresses } = this.audit;
     if (!needed && !attributes && !addresses) return undefined;
     return async () => {
       this.audit.attributes = this.audit.addresses = false;
       try {
-        if (addresses || memory.lacksAddresses(holding)) await memory.readAddresses(holding);
-        if (attributes || (needed && memory.lacksAttributes(holding)))
-          await memory.readAttributes(holding, signal);
+        if (addresses || cache.lacksAddresses(model)) await cache.readAddresses(model);
+        if (attributes || (needed && cache.lacksAttributes(model))) await cache.readAttributes(model, signal);
       } catch (error) {
         if (needed) this.#fail(plan, error);
-        else if (!signal.aborted) outscale.log.warn({ service: holding.service.key }, describeError(error));
+        else if (!signal.aborted) outscale.log.warn({ service: model.service.key }, describeError(error));
       }
     };
   }
 
   async #write(plan: ServicePlan, snapshot: Snapshot): Promise<void> {
-    const { writes, holding, backends } = plan;
-    const { outscale, host, memory, signal } = this.#workshop;
-    const { key, spec } = holding.service;
+    const { writes, model, backends } = plan;
+    const { outscale, host, cache, signal } = this.#dependencies;
+    const { key, spec } = model.service;
     const drifted =
-      !plan.tidying && this.#settled !== undefined && isDeepStrictEqual(this.#settled, backends?.vmIds);
+      !plan.removesSpares && this.#settled !== undefined && isDeepStrictEqual(this.#settled, backends?.vmIds);
     const made: string[] = [];
     if (plan.verdict.state === "held") this.#report(plan, plan.verdict);
     else if (!this.#failing)
@@ -160,7 +158,7 @@ export class Tracker {
     };
 
     try {
-      await execute(outscale, memory, { writes, proceed, onDone }, signal);
+      await execute(outscale, cache, { writes, proceed, onDone }, signal);
       this.#afterWrites(plan);
     } catch (error) {
       // A plain refusal created nothing, so there is nothing to look out for.
@@ -190,8 +188,8 @@ export class Tracker {
   }
 
   #fail(plan: ServicePlan, error: unknown): void {
-    const { outscale, signal } = this.#workshop;
-    const { key, spec } = plan.holding.service;
+    const { outscale, signal } = this.#dependencies;
+    const { key, spec } = plan.model.service;
     if (signal.aborted || this.#service.spec !== spec) return this.#again(0);
     const inUse = error instanceof OutscaleError && error.code === GROUP_IN_USE;
     const message =
@@ -210,12 +208,12 @@ export class Tracker {
     this.#report(plan, { state: "failed", message });
   }
 
-  #report({ holding, verdict: { notices, noBackends } }: ServicePlan, progress: Progress): void {
-    this.#workshop.host.report(holding.service, { ...progress, notices, noBackends });
+  #report({ model, verdict: { notices, noBackends } }: ServicePlan, progress: Progress): void {
+    this.#dependencies.host.report(model.service, { ...progress, notices, noBackends });
   }
 
   #setBack(maxMs: number): void {
-    this.#again(backoff(++this.#setbacks, 250, Math.min(maxMs, this.#workshop.host.resyncMs)));
+    this.#again(backoff(++this.#setbacks, 250, Math.min(maxMs, this.#dependencies.host.resyncMs)));
   }
 
   #again(delayMs: number): void {
@@ -224,15 +222,15 @@ export class Tracker {
     this.readAfter = hasFinalizer || spec.intent === "release" ? performance.now() + delayMs : Infinity;
   }
 
-  #forgetListed({ balancers, groups }: Snapshot): void {
+  #forgetListed({ loadBalancers, groups }: Snapshot): void {
     for (const [name, until] of this.#unlisted) {
-      const listed = balancers.has(name) || groups.values().some((group) => group.name === name);
+      const listed = loadBalancers.has(name) || groups.values().some((group) => group.name === name);
       if (listed || until < performance.now()) this.#unlisted.delete(name);
     }
   }
 }
 
 function nameCreatedBy(write: Write): string | undefined {
-  if (write.call === "CreateLoadBalancer") return write.balancer;
+  if (write.call === "CreateLoadBalancer") return write.loadBalancer;
   return write.call === "CreateSecurityGroup" ? write.name : undefined;
 }

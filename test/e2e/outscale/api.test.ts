@@ -140,7 +140,7 @@ describe("calls", () => {
     async (body) => {
       const url = `http://${await listen(createServer((_, response) => response.setHeader("connection", "close").end(body)))}`;
       const { reads } = await client({}, { OSC_ENDPOINT_API: url, OSC_ENDPOINT_LBU: url });
-      await expect(reads.balancers(signal)).rejects.toThrow("is not OUTSCALE's");
+      await expect(reads.loadBalancers(signal)).rejects.toThrow("is not OUTSCALE's");
       await expect(reads.backendPolicies(signal)).rejects.toThrow("is not OUTSCALE's");
     },
   );

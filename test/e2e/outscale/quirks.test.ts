@@ -380,12 +380,12 @@ describe("nodes", () => {
   });
 
   test("a Node is never called gone on weak evidence", async () => {
-    const { machines, vm, cloud, signal } = await newRig();
+    const { instances, vm, cloud, signal } = await newRig();
     Object.assign(vm, { Tags: [], State: "terminated" });
     const nodes = [makeNode(NODE_NAME), makeNode("no-such-name"), makeNode("worker-1", "rke2://worker-1")];
-    expect([...(await machines.states(nodes, signal)).values()]).toEqual(["unknown", "unknown", "unknown"]);
+    expect([...(await instances.states(nodes, signal)).values()]).toEqual(["unknown", "unknown", "unknown"]);
     cloud.denied.add("ReadVms");
-    await expect(machines.states([nodeOf(vm)], signal)).rejects.toThrow("api:ReadVms");
+    await expect(instances.states([nodeOf(vm)], signal)).rejects.toThrow("api:ReadVms");
   });
 });
 

@@ -1,7 +1,7 @@
 // One Service, one refusal or one wrong kubeconfig must not take down, expose or leak anything else.
 import { describe, expect, test } from "vitest";
 import { Reads } from "../../../controller/outscale/api/reads.ts";
-import { survey } from "../../../controller/outscale/commands/survey.ts";
+import { readInFull } from "../../../controller/outscale/commands/read-in-full.ts";
 import {
   addGoBalancer,
   CERTIFICATE,
@@ -181,16 +181,16 @@ describe("ownership", () => {
     addGoBalancer(cloud, { tags, vmIds: [] });
     const transport = newTransport(cloud.env);
     const home = { clusterIds: ["foo", "neighbour"], region: "eu-west-2", extraTags: {} };
-    const outscale = { transport, reads: new Reads(transport), home: async () => home };
+    const outscale = { transport, reads: new Reads(transport), identity: async () => home };
     const planFor = async (deleting) => {
       const services = [makeService({ annotations: { name: "lb-foo" }, deleting })];
-      return (await survey(outscale, { services, nodes: [] }, () => true, new AbortController().signal)).plan
-        .services[0];
+      return (await readInFull(outscale, { services, nodes: [] }, () => true, new AbortController().signal))
+        .plan.services[0];
     };
     expect((await planFor(false)).verdict.state).toBe(state);
     const deleted = (await planFor(true)).writes
       .filter(({ call }) => call === "DeleteLoadBalancer")
-      .map(({ balancer }) => balancer);
+      .map(({ loadBalancer }) => loadBalancer);
     expect(namesOf({ account }).filter((name) => !deleted.includes(name))).toEqual(left);
   });
 });

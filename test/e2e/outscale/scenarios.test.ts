@@ -49,8 +49,8 @@ test("1: a node is initialised", async () => {
 });
 
 test("2: a stopped VM is shut down, and a terminated or missing one is gone", async () => {
-  const { machines, vm, signal } = await newRig();
-  const stateOf = async (node) => (await machines.states([node], signal)).get(node.name);
+  const { instances, vm, signal } = await newRig();
+  const stateOf = async (node) => (await instances.states([node], signal)).get(node.name);
   const expected = {
     stopped: "shutdown",
     terminated: "gone",

@@ -1,4 +1,4 @@
-// The OUTSCALE engine in this process, with its production client, between the simulator and a host that
+// The OUTSCALE reconciler in this process, with its production client, between the simulator and a host that
 // holds Services in memory. Unlike an API server, it lets a test choose UIDs and node ports.
 import { expect, onTestFinished } from "vitest";
 import { createDispatcher } from "../../../controller/outscale/api/dispatcher.ts";
@@ -64,7 +64,7 @@ export function prepare(
   });
 }
 
-/** The cluster "foo" with one Node, which has no provider ID and is VM i-foo. The engine starts on first use. */
+/** The cluster "foo" with one Node, which has no provider ID and is VM i-foo. The reconciler starts on first use. */
 export async function newRig({ resyncMs = 60_000, ...options } = {}) {
   const cloud = await newSimulator();
   const vm = cloud.account.addVm({ id: "i-foo", ip: "10.0.0.10", dnsName: NODE_NAME });
@@ -131,7 +131,7 @@ export async function newRig({ resyncMs = 60_000, ...options } = {}) {
     announced,
     signal: stop.signal,
     inspector: opened.cloud.inspector,
-    machines: opened.cloud.instances,
+    instances: opened.cloud.instances,
     state: () => state,
     verdict: (key = "default/svc-foo") => verdicts.get(key),
     setNodes: (nodes) => change({ nodes }),

@@ -2,9 +2,9 @@
 import * as fc from "fast-check";
 import { expect, test } from "vitest";
 import { execute } from "../../../controller/outscale/reconcile/execute.ts";
-import { Memory } from "../../../controller/outscale/reconcile/cache.ts";
+import { Cache } from "../../../controller/outscale/reconcile/cache.ts";
 import { Reads } from "../../../controller/outscale/api/reads.ts";
-import { survey } from "../../../controller/outscale/commands/survey.ts";
+import { readInFull } from "../../../controller/outscale/commands/read-in-full.ts";
 import { planCloud } from "../../../controller/outscale/plan/plan.ts";
 import {
   addGoBalancer,
@@ -72,7 +72,7 @@ test("one plan converges, in any input order, admits only what is asked, and lea
   const cloud = await newSimulator();
   const { account } = cloud;
   const transport = newTransport(cloud.env);
-  const outscale = { transport, reads: new Reads(transport), home: async () => HOME };
+  const outscale = { transport, reads: new Reads(transport), identity: async () => HOME };
 
   async function check(lives) {
     const { vms, groups, balancers, extras } = createAccount("foo");
@@ -96,7 +96,7 @@ test("one plan converges, in any input order, admits only what is asked, and lea
       const services = lives.map((item, index) => serviceOf(item, index, stage));
       const balancersOf = ({ uid }) =>
         account.balancers.filter(({ Tags }) => Tags.some(({ Value }) => Value === uid));
-      const read = () => survey(outscale, { services, nodes }, () => true, signal);
+      const read = () => readInFull(outscale, { services, nodes }, () => true, signal);
       const { plan, snapshot } = await read();
 
       const reversed = (map) => new Map([...map].reverse());
@@ -104,7 +104,7 @@ test("one plan converges, in any input order, admits only what is asked, and lea
         ...snapshot,
         vms: snapshot.vms.toReversed(),
         subnets: snapshot.subnets.toReversed(),
-        balancers: reversed(snapshot.balancers),
+        loadBalancers: reversed(snapshot.loadBalancers),
         groups: reversed(snapshot.groups),
       };
       const writesOf = (some) =>
@@ -127,7 +127,7 @@ test("one plan converges, in any input order, admits only what is asked, and lea
               );
           }
         };
-        await execute(outscale, new Memory(outscale), { writes, onDone }, signal);
+        await execute(outscale, new Cache(outscale), { writes, onDone }, signal);
       }
 
       const again = (await read()).plan.services;
