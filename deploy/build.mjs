@@ -1,16 +1,15 @@
-// Bundles each command into one executable file. Plain JavaScript, because npm runs it on whatever Node it has.
-import { chmodSync, mkdirSync, readdirSync, readFileSync, renameSync, writeFileSync } from "node:fs";
-import { basename, dirname, join, resolve } from "node:path";
-import { fileURLToPath } from "node:url";
-import { brotliCompressSync, constants } from "node:zlib";
-import { build, transform } from "esbuild";
+// Builds dist/: for each command a launcher, and its modules under lib/. Plain JavaScript, because npm runs it
+// on whatever Node it has.
+import { mkdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { basename, join, resolve } from "node:path";
+import { pathToFileURL } from "node:url";
+import { build } from "esbuild";
+import { commands, manifest, root } from "./commands.mjs";
+import { bundledFiles, NOTICES, noticesFor } from "./notices.mjs";
 
-const root = fileURLToPath(new URL("..", import.meta.url));
 const outDir = resolve(process.argv[2] ?? join(root, "dist"));
-const { engines } = JSON.parse(readFileSync(join(root, "package.json"), "utf8"));
-const oldestNode = engines.node.slice(2).split(".").map(Number);
-const target = `node${oldestNode.join(".")}`;
-const loader = readFileSync(join(root, "deploy/bundle-loader.js"), "utf8");
+const oldestNode = manifest.engines.node.slice(2).split(".").map(Number);
+const launcher = readFileSync(join(root, "deploy/launcher.cjs"), "utf8");
 
 const FRUGAL = [
   // Optimising undici's HTTP parser, which is WebAssembly, takes over 10 MiB.
@@ -25,14 +24,6 @@ const V8_FLAGS = {
   controller: `${FRUGAL} --heap-growing-percent=40`,
 };
 
-/** Such as "agent/azure/azure-cloud-node-manager.ts". */
-const entries = ["agent", "controller"].flatMap((part) =>
-  readdirSync(join(root, part), { recursive: true })
-    .filter((path) => /-cloud-(node|controller)-manager\.ts$/.test(path))
-    .map((path) => join(part, path)),
-);
-const cloudOf = (entry) => basename(dirname(entry));
-
 /** Modules that export one function and are slow to load, for features that are switched off: HTTP/2 and log workers. */
 const DEFERRED = /(undici.lib.dispatcher.client-h2|pino.lib.transport)\.js$/;
 
@@ -46,85 +37,85 @@ const deferUntilCalled = {
   },
 };
 
-function refuseOtherClouds(entry, inputs) {
-  const others = entries.map(cloudOf).filter((cloud) => cloud !== cloudOf(entry));
-  const stray = inputs.find((path) =>
-    others.some((cloud) => path.split("/")[1] === cloud || path.includes(`node_modules/@${cloud}/`)),
+/** To import one of Node's modules is to run all its getters, and some of those load megabytes. */
+const requireBuiltins = {
+  name: "require-builtins",
+  setup(plugin) {
+    plugin.onResolve({ filter: /^node:/ }, ({ path, kind }) =>
+      kind === "import-statement" ? { path, namespace: "builtin" } : undefined,
+    );
+    plugin.onLoad({ filter: /./, namespace: "builtin" }, ({ path }) => ({
+      contents: `module.exports = require("${path}");`,
+    }));
+  },
+};
+
+function refuseOtherClouds({ cloud }, inputs) {
+  const others = commands.map((command) => command.cloud).filter((other) => other !== cloud);
+  const foreign = inputs.find((path) =>
+    others.some((other) => path.split("/")[1] === other || path.includes(`node_modules/@${other}/`)),
   );
-  if (stray) throw new Error(`it would hold another cloud's code: ${stray}`);
-}
-
-/** The chunks that load at once, as opposed to those behind an import(). */
-function eagerChunks(outputs, path, found = new Set()) {
-  found.add(path);
-  for (const { path: next, kind, external } of outputs[path].imports) {
-    if (kind === "import-statement" && !external && !found.has(next)) eagerChunks(outputs, next, found);
-  }
-  return found;
-}
-
-/** esbuild splits only ES modules, and the loader runs CommonJS. */
-async function asCommonJs(source) {
-  const options = { format: "cjs", minify: true, target, supported: { "dynamic-import": false } };
-  const { code } = await transform(source, options);
-  // One character outside ASCII, as in a regular expression, would double the memory that the text takes.
-  const escape = (char) => `\\u${char.charCodeAt(0).toString(16).padStart(4, "0")}`;
-  return `"use strict";${code.replace(/[\u0080-\uffff]/g, escape)}`;
+  if (foreign) throw new Error(`it would hold another cloud's code: ${foreign}`);
 }
 
 /** An import() of a CommonJS package gives its named exports under Node, but only `default` once split off. */
-const NAMED_EXPORTS =
-  ";module.exports = { ...module.exports.default, default: module.exports.default, __esModule: true };";
+async function namedExports(chunk, source) {
+  const names = Object.keys(await import(pathToFileURL(join(root, source))));
+  const lines = names
+    .filter((name) => name !== "default" && /^\w+$/.test(name))
+    .map((name) => `const cjs_${name} = cjs_.${name}; export { cjs_${name} as ${name} };`);
+  return [`import cjs_ from "./${chunk}";`, ...lines].join("\n");
+}
 
-async function bundle(entry) {
-  const command = basename(entry, ".ts");
+/** Returns the files that went in. A module behind an import() costs no time or memory until it is needed. */
+async function bundle(command) {
+  const { name, part, entry } = command;
   const { outputFiles, metafile } = await build({
     absWorkingDir: root,
-    entryPoints: [entry],
+    entryPoints: { main: entry },
     outdir: ".",
+    outExtension: { ".js": ".mjs" },
     write: false,
     metafile: true,
     bundle: true,
     splitting: true,
+    minify: true,
+    legalComments: "none",
     format: "esm",
     platform: "node",
-    target,
-    define: { "import.meta.url": "importMetaUrl" },
-    plugins: [deferUntilCalled],
+    target: `node${oldestNode.join(".")}`,
+    banner: { js: 'const require = process.getBuiltinModule("module").createRequire(import.meta.url);' },
+    plugins: [deferUntilCalled, requireBuiltins],
   });
-  refuseOtherClouds(entry, Object.keys(metafile.inputs));
+  refuseOtherClouds(command, Object.keys(metafile.inputs));
 
-  const eager = eagerChunks(metafile.outputs, `${command}.js`);
-  const chunks = outputFiles.map(async ({ path, text }) => {
-    const name = basename(path);
-    const wrapsCommonJs = metafile.inputs[metafile.outputs[name].entryPoint]?.format === "cjs";
-    const code = (await asCommonJs(text)) + (wrapsCommonJs ? NAMED_EXPORTS : "");
-    if (eager.has(name)) return `"./${name}": () => ${JSON.stringify(code)}`;
-    const packed = brotliCompressSync(code, { params: { [constants.BROTLI_PARAM_QUALITY]: 5 } });
-    return `"./${name}.br": () => "${packed.toString("base64")}"`;
-  });
-  const v8Flags = V8_FLAGS[dirname(dirname(entry))];
-  const head = [command, oldestNode, v8Flags, `./${command}.js`]
-    .map((value) => JSON.stringify(value))
-    .join(", ");
-  const call = `start(${head}, {\n${(await Promise.all(chunks)).join(",\n")}\n});\n`;
-
-  // A running command, or another build, never sees half a file.
-  const partial = join(outDir, `.${command}.${process.pid}`);
-  writeFileSync(partial, `#!/usr/bin/env node\n${loader}\n${call}`);
-  chmodSync(partial, 0o755);
-  renameSync(partial, join(outDir, command));
+  const lib = join(outDir, "lib", name);
+  rmSync(lib, { recursive: true, force: true });
+  mkdirSync(lib, { recursive: true });
+  for (const { path, text } of outputFiles) {
+    const chunk = basename(path);
+    const source = metafile.outputs[chunk].entryPoint;
+    const tail = metafile.inputs[source]?.format === "cjs" ? await namedExports(chunk, source) : "";
+    writeFileSync(join(lib, chunk), text + tail);
+  }
+  const settings = { command: name, oldestNode, v8Flags: V8_FLAGS[part], entry: `./lib/${name}/main.mjs` };
+  const start = launcher.replace("= SETTINGS", `= ${JSON.stringify(settings)}`);
+  writeFileSync(join(outDir, name), start, { mode: 0o755 });
+  return bundledFiles(metafile);
 }
 
 mkdirSync(outDir, { recursive: true });
-// The commands have no extension, so the nearest package.json decides how Node reads them. This way is quicker.
+// The launchers have no extension, so the nearest package.json decides how Node reads them.
 writeFileSync(join(outDir, "package.json"), '{ "type": "commonjs" }\n');
+// "make binaries" and "make release" write there, and the npm package must not carry it.
+writeFileSync(join(outDir, ".npmignore"), "/release\n");
 
-const builds = entries.map((entry) =>
-  bundle(entry).catch((error) => {
+const builds = commands.map((command) =>
+  bundle(command).catch((error) => {
     // esbuild prints its own reasons. The other commands are still worth having.
-    console.error(`Cannot build ${entry}${error.errors ? "" : `: ${error.message}`}`);
+    console.error(`Cannot build ${command.entry}${error.errors ? "" : `: ${error.message}`}`);
     process.exitCode = 1;
+    return [];
   }),
 );
-await Promise.all(builds);
+writeFileSync(join(outDir, NOTICES), noticesFor((await Promise.all(builds)).flat()));

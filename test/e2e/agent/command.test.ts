@@ -1,9 +1,9 @@
 // The parts of the built command that need no cluster.
 import { once } from "node:events";
-import { copyFileSync, symlinkSync } from "node:fs";
+import { cpSync, readFileSync, symlinkSync } from "node:fs";
 import { createServer } from "node:http";
 import { connect } from "node:net";
-import { join } from "node:path";
+import { dirname, join } from "node:path";
 import { text } from "node:stream/consumers";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { setupFrom } from "../../../agent/options.ts";
@@ -123,14 +123,20 @@ describe("the command line", () => {
 });
 
 describe("the bundle", () => {
-  test.each(["commonjs", "module"])("works when copied alone into a %s package", async (type) => {
+  test.each(["commonjs", "module"])("works when its folder is copied into a %s package", async (type) => {
     const dir = tempDir();
     tempFile("package.json", { type }, dir);
-    const copy = join(dir, "renamed");
-    copyFileSync(commandPath(AGENT), copy);
+    cpSync(dirname(commandPath(AGENT)), join(dir, "tools"), { recursive: true, verbatimSymlinks: true });
+    const copy = join(dir, "tools", AGENT);
     const env = { IMDS_ENDPOINT: (await imdsWith()).url, NODE_NAME: "worker" };
     expect((await runProcess(copy, ["dump"], { env })).stdout).toContain("10.0.0.4");
     expect((await runProcess(copy, ["--help"])).stdout).toMatch(/health-probe-proxy[^]*--wait-routes/);
+  });
+
+  test("comes with the licences of what is in it", () => {
+    const notices = readFileSync(join(dirname(commandPath(AGENT)), "THIRD-PARTY-NOTICES.txt"), "utf8");
+    expect(notices).toMatch(/^undici \S+ \(MIT\)\n\nMIT License\n\nCopyright/m);
+    expect(notices).not.toContain("vitest");
   });
 
   test("says in one line that Node is too old", async () => {
