@@ -15,7 +15,7 @@ export interface Address {
 /** A label that Kubernetes would refuse is left out, with a warning. An empty value is a value. */
 export interface Facts {
   readonly providerId: string;
-  /** Set at initialisation, over any value that the Node has. */
+  /** Set at initialisation, over any value that the Node has. The instance type is corrected later too. */
   readonly labels: Labels;
   /** Set at initialisation, only where the Node has no such label. */
   readonly defaultLabels?: Labels;
@@ -23,7 +23,7 @@ export interface Facts {
   readonly refreshedLabels?: Labels;
   /** In the order in which they are published. */
   readonly addresses: readonly Address[];
-  /** The machine's other IP addresses. They are not published, but explain a mistaken --node-ip. */
+  /** The machine's other IP addresses. One is published only if --node-ip names it, or the Node has it first. */
   readonly secondaryIps?: readonly string[];
   /** Kinds of address that the source could not tell. The Node keeps those that it has. */
   readonly unknownAddresses?: readonly { readonly type: Address["type"]; readonly family?: Family }[];

@@ -51,9 +51,9 @@ export class Health {
   }
 
   fail(problem: Problem): void {
-    const { node, events, log } = this.#context;
+    const { node, events, log, clock } = this.#context;
     const { reason, message } = problem;
-    const now = performance.now();
+    const now = clock.now();
     if (!this.#problem) this.#since = now;
     const definite = reason === "NodeIPMismatch" || reason === "NodeNotFound";
     this.#problem = { ...problem, lasting: definite || now - this.#since >= GRACE_MS };

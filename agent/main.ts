@@ -5,7 +5,7 @@ import { EventRecorder } from "../shared/kube/events.ts";
 import { readCommandLine, runProgram, VERSION } from "../shared/cli/program.ts";
 import type { AgentCloud } from "./cloud.ts";
 import { Health } from "./health.ts";
-import { NodeKeeper } from "./node-reconciler.ts";
+import { NodeReconciler } from "./node-reconciler.ts";
 import { renderMetrics } from "./metrics.ts";
 import { agentFlags, setupFrom, type AgentFlags } from "./options.ts";
 import { OwnNode } from "./own-node.ts";
@@ -43,7 +43,7 @@ export function startAgent(cloud: AgentCloud): void {
 
 async function runAgent(cloud: AgentCloud, name: string, flags: AgentFlags, signal: AbortSignal) {
   const setup = setupFrom(flags, signal);
-  const { nodeName, log } = setup;
+  const { nodeName, log, clock } = setup;
   const kube = await connectKube({
     kubeconfig: flags.kubeconfig,
     master: flags.master,
@@ -53,11 +53,11 @@ async function runAgent(cloud: AgentCloud, name: string, flags: AgentFlags, sign
     timeoutMs: 10_000,
   });
   const machine = await cloud.open(setup);
-  const node = new OwnNode(kube, nodeName, log);
+  const node = new OwnNode(kube, nodeName, log, clock);
   const events = new EventRecorder({ kube, component: COMPONENT, host: nodeName, log, signal });
-  const context = { node, events, log, signal };
+  const context = { node, events, log, clock, signal };
   const health = new Health(context);
-  const keeper = new NodeKeeper(context, {
+  const reconciler = new NodeReconciler(context, {
     machine,
     policy: { ...machine.policy, waitRoutes: flags["wait-routes"] },
     refreshMs: flags["node-status-update-frequency"],
@@ -69,6 +69,6 @@ async function runAgent(cloud: AgentCloud, name: string, flags: AgentFlags, sign
     await serve({ flags, program: COMPONENT, kube, log, notReady: health.whyNotReady, metrics }, signal);
   }
   log.info({ version: VERSION, node: nodeName }, `Starting ${name}`);
-  await Promise.all([node.informer.run(signal), keeper.run(), machine.background?.(context)]);
+  await Promise.all([node.informer.run(signal), reconciler.run(), machine.background?.(context)]);
   log.info("Stopped");
 }

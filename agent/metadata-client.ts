@@ -4,7 +4,7 @@ import request from "undici/lib/api/api-request.js";
 import Pool from "undici/lib/dispatcher/pool.js";
 import { errorCode, UsageError } from "../shared/errors.ts";
 import { quote } from "../shared/text.ts";
-import { pause } from "../shared/time.ts";
+import { pause, systemClock, type Clock } from "../shared/time.ts";
 
 export const DEFAULT_METADATA_ENDPOINT = "http://169.254.169.254";
 
@@ -32,12 +32,14 @@ export interface MetadataClientOptions {
   readonly headers?: Readonly<Record<string, string>>;
   /** No second ever sees more requests than this. */
   readonly perSecond?: number;
+  readonly clock?: Clock;
 }
 
 export class MetadataClient {
   /** The base URL, fit to be shown. */
   readonly endpoint: string;
   readonly #options: MetadataClientOptions;
+  readonly #clock: Clock;
   readonly #prefix: string;
   readonly #pool: Dispatcher;
   readonly #sentAt: number[] = [];
@@ -50,6 +52,7 @@ export class MetadataClient {
       throw new UsageError("--metadata-endpoint (or IMDS_ENDPOINT) must be a URL such as http://HOST:PORT.");
     }
     this.#options = options;
+    this.#clock = options.clock ?? systemClock;
     this.#prefix = url.pathname.replace(/\/+$/, "");
     this.endpoint = url.origin + this.#prefix;
     this.#pool = new Pool(url.origin, { allowH2: false, maxResponseSize: MAX_REPLY_BYTES });
@@ -91,7 +94,7 @@ export class MetadataClient {
     signal.throwIfAborted();
     const deadline = new AbortController();
     const abort = () => deadline.abort();
-    const timer = setTimeout(abort, timeoutMs);
+    const cancelTimer = this.#clock.after(timeoutMs, abort);
     signal.addEventListener("abort", abort);
     try {
       const { statusCode, body } = await request.call(this.#pool, {
@@ -114,7 +117,7 @@ export class MetadataClient {
       }
       throw new MetadataError(`${this.#describe(path)} failed`, { cause: error });
     } finally {
-      clearTimeout(timer);
+      cancelTimer();
       signal.removeEventListener("abort", abort);
     }
   }
@@ -122,11 +125,11 @@ export class MetadataClient {
   async #waitForTurn(signal: AbortSignal): Promise<void> {
     const { perSecond } = this.#options;
     if (!perSecond) return;
-    const now = performance.now();
+    const now = this.#clock.now();
     const oldest = this.#sentAt.length >= perSecond ? this.#sentAt.shift() : undefined;
     const turn = Math.max(now, (oldest ?? -Infinity) + RATE_WINDOW_MS);
     this.#sentAt.push(turn);
-    if (turn > now) await pause(turn - now, signal);
+    if (turn > now) await pause(turn - now, signal, this.#clock);
   }
 
   #describe(path: string): string {

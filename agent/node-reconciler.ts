@@ -15,54 +15,58 @@ const RELAXED_RETRY_MS = 15_000;
 /** After a read of metadata this slow, the Node is read again too. */
 const STALE_MS = 2000;
 
-export interface KeeperOptions {
+export interface ReconcilerOptions {
   readonly machine: Machine;
   readonly policy: Policy;
   readonly refreshMs: number;
   readonly health: Health;
 }
 
-export class NodeKeeper {
+export class NodeReconciler {
   readonly #context: AgentContext;
-  readonly #options: KeeperOptions;
+  readonly #options: ReconcilerOptions;
   #failures = 0;
   #incompleteReads = 0;
 
-  constructor(context: AgentContext, options: KeeperOptions) {
+  constructor(context: AgentContext, options: ReconcilerOptions) {
     this.#context = context;
     this.#options = options;
   }
 
   /** Returns when the context's signal aborts. */
   async run(): Promise<void> {
-    const { node, signal } = this.#context;
-    const trigger = new Trigger();
+    const { node, clock, signal } = this.#context;
+    const trigger = new Trigger(clock);
     node.informer.onChange(trigger.fire);
     await node.informer.synced(signal).catch(() => undefined);
     let handled: string | undefined;
     let dueAt = 0;
     while (!signal.aborted) {
       const situation = this.#situation(node.current);
-      if (situation !== handled || performance.now() >= dueAt) {
+      if (situation !== handled || clock.now() >= dueAt) {
         if (situation !== handled) this.#failures = 0;
-        const { waitMs, left } = await this.#pass(node.current, situation !== handled);
+        const { waitMs, left } = await this.#reconcile(node.current, situation !== handled);
         // Our own write is not news.
         handled = left ? this.#situation(left) : situation;
-        dueAt = performance.now() + waitMs;
+        dueAt = clock.now() + waitMs;
       } else {
-        await trigger.wait(signal, dueAt - performance.now());
+        await trigger.wait(signal, dueAt - clock.now());
       }
     }
   }
 
-  /** What calls for a pass at once when it changes. Anything else waits for the refresh. */
+  /** What calls for work at once when it changes. Anything else waits for the refresh. */
   #situation(node: NodeView | undefined): string {
     if (!node) return "absent";
     const exempt = this.#options.machine.exemption?.(node.labels);
     return JSON.stringify([node.uid, isUninitialised(node), node.providedIps, exempt]);
   }
 
-  async #pass(node: NodeView | undefined, isNews: boolean): Promise<{ waitMs: number; left?: NodeView }> {
+  async #reconcile(
+    node: NodeView | undefined,
+    isNews: boolean,
+  ): Promise<{ waitMs: number; left?: NodeView }> {
+    const { clock } = this.#context;
     const { machine, health } = this.#options;
     if (!node) return { waitMs: this.#awaitRegistration(isNews) };
     const exemption = machine.exemption?.(node.labels);
@@ -75,10 +79,10 @@ export class NodeKeeper {
     if (isUninitialised(node)) health.unsettle();
     else health.settle();
 
-    const startedAt = performance.now();
+    const startedAt = clock.now();
     const facts = await this.#readFacts(node);
     if (!facts) return { waitMs: this.#retryDelay(isUninitialised(node)) };
-    const doubtful = this.#failures > 0 || performance.now() - startedAt > STALE_MS;
+    const doubtful = this.#failures > 0 || clock.now() - startedAt > STALE_MS;
     try {
       return await this.#update(facts, doubtful);
     } catch (error) {
@@ -118,7 +122,7 @@ export class NodeKeeper {
   }
 
   async #update(facts: Facts, doubtful: boolean): Promise<{ waitMs: number; left?: NodeView }> {
-    const { node, signal } = this.#context;
+    const { node, clock, signal } = this.#context;
     const { machine, policy, health, refreshMs } = this.#options;
     const outcome = await pRetry(
       async (attempt) => {
@@ -151,7 +155,7 @@ export class NodeKeeper {
     health.settle();
     this.#failures = 0;
     this.#incompleteReads = facts.incomplete ? this.#incompleteReads + 1 : 0;
-    const waitMs = facts.incomplete ? backoff(this.#incompleteReads, 1000, refreshMs) : refreshMs;
+    const waitMs = facts.incomplete ? backoff(this.#incompleteReads, 1000, refreshMs, clock) : refreshMs;
     // If the taint is back already, that is news.
     return { waitMs, left: { ...view, taintKeys: changes.liftTaint ? left.taintKeys : view.taintKeys } };
   }
@@ -185,6 +189,6 @@ export class NodeKeeper {
     const { machine, refreshMs } = this.#options;
     const { first, max } = machine.source.retryMs ?? URGENT_RETRY_MS;
     const maxMs = urgent ? max : Math.min(refreshMs, Math.max(RELAXED_RETRY_MS, max));
-    return backoff(++this.#failures, first, maxMs);
+    return backoff(++this.#failures, first, maxMs, this.#context.clock);
   }
 }

@@ -5,6 +5,7 @@ import { UsageError } from "../shared/errors.ts";
 import { flag, type FlagTable, type FlagValues } from "../shared/cli/flags.ts";
 import { servingFlags } from "../shared/serving/flags.ts";
 import { quote } from "../shared/text.ts";
+import { systemClock } from "../shared/time.ts";
 import type { AgentCloud, Setup } from "./cloud.ts";
 import { DEFAULT_METADATA_ENDPOINT } from "./metadata-client.ts";
 
@@ -59,5 +60,5 @@ export function setupFrom(
     throw new UsageError(`${quote(nodeName)} is not a Node's name. ${remedy}`);
   }
   const metadataEndpoint = flags["metadata-endpoint"] || env.IMDS_ENDPOINT || DEFAULT_METADATA_ENDPOINT;
-  return { nodeName, metadataEndpoint, flags, log: loggerFor(flags), signal };
+  return { nodeName, metadataEndpoint, flags, log: loggerFor(flags), clock: systemClock, signal };
 }

@@ -4,6 +4,7 @@ import { apiPath, type KubeClient } from "../shared/kube/client.ts";
 import type { EventSubject } from "../shared/kube/events.ts";
 import { Informer } from "../shared/kube/informer.ts";
 import type { Logger } from "../shared/log.ts";
+import type { Clock } from "../shared/time.ts";
 import type { Address } from "./facts.ts";
 import { UNINITIALISED_TAINT, type Changes, type NodeState } from "./plan.ts";
 
@@ -29,11 +30,13 @@ export class OwnNode {
   readonly name: string;
   readonly informer: Informer<V1Node, NodeView>;
   readonly #kube: KubeClient;
+  readonly #clock: Clock;
   readonly #path: string;
   /** The last version that a request gave us. The watch may not have reached it yet. */
   #answered: NodeView | undefined;
 
-  constructor(kube: KubeClient, name: string, log: Logger) {
+  constructor(kube: KubeClient, name: string, log: Logger, clock: Clock) {
+    this.#clock = clock;
     this.name = name;
     this.#kube = kube;
     this.#path = apiPath`/api/v1/nodes/${name}`;
@@ -67,7 +70,9 @@ export class OwnNode {
     if (addresses || markNetworkUnavailable) {
       const status = {
         addresses: addresses && [...addresses, { $patch: "replace" }],
-        conditions: markNetworkUnavailable ? [stamped(WAITING_FOR_ROUTES, node)] : undefined,
+        conditions: markNetworkUnavailable
+          ? [stamped(WAITING_FOR_ROUTES, node, this.#clock.date())]
+          : undefined,
       };
       latest = await this.#patchStatus(node, status, signal);
     }
@@ -77,7 +82,7 @@ export class OwnNode {
   }
 
   async setCondition(node: NodeView, condition: Condition, signal: AbortSignal): Promise<void> {
-    await this.#patchStatus(node, { conditions: [stamped(condition, node)] }, signal);
+    await this.#patchStatus(node, { conditions: [stamped(condition, node, this.#clock.date())] }, signal);
   }
 
   /** The UID makes the write fail if the Node has been replaced by another of its name. */
@@ -115,8 +120,7 @@ function project({ metadata, spec, status }: V1Node): NodeView {
   };
 }
 
-function stamped(condition: Condition, node: NodeView) {
-  const now = new Date();
+function stamped(condition: Condition, node: NodeView, now: Date) {
   const before = node.conditions.find(({ type }) => type === condition.type);
   const lastTransitionTime = before?.status === condition.status ? undefined : now;
   return { ...condition, lastHeartbeatTime: now, lastTransitionTime };

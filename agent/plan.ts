@@ -1,6 +1,6 @@
 // What to change on the Node, given the machine's facts. Pure.
-import { canonicalAddress, familyOf } from "../shared/cidr.ts";
-import { quote, summarise } from "../shared/text.ts";
+import { quote } from "../shared/text.ts";
+import { planAddresses, type NodeIpPolicy } from "./addresses.ts";
 import { INSTANCE_TYPE_LABEL, REGION_LABEL, ZONE_LABEL } from "./facts.ts";
 import type { Address, Facts, Labels } from "./facts.ts";
 
@@ -40,8 +40,7 @@ export interface Policy {
   readonly waitRoutes: boolean;
   /** Copy the instance type, region and zone to their deprecated beta labels: never, at first, or always. */
   readonly betaLabels: "never" | "initially" | "always";
-  /** A --node-ip is checked, or also put first in place of the other addresses of its type. */
-  readonly nodeIp: "check" | "prefer";
+  readonly nodeIp: NodeIpPolicy;
 }
 
 /** Only what differs from the Node. */
@@ -61,14 +60,11 @@ export function isUninitialised(node: Pick<NodeState, "taintKeys">): boolean {
 }
 
 export function planChanges(node: NodeState, facts: Facts, policy: Policy): Changes {
-  const nodeIps = node.providedIps.split(",").flatMap((text) => text.trim() || []);
-  const known = withKeptAddresses(facts, node.addresses);
-  const nodeIpProblem = checkNodeIps(nodeIps, known, facts.secondaryIps ?? []);
-  const wanted = policy.nodeIp === "prefer" ? preferring(nodeIps, known) : known;
+  const { addresses, nodeIpProblem } = planAddresses(node, facts, policy.nodeIp);
   const initialising = isUninitialised(node) && !nodeIpProblem;
   const { labels, refused } = planLabels(node, facts, policy, initialising);
   return {
-    addresses: nodeIpProblem || sameAddresses(wanted, node.addresses) ? undefined : wanted,
+    addresses,
     markNetworkUnavailable: initialising && policy.waitRoutes && !node.networkUnavailable,
     providerId: initialising && !node.providerId ? facts.providerId : undefined,
     labels: isUninitialised(node) && !initialising ? {} : labels,
@@ -83,7 +79,7 @@ function planLabels(node: NodeState, facts: Facts, policy: Policy, initialising:
     ([key]) => !Object.hasOwn(node.labels, key),
   );
   const offered = [
-    ...(initialising ? [...defaults, ...Object.entries(facts.labels)] : []),
+    ...(initialising ? [...defaults, ...Object.entries(facts.labels)] : resizedLabels(node, facts)),
     ...Object.entries(facts.refreshedLabels ?? {}),
   ];
   const wanted = new Map(offered.filter(([key, value]) => isLabel(key, value)));
@@ -104,6 +100,18 @@ function planLabels(node: NodeState, facts: Facts, policy: Policy, initialising:
   };
 }
 
+/**
+ * A VM is resized while its Node stays. Only a label that the Node has is corrected, so that taking over from
+ * another agent writes nothing. Zones are not: volumes are bound to the one that the Node first showed.
+ */
+function resizedLabels(node: NodeState, facts: Facts): [string, string][] {
+  const size = facts.labels[INSTANCE_TYPE_LABEL];
+  if (!size) return [];
+  return [INSTANCE_TYPE_LABEL, BETA_LABELS[INSTANCE_TYPE_LABEL]]
+    .filter((key) => (node.labels[key] ?? size).toLowerCase() !== size.toLowerCase())
+    .map((key) => [key, size]);
+}
+
 function isLabel(key: string, value: string): boolean {
   const slash = key.indexOf("/");
   return (
@@ -111,50 +119,4 @@ function isLabel(key: string, value: string): boolean {
     LABEL_WORD.test(key.slice(slash + 1)) &&
     (value === "" || LABEL_WORD.test(value))
   );
-}
-
-const identity = ({ type, address }: Address) => `${type} ${canonicalAddress(address)}`;
-
-/** Order alone is never worth a write. */
-function sameAddresses(a: readonly Address[], b: readonly Address[]): boolean {
-  return a.map(identity).sort().join() === b.map(identity).sort().join();
-}
-
-/** A failed read never erases a known address. */
-function withKeptAddresses(facts: Facts, current: readonly Address[]): Address[] {
-  const result = [...new Map(facts.addresses.map((address) => [identity(address), address])).values()];
-  for (const kept of current) {
-    const family = familyOf(kept.address);
-    const unknown = facts.unknownAddresses?.some(
-      (kind) => kind.type === kept.type && (!kind.family || kind.family === family),
-    );
-    if (!unknown || result.some((address) => identity(address) === identity(kept))) continue;
-    // Consumers take the first address of a type, so IPv4 must not fall behind IPv6.
-    const firstIPv6 = result.findIndex(({ address }) => familyOf(address) === "IPv6");
-    result.splice(family === "IPv4" && firstIPv6 >= 0 ? firstIPv6 : result.length, 0, kept);
-  }
-  return result;
-}
-
-const isIp = (ip: string) => (other: string) => canonicalAddress(other) === canonicalAddress(ip);
-
-function checkNodeIps(
-  nodeIps: readonly string[],
-  addresses: readonly Address[],
-  secondaryIps: readonly string[],
-): string | undefined {
-  const own = addresses.map(({ address }) => address).filter((address) => familyOf(address));
-  const wrong = nodeIps.find((ip) => !own.some(isIp(ip)));
-  if (wrong === undefined) return undefined;
-  const cause = !familyOf(wrong)
-    ? "is not an IP address"
-    : secondaryIps.some(isIp(wrong))
-      ? "is a secondary address of this VM, and only primary ones are published"
-      : "is not an address of this VM";
-  return `The kubelet's --node-ip ${quote(wrong)} ${cause}. Restart the kubelet without --node-ip, or with one of: ${summarise(own, 6)}.`;
-}
-
-function preferring(nodeIps: readonly string[], addresses: readonly Address[]): Address[] {
-  const first = [...new Set(nodeIps.flatMap((ip) => addresses.filter(({ address }) => isIp(ip)(address))))];
-  return [...first, ...addresses.filter(({ type }) => !first.some((chosen) => chosen.type === type))];
 }

@@ -20,6 +20,7 @@ const RETRY_MS = { first: 1000, max: 30_000 };
 interface ArmAnswer extends Placement {
   readonly id: string;
   readonly privateIp: string;
+  readonly secondaryIps: readonly string[];
   readonly publicIp?: string;
   readonly publicIpError?: string;
 }
@@ -72,17 +73,25 @@ function notFound(nodeName: string, { resourceGroup, vmType }: AzureConfig): str
 }
 
 async function readAddresses(arm: Arm, vm: Vm, signal: AbortSignal) {
-  const nicId = primaryOf(vm.networkProfile?.networkInterfaces ?? [], (nic) => nic.primary)?.id;
-  if (!nicId) throw new Error("the VM has no primary network interface");
-  const configurations = listAt(await arm.get(nicId, signal), "properties", "ipConfigurations");
-  const primary = primaryOf(configurations, (entry) => at(entry, "properties", "primary"));
-  const privateIp = textAt(primary, "properties", "privateIPAddress");
+  const nics = vm.networkProfile?.networkInterfaces ?? [];
+  const primaryNic = primaryOf(nics, (nic) => nic.primary);
+  if (!primaryNic?.id) throw new Error("the VM has no primary network interface");
+  const ids = [primaryNic.id, ...nics.flatMap((nic) => (nic === primaryNic ? [] : (nic.id ?? [])))];
+  const configurations = await Promise.all(
+    ids.map(async (id) => listAt(await arm.get(id, signal), "properties", "ipConfigurations")),
+  );
+  const primary = primaryOf(configurations[0] ?? [], (entry) => at(entry, "properties", "primary"));
+  const addressOf = (entry: unknown) => textAt(entry, "properties", "privateIPAddress");
+  const privateIps = {
+    privateIp: addressOf(primary),
+    secondaryIps: configurations.flat().flatMap((entry) => (entry !== primary && addressOf(entry)) || []),
+  };
   const publicId = textAt(primary, "properties", "publicIPAddress", "id");
-  if (!publicId) return { privateIp };
+  if (!publicId) return privateIps;
   try {
-    return { privateIp, publicIp: textAt(await arm.get(publicId, signal), "properties", "ipAddress") };
+    return { ...privateIps, publicIp: textAt(await arm.get(publicId, signal), "properties", "ipAddress") };
   } catch (error) {
-    return { privateIp, publicIpError: describeError(error) };
+    return { ...privateIps, publicIpError: describeError(error) };
   }
 }
 
@@ -91,14 +100,14 @@ function primaryOf<T>(items: readonly T[], flagged: (item: T) => unknown): T | u
 }
 
 function armFacts(answer: ArmAnswer, nodeName: string): Facts {
-  const { id, privateIp, publicIp, publicIpError } = answer;
+  const { id, privateIp, secondaryIps, publicIp, publicIpError } = answer;
   if (!familyOf(privateIp)) throw new Error("the VM's primary network interface has no private address");
   const addresses: Address[] = [
     { type: "InternalIP", address: privateIp },
     { type: "Hostname", address: nodeName },
   ];
   if (publicIp) addresses.push({ type: "ExternalIP", address: publicIp });
-  const facts = { providerId: providerIdOf(id), labels: topologyLabels(answer), addresses };
+  const facts = { providerId: providerIdOf(id), labels: topologyLabels(answer), addresses, secondaryIps };
   if (!publicIpError) return facts;
   const incomplete = `Cannot read the public IP address, so the Node keeps any that it has: ${publicIpError}`;
   return { ...facts, unknownAddresses: [{ type: "ExternalIP" }], incomplete };

@@ -31,7 +31,7 @@ export interface Placement {
   readonly faultDomain: string;
 }
 
-/** These labels are written once, so an answer that lacks one is refused and asked for again. */
+/** Region and zone are written once, so an answer that lacks one is refused and asked for again. */
 export function topologyLabels({ size, location, zone, faultDomain }: Placement): Labels {
   const region = location.toLowerCase().replaceAll(" ", "");
   if (!region) throw new Error("the VM has no location");

@@ -1,5 +1,6 @@
 // Azure's Instance Metadata Service as a source of facts.
 import { describeError } from "../../shared/errors.ts";
+import type { Clock } from "../../shared/time.ts";
 import { MetadataClient, MetadataError } from "../metadata-client.ts";
 import { HIDDEN, type MetadataSource } from "../cloud.ts";
 import { imdsFacts, needsLoadBalancer, type ImdsAnswer } from "./imds-facts.ts";
@@ -17,8 +18,13 @@ const SENSITIVE = new Set(
   ),
 );
 
-export function imdsClient(endpoint: string): MetadataClient {
-  return new MetadataClient({ endpoint, headers: { metadata: "true" }, perSecond: REQUESTS_PER_SECOND });
+export function imdsClient(endpoint: string, clock: Clock): MetadataClient {
+  return new MetadataClient({
+    endpoint,
+    clock,
+    headers: { metadata: "true" },
+    perSecond: REQUESTS_PER_SECOND,
+  });
 }
 
 export function imdsSource(client: MetadataClient, nodeName: string): MetadataSource<ImdsAnswer> {

@@ -67,7 +67,7 @@ const shownOn = (node: NodeView) => node.conditions.find(({ type }) => type === 
 export async function announceScheduledEvents(
   client: MetadataClient,
   managed: () => NodeView | undefined,
-  { node, events, log, signal }: AgentContext,
+  { node, events, log, clock, signal }: AgentContext,
 ): Promise<void> {
   let vmName = "";
   let switchedOn = false;
@@ -103,20 +103,20 @@ export async function announceScheduledEvents(
   const unlessStopping = (error: unknown) => (signal.aborted ? "" : describeError(error));
   await node.informer.synced(signal).catch(() => undefined);
   while (!signal.aborted) {
-    const startedAt = performance.now();
+    const startedAt = clock.now();
     const problem = managed() ? await poll().then(() => "", unlessStopping) : "";
     if (problem && problem !== lastProblem) {
       log.warn(`Cannot keep the ${CONDITION} condition current, and will keep trying: ${problem}`);
     }
     lastProblem = problem;
-    await pause(startedAt + POLL_MS - performance.now(), signal);
+    await pause(startedAt + POLL_MS - clock.now(), signal, clock);
   }
 }
 
 /** With the feature off, nobody would ever clear a condition that an earlier run set. */
 export async function withdrawScheduledEvents(
   managed: () => NodeView | undefined,
-  { node, log, signal }: AgentContext,
+  { node, log, clock, signal }: AgentContext,
 ): Promise<void> {
   await node.informer.synced(signal).catch(() => undefined);
   for (let view; !signal.aborted && (view = managed()) && isOurs(shownOn(view));) {
@@ -129,7 +129,7 @@ export async function withdrawScheduledEvents(
       );
     } catch (error) {
       log.warn(`Cannot withdraw the ${CONDITION} condition: ${describeError(error)}`);
-      await pause(30_000, signal);
+      await pause(30_000, signal, clock);
     }
   }
 }

@@ -1,4 +1,4 @@
-// Deletes the Nodes whose machines are gone, and taints those whose machines are shut down.
+// Deletes the Nodes whose machines are gone, and taints the others while their machines are shut down.
 import { describeError } from "../../shared/errors.ts";
 import { isStatus } from "../../shared/kube/client.ts";
 import { pause } from "../../shared/time.ts";
@@ -20,7 +20,7 @@ interface Answer {
 }
 
 export async function runLifecycle(context: LoopContext): Promise<void> {
-  const { nodes, log, options, signal } = context;
+  const { nodes, log, clock, options, signal } = context;
   const { instances } = context.cloud;
   const kube = context.kube.fork();
   const events = context.events("cloud-node-lifecycle-controller");
@@ -30,7 +30,7 @@ export async function runLifecycle(context: LoopContext): Promise<void> {
   let rounds = new Map<string, number>();
 
   const taintsFor = (node: Node, state?: InstanceState, taints = node.taints) =>
-    planTaints(taints, { ready: node.ready, shutdown: state === "shutdown" }, instances.liftsOutOfService);
+    planTaints(taints, { ready: node.ready, state }, instances.liftsOutOfService);
 
   function track(node: Node | undefined): void {
     if (!node) return;
@@ -38,7 +38,7 @@ export async function runLifecycle(context: LoopContext): Promise<void> {
     if (taintsFor(node)) queue.add(node.name);
   }
 
-  async function survey(round: number): Promise<void> {
+  async function checkMachines(round: number): Promise<void> {
     const down = nodes.values().filter((node) => !node.ready);
     rounds = new Map(down.map(({ uid }) => [uid, (rounds.get(uid) ?? 0) + 1]));
     const due = down.filter(({ uid }) => round % SLOW_EVERY === 0 || (rounds.get(uid) ?? 0) <= EAGER_ROUNDS);
@@ -69,7 +69,9 @@ export async function runLifecycle(context: LoopContext): Promise<void> {
     await kube.patch(nodePath(node), "merge", patch, signal);
     log.info(
       { node: name },
-      node.ready ? "Untainted a node that is back" : "Tainted a node that is shut down",
+      node.ready || state === "running"
+        ? "Untainted a node that is back"
+        : "Tainted a node that is shut down",
     );
   }
 
@@ -93,11 +95,11 @@ export async function runLifecycle(context: LoopContext): Promise<void> {
 
   async function monitor(): Promise<void> {
     for (let round = 0; !signal.aborted; round++) {
-      await survey(round).catch((error: unknown) => {
+      await checkMachines(round).catch((error: unknown) => {
         if (!signal.aborted)
           log.warn({ error: describeError(error) }, "Could not check on nodes that are not ready");
       });
-      await pause(options.nodeMonitorPeriodMs, signal);
+      await pause(options.nodeMonitorPeriodMs, signal, clock);
     }
   }
 

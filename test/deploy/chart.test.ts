@@ -19,7 +19,7 @@ describe.each(["azure", "osc"])("with the defaults for %s", (cloudProvider) => {
     expect(parseManifests(read(`deploy/manifests/${cloudProvider}.yaml`))).toEqual(objects);
   });
 
-  test("F25: a Kubernetes newer than any we know gets complete images of this release", async () => {
+  test("a Kubernetes newer than any we know gets complete images of this release", async () => {
     const { agent, controller } = await render({ cloudProvider }, ["--kube-version=1.99.0"]);
     expect([...agent.containers, ...controller.containers].map(({ image }) => image)).toEqual([
       `localhost/${cloudProvider}-cloud-node-manager:v${version}`,

@@ -30,8 +30,8 @@ const scenario = (title: string, name: string, body, options = {}) =>
 describe.concurrent("the agent", () => {
   // The longest come first, so that the others run beside them.
   scenario(
-    "F19: the taint stays while IMDS is down, and goes when it is back",
-    "f19",
+    "the taint stays while IMDS is down, and goes when it is back",
+    "imds-down",
     async (rig, expect) => {
       await rig.imds.stop();
       await rig.register();
@@ -56,26 +56,26 @@ describe.concurrent("the agent", () => {
       await rig.moreRequests(3);
       expect(agent.log().match(/answered 500/g)).toHaveLength(1);
       expect(agent.log()).not.toContain("c2VjcmV0");
-      expect(await rig.ask("/readyz")).toMatch(/^503 Node f19 stays tainted.*answered 500/);
+      expect(await rig.ask("/readyz")).toMatch(/^503 Node imds-down stays tainted.*answered 500/);
       expect(await rig.ask("/healthz")).toBe("200 ok");
       await agent.waitFor("Event", async () => (await rig.events())[0].reason === "MetadataUnavailable");
       expect(rig.versions).toHaveLength(1);
 
       rig.imds.recover();
       const node = await rig.initialised();
-      expect(node.spec.providerID).toMatch(/virtualMachines\/f19$/);
-      expect(addressesOf(node)).toEqual(["Hostname f19", "InternalIP 10.0.0.4"]);
+      expect(node.spec.providerID).toMatch(/virtualMachines\/imds-down$/);
+      expect(addressesOf(node)).toEqual(["Hostname imds-down", "InternalIP 10.0.0.4"]);
       const times = rig.imds.requests.map(({ at }) => at);
       expect(times.filter((at, index) => times[index + 5] - at < 1000)).toEqual([]);
       await agent.waitFor("readiness", async () => (await rig.ask("/readyz")) === "200 ok");
     },
   );
 
-  scenario("F26: a silent watch is replaced", "f26", async (rig, expect, context) => {
+  scenario("a silent watch is replaced", "silent", async (rig, expect, context) => {
     const proxy = await startProxy(cluster.url);
     context.onTestFinished(proxy.stop);
     const agent = rig.start([`--master=${proxy.url}`]);
-    await agent.waitFor("watch", () => cluster.audit("f26").some(({ verb }) => verb === "watch"));
+    await agent.waitFor("watch", () => cluster.audit("silent").some(({ verb }) => verb === "watch"));
     proxy.silenceOpen();
     await rig.register();
     await agent.waitForLog("went silent", { timeoutMs: 120_000 });
@@ -122,7 +122,7 @@ describe.concurrent("the agent", () => {
     { rules: GO_AGENT_RULES },
   );
 
-  scenario("F20: an answer with no address changes nothing", "f20", async (rig, expect) => {
+  scenario("an answer with no address changes nothing", "no-address", async (rig, expect) => {
     await rig.register();
     const agent = rig.start([OFTEN]);
     await rig.initialised();
@@ -138,14 +138,17 @@ describe.concurrent("the agent", () => {
       addressesOf(rig.versions.at(-1)).includes("InternalIP 10.0.0.9"),
     );
     const seen = new Set(rig.versions.slice(1).map((node) => addressesOf(node).join()));
-    expect([...seen]).toEqual(["Hostname f20,InternalIP 10.0.0.4", "Hostname f20,InternalIP 10.0.0.9"]);
+    expect([...seen]).toEqual([
+      "Hostname no-address,InternalIP 10.0.0.4",
+      "Hostname no-address,InternalIP 10.0.0.9",
+    ]);
   });
 
   const scaleSet = "providers/Microsoft.Compute/virtualMachineScaleSets/Pool-A/virtualMachines/0";
   const id = `/subscriptions/${SUBSCRIPTION.toUpperCase()}/resourceGroups/MC_Prod_westus2/${scaleSet}`;
   scenario(
-    "F21: only the subscription and the group are lower-cased",
-    "f21",
+    "only the subscription and the group are lower-cased",
+    "capitals",
     async (rig, expect) => {
       await rig.register();
       rig.start();
@@ -153,7 +156,7 @@ describe.concurrent("the agent", () => {
         `azure:///subscriptions/${SUBSCRIPTION}/resourceGroups/mc_prod_westus2/${scaleSet}`,
       );
     },
-    { machine: { ...loneVm("f21"), id } },
+    { machine: { ...loneVm("capitals"), id } },
   );
 
   scenario(
@@ -267,12 +270,12 @@ describe.concurrent("the agent", () => {
     expect((await rig.node()).spec.providerID).toMatch(/elsewhere$/);
   });
 
-  scenario("F32: this VM's scheduled events show as a condition and an Event", "f32", async (rig, expect) => {
+  scenario("this VM's scheduled events show as a condition and an Event", "evicted", async (rig, expect) => {
     const shown = (status: string) =>
       rig
         .nodeWhere(`condition ${status}`, (node) => conditionOf(node, "VMScheduledEvent")?.status === status)
         .then((node) => conditionOf(node, "VMScheduledEvent"));
-    rig.imds.schedule("Reboot", { Resources: ["f32-neighbour"] });
+    rig.imds.schedule("Reboot", { Resources: ["evicted-neighbour"] });
     await rig.register();
     const agent = rig.start(["--enable-scheduled-events"]);
     await rig.initialised();

@@ -45,7 +45,7 @@ describe("ARM mode", () => {
     expect([rig.imds.requests, azure.writes()]).toEqual([[], []]);
   });
 
-  test("F21: a group in capitals gives the same provider ID as from IMDS", async (context) => {
+  test("a group in capitals gives the same provider ID as from IMDS", async (context) => {
     const place = { group: "MC_PROD_WESTUS2" };
     azure.addGroup(place.group);
     const [machine] = azure.addScaleSet("Pool-A", 1, place);

@@ -73,7 +73,7 @@ describe("node lifecycle", () => {
     }
   }
 
-  test("a stopped machine of any kind is tainted until its node is Ready", async () => {
+  test("a stopped machine of any kind is tainted until it runs or its node is Ready", async () => {
     const machines = [
       ...azure.addScaleSet("pool", 3),
       ...azure.addScaleSet("flex", 1, { flexible: true }),
@@ -91,6 +91,8 @@ describe("node lifecycle", () => {
       status: { conditions: [{ type: "Ready", status: "True" }] },
     });
     await expect.poll(() => taints(stopped[0])).toEqual(["theirs"]);
+    for (const machine of stopped.slice(1)) azure.setPower(machine, "running");
+    for (const machine of stopped.slice(1)) await expect.poll(() => taints(machine)).toEqual(["theirs"]);
   });
 
   test("only a Node that is not Ready and whose own machine is definitely gone is deleted", async () => {
@@ -117,7 +119,7 @@ describe("node lifecycle", () => {
     await expect.poll(() => reasons(gone)).toEqual(["DeletingNode"]);
   });
 
-  test("F22: a machine made again under its old name keeps its Node, and no error deletes one", async () => {
+  test("a machine made again under its old name keeps its Node, and no error deletes one", async () => {
     const old = azure.addVm("vm");
     await join(old, down);
     azure.removeMachine(old);

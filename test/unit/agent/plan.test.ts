@@ -53,6 +53,7 @@ describe("planning", () => {
       defaultLabels: offered,
       refreshedLabels: offered,
       addresses: someAddresses(1),
+      secondaryIps: fc.subarray(["10.0.0.5", "fd00::4"]),
       unknownAddresses: fc.subarray([{ type: "ExternalIP", family: "IPv4" }, { type: "InternalDNS" }]),
     }),
     fc.record({
@@ -104,7 +105,6 @@ describe("planning", () => {
 
   test.each([
     ["FD00:0:0::4 , 10.0.0.4", undefined],
-    ["10.0.0.4,10.0.0.5", "is a secondary address"],
     ["10.0.0.6", "is not an address of this VM"],
     ["worker", "is not an IP address"],
   ])("--node-ip %s", (providedIps, problem) => {
@@ -115,6 +115,42 @@ describe("planning", () => {
       liftTaint: !problem,
     });
     expect(changes.addresses).toEqual(problem ? undefined : own);
+  });
+
+  test.each([
+    ["a second interface's --node-ip goes first", "10.2.0.4", "", "10.2.0.4 10.0.0.4 fd00::4"],
+    ["an IPv6 --node-ip goes first", "FD00:0::4", "", "fd00::4 10.0.0.4"],
+    ["a secondary IPv6 --node-ip goes first", "fd00:2::4", "", "fd00:2::4 10.0.0.4 fd00::4"],
+    ["a --node-ip of :: chooses the family", "::", "", "fd00::4 10.0.0.4"],
+    [
+      "a dual-stack --node-ip has IPv4 first",
+      "fd00:2::4,10.2.0.4",
+      "",
+      "10.2.0.4 10.0.0.4 fd00:2::4 fd00::4",
+    ],
+    ["unless the Node has the other first", "fd00::4,10.0.0.4", "fd00::4", "fd00::4 10.0.0.4"],
+    ["the Node's first address stays first", "", "fd00::4", "fd00::4 10.0.0.4"],
+    ["also on a second interface", "", "10.2.0.4", "10.2.0.4 10.0.0.4 fd00::4"],
+    ["but only while the VM has it", "", "10.9.9.9 fd00::4", "10.0.0.4 fd00::4"],
+    ["a changed --node-ip drops the old one", "10.0.0.4", "10.2.0.4 10.0.0.4 fd00::4", "10.0.0.4 fd00::4"],
+    ["a changed --node-ip reorders", "fd00::4", "10.0.0.4 fd00::4", "fd00::4 10.0.0.4"],
+  ])("%s", (_, providedIps, shown, wanted) => {
+    const list = (ips) =>
+      addresses("Hostname a", ...ips.split(" ").flatMap((ip) => (ip ? `InternalIP ${ip}` : [])));
+    const facts = { addresses: list("10.0.0.4 fd00::4"), secondaryIps: ["10.2.0.4", "fd00:2::4"] };
+    expect(plan({ providedIps, addresses: list(shown) }, facts)).toMatchObject({
+      addresses: list(wanted),
+      liftTaint: true,
+    });
+  });
+
+  test("a resized VM's Node gets the new size in the labels that it has, and keeps its zone", () => {
+    const [size, betaSize] = ["node.kubernetes.io/instance-type", "beta.kubernetes.io/instance-type"];
+    const changed = (labels) =>
+      plan({ labels, taintKeys: [] }, { labels: { [size]: "Big", [ZONE]: "2" } }).labels;
+    expect(changed({ [size]: "Small", [ZONE]: "1" })).toEqual({ [size]: "Big" });
+    expect(changed({ [size]: "Small", [betaSize]: "Small" })).toEqual({ [size]: "Big", [betaSize]: "Big" });
+    expect([changed({}), changed({ [size]: "big" })]).toEqual([{}, {}]);
   });
 
   test("a preferred --node-ip goes first, in place of the others of its type", () => {
@@ -128,7 +164,7 @@ describe("planning", () => {
 describe("IMDS's documents", () => {
   const dualStack = () => instanceDocument({ ...loneVm("vm"), ipv6: "fd00::4" });
 
-  test("F20: one empty family keeps that family's addresses", () => {
+  test("one empty family keeps that family's addresses", () => {
     const instance = dualStack();
     instance.network.interface[0].ipv4.ipAddress[0].privateIpAddress = "";
     const facts = imdsFacts({ instance }, "vm");
