@@ -2,21 +2,21 @@ import { keyOf, parentOf } from "../../../shared/azure/resource-id.ts";
 import type { Family } from "../../../shared/cidr.ts";
 import type { Exclusion, Node } from "../../cluster/node.ts";
 import type { BackendAddress, BackendPool } from "./resources.ts";
-import type { Balancer } from "./load-balancer.ts";
-import type { Stop } from "../plan/builder.ts";
+import type { LoadBalancer } from "./load-balancer.ts";
+import type { Blocker } from "../plan/builder.ts";
 
 /** A backend pool of ours, existing or not. */
 export interface Pool {
   readonly id: string;
   readonly name: string;
   readonly family: Family;
-  readonly balancer: Balancer;
+  readonly loadBalancer: LoadBalancer;
   readonly current: BackendPool | undefined;
   readonly wanted: readonly Node[];
 }
 
 /** How far a pool is from having its nodes. */
-export interface Filling {
+export interface PoolProgress {
   /** The nodes that are in it. */
   readonly present: Node[];
   /** The nodes that a planned write puts in. */
@@ -25,10 +25,10 @@ export interface Filling {
   readonly unable: Map<Node, Exclusion>;
   /** Whether a node is still on its way in. */
   pending: boolean;
-  failure: Stop | undefined;
+  failure: Blocker | undefined;
 }
 
-export const newFilling = (): Filling => ({
+export const newPoolProgress = (): PoolProgress => ({
   present: [],
   joining: new Set(),
   unable: new Map(),
@@ -36,9 +36,9 @@ export const newFilling = (): Filling => ({
   failure: undefined,
 });
 
-export function note(filling: Filling, stop: Stop): void {
-  if (stop.state === "waiting") filling.pending = true;
-  else filling.failure ??= stop;
+export function note(progress: PoolProgress, blocker: Blocker): void {
+  if (blocker.state === "waiting") progress.pending = true;
+  else progress.failure ??= blocker;
 }
 
 /** Entries without an address only mirror the members that are interfaces. */
@@ -49,11 +49,11 @@ export function addressMembers(pool: BackendPool | undefined): BackendAddress[] 
 }
 
 /** The instances and interfaces in a pool, by lower-case ID, as the load balancer reports them. */
-export function carrierMembers(pool: BackendPool | undefined): Map<string, string> {
-  const carriers = (pool?.properties.backendIPConfigurations ?? []).map(({ id }) =>
+export function attachedMembers(pool: BackendPool | undefined): Map<string, string> {
+  const poolMembers = (pool?.properties.backendIPConfigurations ?? []).map(({ id }) =>
     /\/virtualMachineScaleSets\//i.test(id) ? parentOf(parentOf(id)) : parentOf(id),
   );
-  return new Map(carriers.map((id) => [keyOf(id), id]));
+  return new Map(poolMembers.map((id) => [keyOf(id), id]));
 }
 
 export function hasMembers(pool: BackendPool | undefined): boolean {

@@ -1,12 +1,12 @@
 import { keyOf, nameOf, same } from "../../../shared/azure/resource-id.ts";
 import { canonicalAddress } from "../../../shared/cidr.ts";
-import { baseOf, isInternalName } from "./names.ts";
+import { namePrefixOf, isInternalName } from "./names.ts";
 import {
   stateOf,
   type BackendPool,
   type ForeignRule,
   type Frontend,
-  type LoadBalancer,
+  type LoadBalancerResource,
   type Probe,
   type Rule,
 } from "./resources.ts";
@@ -20,11 +20,11 @@ export const poolsOf = ({ properties }: Rule): string[] =>
   [properties.backendAddressPool ?? [], properties.backendAddressPools ?? []].flat().map(targetOf);
 
 /** A load balancer, existing or not, indexed so that a lookup costs the same however many Services it has. */
-export class Balancer {
+export class LoadBalancer {
   readonly id: string;
   readonly name: string;
   readonly internal: boolean;
-  readonly current: LoadBalancer | undefined;
+  readonly current: LoadBalancerResource | undefined;
   readonly confirmed: boolean;
   readonly frontends: readonly Frontend[];
   readonly rules: readonly Rule[];
@@ -39,7 +39,7 @@ export class Balancer {
   readonly #rulesByOwner: ReadonlyMap<string | undefined, Rule[]>;
   readonly #probesByOwner: ReadonlyMap<string | undefined, Probe[]>;
 
-  constructor(id: string, current?: LoadBalancer) {
+  constructor(id: string, current?: LoadBalancerResource) {
     const parts = current?.properties ?? {};
     this.id = id;
     this.name = nameOf(id);
@@ -56,7 +56,7 @@ export class Balancer {
       parts.outboundRules ?? [],
     ].flat();
 
-    const owner = ({ name }: { name: string }) => baseOf(name);
+    const owner = ({ name }: { name: string }) => namePrefixOf(name);
     const address = ({ properties }: Frontend) =>
       keyOf(properties.publicIPAddress?.id ?? canonicalAddress(properties.privateIPAddress ?? ""));
     this.#frontendsByName = new Map(this.frontends.map((frontend) => [keyOf(frontend.name), frontend]));
@@ -91,11 +91,11 @@ export class Balancer {
     return this.#poolsByName.get(keyOf(name));
   }
 
-  namedFor(base: string): { frontends: Frontend[]; rules: Rule[]; probes: Probe[] } {
+  namedFor(namePrefix: string): { frontends: Frontend[]; rules: Rule[]; probes: Probe[] } {
     return {
-      frontends: this.#frontendsByOwner.get(base) ?? [],
-      rules: this.#rulesByOwner.get(base) ?? [],
-      probes: this.#probesByOwner.get(base) ?? [],
+      frontends: this.#frontendsByOwner.get(namePrefix) ?? [],
+      rules: this.#rulesByOwner.get(namePrefix) ?? [],
+      probes: this.#probesByOwner.get(namePrefix) ?? [],
     };
   }
 
@@ -112,9 +112,10 @@ export class Balancer {
   }
 
   /** The name of a rule on the frontend that is not this Service's. */
-  otherUserOf(frontend: string, base: string): string | undefined {
+  otherUserOf(frontend: string, namePrefix: string): string | undefined {
     return (
-      this.rulesOn(frontend).find(({ name }) => baseOf(name) !== base) ?? this.foreignRulesOn(frontend)[0]
+      this.rulesOn(frontend).find(({ name }) => namePrefixOf(name) !== namePrefix) ??
+      this.foreignRulesOn(frontend)[0]
     )?.name;
   }
 }

@@ -10,12 +10,12 @@ export const SHARED_PROBE = "cluster-service-shared-health-probe";
 export const INTERNAL_SUFFIX = "-internal";
 
 /** Starts the name of everything that a Service owns on a load balancer. */
-export function baseName(uid: string): string {
+export function namePrefixFor(uid: string): string {
   return `a${uid.replaceAll("-", "")}`.slice(0, 32).toLowerCase();
 }
 
 /** The base name that a frontend, rule or probe starts with, if it is some Service's. */
-export function baseOf(name: string): string | undefined {
+export function namePrefixOf(name: string): string | undefined {
   return /^a[0-9a-f]{31}/i.exec(name)?.[0].toLowerCase();
 }
 
@@ -34,18 +34,18 @@ export function familySuffix(families: readonly Family[], family: Family): strin
   return families.length > 1 && family === "IPv6" ? "-IPv6" : "";
 }
 
-export function frontendStem(base: string, subnet: string): string {
-  const name = subnet ? `${base}-${subnet}` : base;
+export function frontendStem(namePrefix: string, subnet: string): string {
+  const name = subnet ? `${namePrefix}-${subnet}` : namePrefix;
   return name.length > MAX_LENGTH ? name.slice(0, MAX_LENGTH).replace(/[^a-z_]$/i, "_") : name;
 }
 
-export function ruleStem(base: string, subnet: string, protocol: string, port: number): string {
+export function ruleStem(namePrefix: string, subnet: string, protocol: string, port: number): string {
   const tail = `-${protocol}-${port}`;
-  return subnet ? `${base}-${subnet}`.slice(0, MAX_LENGTH - tail.length) + tail : base + tail;
+  return subnet ? `${namePrefix}-${subnet}`.slice(0, MAX_LENGTH - tail.length) + tail : namePrefix + tail;
 }
 
-export function publicIpStem(cluster: string, base: string, prefixName: string): string {
-  return [cluster, base, ...(prefixName ? [prefixName] : [])].join("-").slice(0, MAX_LENGTH);
+export function publicIpStem(cluster: string, namePrefix: string, prefixName: string): string {
+  return [cluster, namePrefix, ...(prefixName ? [prefixName] : [])].join("-").slice(0, MAX_LENGTH);
 }
 
 export function clusterPoolName(cluster: string, family: Family): string {

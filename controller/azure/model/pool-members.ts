@@ -12,50 +12,52 @@ import {
   type MembershipChange,
 } from "../plan/changes/memberships.ts";
 import { listOf } from "../plan/builder.ts";
-import type { Kind, Scope, Write } from "../plan/types.ts";
+import type { Kind, ReadTarget, Write } from "../plan/types.ts";
 
-export type Carrier = Instance & NetworkInterface & ScaleSet;
+export type PoolMember = Instance & NetworkInterface & ScaleSet;
 
-type CarrierKind = Extract<Kind, "scale set" | "scale set instance" | "network interface">;
+type PoolMemberKind = Extract<Kind, "scale set" | "scale set instance" | "network interface">;
 
 const STOPPED = /^PowerState\/(stopped|stopping|deallocated|deallocating|unknown)$/i;
 
-export function kindOf(id: string): CarrierKind {
+export function kindOf(id: string): PoolMemberKind {
   if (!/\/virtualMachineScaleSets\//i.test(id)) return "network interface";
   return /\/virtualMachines\/[^/]+$/i.test(id) ? "scale set instance" : "scale set";
 }
 
-export function instancesOf(config: AzureConfig, scaleSetId: string): Scope {
+export function instancesOf(config: AzureConfig, scaleSetId: string): ReadTarget {
   return listOf(
     `${scaleSetId}/virtualMachines`,
     config.listVmssVirtualMachinesWithoutInstanceView ? undefined : { $expand: "instanceView" },
   );
 }
 
-export function scopeOf(config: AzureConfig, id: string): Scope {
+export function scopeOf(config: AzureConfig, id: string): ReadTarget {
   return kindOf(id) === "scale set instance" ? instancesOf(config, parentOf(id)) : listOf(collectionOf(id));
 }
 
-const profileOf = ({ properties }: Carrier) =>
+const profileOf = ({ properties }: PoolMember) =>
   properties.networkProfileConfiguration ?? properties.virtualMachineProfile?.networkProfile;
 
-export function interfacesIn(carrier: Carrier): InterfaceProperties[] {
-  return kindOf(carrier.id) === "network interface" ? [carrier.properties] : interfacesOf(profileOf(carrier));
+export function interfacesIn(poolMember: PoolMember): InterfaceProperties[] {
+  return kindOf(poolMember.id) === "network interface"
+    ? [poolMember.properties]
+    : interfacesOf(profileOf(poolMember));
 }
 
-export function primaryInterfaceIn(carrier: Carrier): InterfaceProperties | undefined {
-  return kindOf(carrier.id) === "network interface"
-    ? carrier.properties
-    : primaryInterfaceOf(profileOf(carrier));
+export function primaryInterfaceIn(poolMember: PoolMember): InterfaceProperties | undefined {
+  return kindOf(poolMember.id) === "network interface"
+    ? poolMember.properties
+    : primaryInterfaceOf(profileOf(poolMember));
 }
 
-export const isDeleting = ({ properties }: Carrier): boolean =>
+export const isDeleting = ({ properties }: PoolMember): boolean =>
   same(properties.provisioningState, "Deleting");
 
 /** Why a write to the machine would fail, or would start a stopped VM. No word on its power counts as running. */
-export function unfitness(carrier: Carrier): Exclusion | undefined {
-  const { provisioningState, instanceView } = carrier.properties;
-  if (isDeleting(carrier)) return { reason: "has a VM that is being deleted" };
+export function unfitness(poolMember: PoolMember): Exclusion | undefined {
+  const { provisioningState, instanceView } = poolMember.properties;
+  if (isDeleting(poolMember)) return { reason: "has a VM that is being deleted" };
   if (instanceView?.statuses?.some(({ code = "" }) => STOPPED.test(code)))
     return { reason: "has a VM that is not running", remedy: "start the VM" };
   if (same(provisioningState, "Unknown")) return { reason: "has a VM in an unknown state" };
@@ -70,16 +72,16 @@ export function breaksWithIpv6({ properties }: ScaleSet): boolean {
 }
 
 /** Undefined if nothing changes. Compute keeps what a PUT leaves out, and much of what it returns cannot be sent back. */
-export function bodyOf(carrier: Carrier, change: MembershipChange, { again = false } = {}): unknown {
-  const { location, tags, extendedLocation, properties } = carrier;
-  if (kindOf(carrier.id) === "network interface") {
+export function bodyOf(poolMember: PoolMember, change: MembershipChange, { again = false } = {}): unknown {
+  const { location, tags, extendedLocation, properties } = poolMember;
+  if (kindOf(poolMember.id) === "network interface") {
     const changed = withMemberships(properties, change);
-    return changed === properties && !again ? undefined : { ...carrier, properties: changed };
+    return changed === properties && !again ? undefined : { ...poolMember, properties: changed };
   }
-  const profile = profileOf(carrier);
+  const profile = profileOf(poolMember);
   const changed = profile && profileWithMemberships(profile, change);
   if (!changed || (changed === profile && !again)) return undefined;
-  if (kindOf(carrier.id) === "scale set instance") {
+  if (kindOf(poolMember.id) === "scale set instance") {
     return {
       location,
       tags,

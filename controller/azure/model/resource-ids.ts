@@ -2,9 +2,9 @@ import type { AzureConfig } from "../../../shared/azure/config/config.ts";
 import { collectionId } from "../../../shared/azure/resource-id.ts";
 
 /** Where the cluster's resources are. */
-export type Layout = ReturnType<typeof layoutOf>;
+export type ResourceIds = ReturnType<typeof resourceIdsOf>;
 
-export function layoutOf(config: AzureConfig) {
+export function resourceIdsOf(config: AzureConfig) {
   const subscription = config.networkResourceSubscriptionID;
   const network = (group: string, type: string) =>
     collectionId(subscription, group, `Microsoft.Network/${type}`);

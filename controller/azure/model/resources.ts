@@ -68,7 +68,7 @@ export type ForeignRule = Child<{
   backendAddressPool?: Ref;
 }>;
 
-export type LoadBalancer = Resource<{
+export type LoadBalancerResource = Resource<{
   frontendIPConfigurations?: readonly Frontend[];
   loadBalancingRules?: readonly Rule[];
   probes?: readonly Probe[];

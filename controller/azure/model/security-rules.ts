@@ -13,7 +13,7 @@ const LAST_PRIORITY = 4096;
 const PROTOCOLS = { TCP: "Tcp", UDP: "Udp", SCTP: "*" } as const;
 
 /** A rule without its destinations. Services that want the same grant share a rule. */
-export interface Grant {
+export interface RuleSpec {
   readonly name: string;
   readonly family: Family;
   readonly allow: boolean;
@@ -24,7 +24,7 @@ export interface Grant {
   readonly effect: string;
 }
 
-export interface ManagedRule extends Grant {
+export interface ManagedRule extends RuleSpec {
   readonly rule: SecurityRule;
   readonly destinations: readonly string[];
 }
@@ -51,12 +51,12 @@ function effectOf(allow: boolean, protocol: string, sources: readonly string[]):
   return `${allow ? "allow" : "deny"} ${keyOf(protocol)} ${createHash("sha256").update(spelt.join()).digest("base64")}`;
 }
 
-export function allowGrant(
+export function allowSpec(
   family: Family,
   protocol: string,
   sources: readonly string[],
   ports: readonly string[],
-): Grant {
+): RuleSpec {
   const name = allowRuleName(family, protocol, sources, ports);
   return {
     name,
@@ -69,7 +69,7 @@ export function allowGrant(
   };
 }
 
-const denyGrant = (family: Family): Grant => ({
+const denySpec = (family: Family): RuleSpec => ({
   name: denyRuleName(family),
   family,
   allow: false,
@@ -79,12 +79,12 @@ const denyGrant = (family: Family): Grant => ({
   effect: effectOf(false, "*", ["*"]),
 });
 
-export const DENY = { IPv4: denyGrant("IPv4"), IPv6: denyGrant("IPv6") };
+export const DENY = { IPv4: denySpec("IPv4"), IPv6: denySpec("IPv6") };
 
-const wantedGrants = new WeakMap<Settings, Record<Family, Grant[]>>();
+const wantedSpecs = new WeakMap<Settings, Record<Family, RuleSpec[]>>();
 
 /** What a Service wants at each of its destinations. */
-export function grantsOf({ ports }: ServiceSpec, settings: Settings, family: Family): readonly Grant[] {
+export function ruleSpecsOf({ ports }: ServiceSpec, settings: Settings, family: Family): readonly RuleSpec[] {
   const build = (of: Family) => [
     ...Object.entries(PROTOCOLS).flatMap(([given, protocol]) => {
       const numbers = ports
@@ -93,13 +93,13 @@ export function grantsOf({ ports }: ServiceSpec, settings: Settings, family: Fam
       const open = numbers.filter((port) => port > 0).map(String);
       return open.length === 0
         ? []
-        : settings.access.sources[of].map((sources) => allowGrant(of, protocol, sources, open));
+        : settings.access.sources[of].map((sources) => allowSpec(of, protocol, sources, open));
     }),
     ...(settings.access.denyOthers ? [DENY[of]] : []),
   ];
-  const grants = wantedGrants.get(settings) ?? { IPv4: build("IPv4"), IPv6: build("IPv6") };
-  wantedGrants.set(settings, grants);
-  return grants[family];
+  const ruleSpecs = wantedSpecs.get(settings) ?? { IPv4: build("IPv4"), IPv6: build("IPv6") };
+  wantedSpecs.set(settings, ruleSpecs);
+  return ruleSpecs[family];
 }
 
 const managedRules = new WeakMap<SecurityRule, ManagedRule>();
@@ -143,27 +143,27 @@ export function rulesByAddress(managed: readonly ManagedRule[]): Map<string, Man
 }
 
 /** A Service's grants in the order in which new rules take their priorities. */
-export function inPriorityOrder(spec: ServiceSpec, settings: Settings): Grant[] {
-  const rank = ({ protocol }: Grant) => Object.values<string>(PROTOCOLS).indexOf(protocol);
+export function inPriorityOrder(spec: ServiceSpec, settings: Settings): RuleSpec[] {
+  const rank = ({ protocol }: RuleSpec) => Object.values<string>(PROTOCOLS).indexOf(protocol);
   return spec.families
     .toSorted()
-    .flatMap((family) => grantsOf(spec, settings, family))
+    .flatMap((family) => ruleSpecsOf(spec, settings, family))
     .sort((a, b) => rank(a) - rank(b));
 }
 
 /** The group's rules, after giving each address in `changes` exactly those grants. A `ManagedRule` there stays as it is. */
 export function renderRules(
   current: readonly SecurityRule[],
-  changes: ReadonlyMap<string, readonly (Grant | ManagedRule)[]>,
-  order: readonly Grant[] = [],
+  changes: ReadonlyMap<string, readonly (RuleSpec | ManagedRule)[]>,
+  order: readonly RuleSpec[] = [],
 ): SecurityRule[] {
-  const added = new Map<string, { grant: Grant; rewrite: boolean; destinations: string[] }>();
-  for (const [address, grants] of changes) {
-    for (const grant of grants) {
-      const entry = added.get(keyOf(grant.name)) ?? { grant, rewrite: false, destinations: [] };
-      if (!("rule" in grant)) Object.assign(entry, { grant, rewrite: true });
+  const added = new Map<string, { ruleSpec: RuleSpec; rewrite: boolean; destinations: string[] }>();
+  for (const [address, ruleSpecs] of changes) {
+    for (const ruleSpec of ruleSpecs) {
+      const entry = added.get(keyOf(ruleSpec.name)) ?? { ruleSpec, rewrite: false, destinations: [] };
+      if (!("rule" in ruleSpec)) Object.assign(entry, { ruleSpec, rewrite: true });
       entry.destinations.push(address);
-      added.set(keyOf(grant.name), entry);
+      added.set(keyOf(ruleSpec.name), entry);
     }
   }
 
@@ -179,7 +179,7 @@ export function renderRules(
     if (destinations.length === 0 && !rule.properties.destinationApplicationSecurityGroups?.length) return [];
     const properties = {
       ...rule.properties,
-      ...(entry?.rewrite && grantFields(entry.grant)),
+      ...(entry?.rewrite && ruleFields(entry.ruleSpec)),
       ...destinationFields(destinations),
     };
     return [{ ...rule, properties }];
@@ -190,22 +190,22 @@ export function renderRules(
   const next = { allow: FIRST_PRIORITY, deny: LAST_PRIORITY - 1 };
   const ranks = new Map(order.map(({ name }, at) => [keyOf(name), at] as const).reverse());
   const rankOf = (name: string) => ranks.get(name) ?? order.length;
-  for (const [, { grant, destinations }] of [...added].sort(
+  for (const [, { ruleSpec, destinations }] of [...added].sort(
     ([a], [b]) => rankOf(a) - rankOf(b) || (a < b ? -1 : 1),
   )) {
     while (taken.has(next.allow)) next.allow++;
     while (taken.has(next.deny)) next.deny--;
-    const priority = grant.allow ? next.allow : next.deny;
+    const priority = ruleSpec.allow ? next.allow : next.deny;
     taken.add(priority);
     rules.push({
-      name: grant.name,
-      properties: { priority, ...grantFields(grant), ...destinationFields(destinations) },
+      name: ruleSpec.name,
+      properties: { priority, ...ruleFields(ruleSpec), ...destinationFields(destinations) },
     });
   }
   return rules;
 }
 
-function grantFields({ allow, protocol, sources, ports }: Grant) {
+function ruleFields({ allow, protocol, sources, ports }: RuleSpec) {
   return {
     access: allow ? "Allow" : "Deny",
     direction: "Inbound",

@@ -2,24 +2,33 @@ import type { ArmResource, Query } from "../../../shared/azure/arm/arm.ts";
 import type { AzureConfig } from "../../../shared/azure/config/config.ts";
 import { keyOf, nameOf } from "../../../shared/azure/resource-id.ts";
 import type { ClusterState, Notice } from "../../cloud/load-balancers.ts";
-import { layoutOf, type Layout } from "../model/resource-ids.ts";
+import { resourceIdsOf, type ResourceIds } from "../model/resource-ids.ts";
 import { stateOf } from "../model/resources.ts";
-import type { History, Kind, Listing, Need, Observed, PlanInput, Scope, Write } from "./types.ts";
+import type {
+  History,
+  Kind,
+  CacheEntry,
+  ReadRequest,
+  Observed,
+  PlanInput,
+  ReadTarget,
+  Write,
+} from "./types.ts";
 
-export const listOf = (id: string, query?: Query): Scope => ({ id, list: true, query });
-export const single = (id: string): Scope => ({ id, list: false });
+export const listOf = (id: string, query?: Query): ReadTarget => ({ id, list: true, query });
+export const single = (id: string): ReadTarget => ({ id, list: false });
 
 /** Why a party is not done. `message` completes "Waiting for ..." in that state, and is a sentence otherwise. */
-export interface Stop {
+export interface Blocker {
   readonly state: "waiting" | "failed" | "held";
   readonly message: string;
 }
 
 /** Thrown within the planner to give up on one Service. It never leaves the planner. */
-export class Obstacle extends Error implements Stop {
-  readonly state: Stop["state"];
+export class BlockedError extends Error implements Blocker {
+  readonly state: Blocker["state"];
 
-  constructor(state: Stop["state"], message: string) {
+  constructor(state: Blocker["state"], message: string) {
     super(message);
     this.state = state;
   }
@@ -28,7 +37,7 @@ export class Obstacle extends Error implements Stop {
 export interface Reading<T> {
   readonly items: ReadonlyMap<string, T>;
   /** Set unless a recent enough read has succeeded. `items` is then whatever was known before. */
-  readonly stop: Stop | undefined;
+  readonly blocker: Blocker | undefined;
   /** The HTTP status, if the stop is a refusal. */
   readonly status?: number;
 }
@@ -37,18 +46,18 @@ const NOTHING = new Map<string, never>();
 const GRAVITY = { waiting: 0, failed: 1, held: 2 };
 
 /** One planning pass: its input, and what it has found to read, to write and to say so far. */
-export class Pass {
+export class PlanBuilder {
   readonly config: AzureConfig;
   readonly clusterName: string;
   readonly cluster: ClusterState;
   readonly observed: Observed;
   readonly history: History;
-  readonly layout: Layout;
+  readonly ids: ResourceIds;
 
-  readonly needs = new Map<string, Need>();
+  readonly needs = new Map<string, ReadRequest>();
   readonly writes: Write[] = [];
   readonly outstanding = new Map<string, Set<string>>();
-  readonly stops = new Map<string, Stop>();
+  readonly blockers = new Map<string, Blocker>();
   readonly notices = new Map<string, Notice[]>();
 
   constructor({ config, clusterName, cluster, observed, history }: PlanInput) {
@@ -57,59 +66,59 @@ export class Pass {
     this.cluster = cluster;
     this.observed = observed;
     this.history = history;
-    this.layout = layoutOf(config);
+    this.ids = resourceIdsOf(config);
   }
 
   /** Looking is asking: whatever a pass reads is what the engine fetches and keeps. */
-  read<T extends ArmResource>(scope: Scope, since = 0): Reading<T> {
+  read<T extends ArmResource>(scope: ReadTarget, since = 0): Reading<T> {
     const key = keyOf(scope.id);
     const need = this.needs.get(key);
     if (!need || need.since < since) this.needs.set(key, { scope, since, recheck: need?.recheck ?? false });
-    const listing: Partial<Listing> = this.observed.get(key) ?? {};
+    const listing: Partial<CacheEntry> = this.observed.get(key) ?? {};
     const items = (listing.items ?? NOTHING) as ReadonlyMap<string, T>;
-    if (listing.items && (listing.asOf ?? 0) > since) return { items, stop: undefined };
+    if (listing.items && (listing.asOf ?? 0) > since) return { items, blocker: undefined };
     if (!listing.error || listing.error.asOf <= since) {
-      return { items, stop: { state: "waiting", message: "an answer from Azure" } };
+      return { items, blocker: { state: "waiting", message: "an answer from Azure" } };
     }
-    return { items, stop: unreadable(scope, listing.error.message), status: listing.error.status };
+    return { items, blocker: unreadable(scope, listing.error.message), status: listing.error.status };
   }
 
   /** Like `read`, for a Service that cannot go on without the answer. */
-  require<T extends ArmResource>(scope: Scope, since = 0): ReadonlyMap<string, T> {
-    const { items, stop } = this.read<T>(scope, since);
-    if (stop) throw new Obstacle(stop.state, stop.message);
+  require<T extends ArmResource>(scope: ReadTarget, since = 0): ReadonlyMap<string, T> {
+    const { items, blocker } = this.read<T>(scope, since);
+    if (blocker) throw new BlockedError(blocker.state, blocker.message);
     return items;
   }
 
-  recheck(scope: Scope): void {
+  recheck(scope: ReadTarget): void {
     const key = keyOf(scope.id);
     this.needs.set(key, { scope, since: this.needs.get(key)?.since ?? 0, recheck: true });
   }
 
   /** Whether an operation that is not ours is running on the resource. It cannot be written meanwhile. */
-  busy(resource: ArmResource | undefined, scope: Scope): boolean {
+  busy(resource: ArmResource | undefined, scope: ReadTarget): boolean {
     if (!resource || stateOf(resource) !== "busy") return false;
     this.recheck(scope);
     return true;
   }
 
   /** Records that the parties need the resource changed, and returns those whose changes may be written now. */
-  request(kind: Kind, resource: string, parties: Iterable<string>): ReadonlySet<string> {
+  request(kind: Kind, resource: string, requesters: Iterable<string>): ReadonlySet<string> {
     const key = keyOf(resource);
-    const asking = [...new Set(parties)];
+    const asking = [...new Set(requesters)];
     if (asking.length === 0) return new Set();
     this.outstanding.set(key, new Set([...(this.outstanding.get(key) ?? []), ...asking]));
-    for (const party of asking) {
-      const failure = this.history.failure(key, party);
-      this.stop(party, failure ? { state: "failed", message: failure } : waitingFor(kind, resource));
+    for (const requester of asking) {
+      const failure = this.history.failure(key, requester);
+      this.blocker(requester, failure ? { state: "failed", message: failure } : waitingFor(kind, resource));
     }
-    return new Set(this.history.admit(key, asking));
+    return new Set(this.history.selectBatch(key, asking));
   }
 
   /** `request`, and the write if it is admitted, for a change that is not divided among its parties. */
   propose(write: Write): void {
-    const parties = [...this.request(write.kind, write.id, write.parties)];
-    if (parties.length > 0) this.writes.push({ ...write, parties });
+    const requesters = [...this.request(write.kind, write.id, write.requesters)];
+    if (requesters.length > 0) this.writes.push({ ...write, requesters });
   }
 
   /** Puts off a write that was proposed. The change stays outstanding. */
@@ -119,32 +128,35 @@ export class Pass {
   }
 
   /** The gravest stop is the one reported; among equals, the first. */
-  stop(party: string, { state, message }: Stop): void {
-    const earlier = this.stops.get(party);
-    if (!earlier || GRAVITY[state] > GRAVITY[earlier.state]) this.stops.set(party, { state, message });
+  blocker(requester: string, { state, message }: Blocker): void {
+    const earlier = this.blockers.get(requester);
+    if (!earlier || GRAVITY[state] > GRAVITY[earlier.state]) this.blockers.set(requester, { state, message });
   }
 
   /** Runs a step for one party, and returns whether it got through. */
-  attempt(party: string, step: () => void): boolean {
+  attempt(requester: string, step: () => void): boolean {
     try {
       step();
       return true;
     } catch (error) {
-      if (!(error instanceof Obstacle)) throw error;
-      this.stop(party, error);
+      if (!(error instanceof BlockedError)) throw error;
+      this.blocker(requester, error);
       return false;
     }
   }
 
-  warn(party: string, reason: string, message: string): void {
-    this.notices.set(party, [...(this.notices.get(party) ?? []), { type: "Warning", reason, message }]);
+  warn(requester: string, reason: string, message: string): void {
+    this.notices.set(requester, [
+      ...(this.notices.get(requester) ?? []),
+      { type: "Warning", reason, message },
+    ]);
   }
 }
 
-export function waitingFor(kind: Kind, id: string): Stop {
+export function waitingFor(kind: Kind, id: string): Blocker {
   return { state: "waiting", message: `${kind} ${nameOf(id)}` };
 }
 
-export function unreadable(scope: Scope, reason: string): Stop {
+export function unreadable(scope: ReadTarget, reason: string): Blocker {
   return { state: "failed", message: `Cannot read ${scope.id}: ${reason}` };
 }

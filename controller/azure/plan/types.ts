@@ -5,14 +5,14 @@ import type { ClusterState, Verdict } from "../../cloud/load-balancers.ts";
 import type { Node } from "../../cluster/node.ts";
 
 /** One read: a whole collection, or a single resource. */
-export interface Scope {
+export interface ReadTarget {
   readonly id: string;
   readonly list: boolean;
   readonly query?: Query;
 }
 
 /** Times here are ticks of a counter. They only say what happened before what. */
-export interface Listing {
+export interface CacheEntry {
   /** By lower-case ID. Undefined until a read has succeeded; a later failure leaves it as it was. */
   readonly items: ReadonlyMap<string, ArmResource> | undefined;
   /** When the read that gave `items` began. */
@@ -21,7 +21,7 @@ export interface Listing {
 }
 
 /** By the lower-case ID of the scope. */
-export type Observed = ReadonlyMap<string, Listing>;
+export type Observed = ReadonlyMap<string, CacheEntry>;
 
 /** Who a change is for: a Service's UID, or one of these. */
 export const NODES = "@nodes";
@@ -32,42 +32,42 @@ export interface History {
   /** When this Service or Node last changed. Nothing is concluded about it from an earlier read. */
   seenAt(uid: string): number;
   /** Whether a write for an earlier version of the Service is still running. */
-  overtaken(uid: string): boolean;
+  hasOlderWrite(uid: string): boolean;
   /** Whether the Service is as it was when we started, so that a predecessor may have left it half done. */
   inherited(uid: string): boolean;
   writing(resource: string): boolean;
   /** The load balancer that a running write puts the Service on. */
   placedOn(uid: string): string | undefined;
   /** Which of the parties that want to change a resource may be in its next write. */
-  admit(resource: string, parties: readonly string[]): readonly string[];
+  selectBatch(resource: string, requesters: readonly string[]): readonly string[];
   /** Why the party's last write to the resource failed. */
-  failure(resource: string, party: string): string | undefined;
+  failure(resource: string, requester: string): string | undefined;
   /** Resources whose last write for `NODES` failed, and that are worth another try. */
-  readonly shaken: readonly string[];
+  readonly failedNodeWrites: readonly string[];
   /** The entries, by lower-case name, that nodes stay spread over until it is time to spread them anew. */
   readonly spreadOver: ReadonlySet<string> | undefined;
   /** Whether we made this pool and have yet to fill it. */
-  filling(pool: string): boolean;
+  progress(pool: string): boolean;
   /** Nodes that were deleted while we ran. */
   readonly departed: readonly Node[];
   /** Whether to clear away harmless leftovers. Not at first, so that a takeover writes nothing. */
-  readonly tidy: boolean;
+  readonly removeOrphans: boolean;
 }
 
 /** For a single look at the cloud, with no engine. */
 export const NO_HISTORY: History = {
   seenAt: () => 0,
-  overtaken: () => false,
+  hasOlderWrite: () => false,
   inherited: () => true,
   writing: () => false,
   placedOn: () => undefined,
-  admit: (_, parties) => parties,
+  selectBatch: (_, requesters) => requesters,
   failure: () => undefined,
-  filling: () => false,
-  shaken: [],
+  progress: () => false,
+  failedNodeWrites: [],
   spreadOver: undefined,
   departed: [],
-  tidy: false,
+  removeOrphans: false,
 };
 
 export interface PlanInput {
@@ -93,14 +93,14 @@ export interface Write extends ArmWrite {
   readonly kind: Kind;
   /** What the write occupies: `id`, or the parent of a child. It has one write at a time. */
   readonly resource: string;
-  readonly parties: readonly string[];
+  readonly requesters: readonly string[];
   /** The reads that it outdates. The first shows the resource itself. */
-  readonly outdates: readonly [Scope, ...Scope[]];
+  readonly outdates: readonly [ReadTarget, ...ReadTarget[]];
   readonly createsPools?: readonly string[];
 }
 
-export interface Need {
-  readonly scope: Scope;
+export interface ReadRequest {
+  readonly scope: ReadTarget;
   /** The read must have begun after this. */
   readonly since: number;
   /** The plan waits for someone else to change what is there, so it should be read again now and then. */
@@ -109,7 +109,7 @@ export interface Need {
 
 /** The next step. Planning again once its writes are confirmed gives the one after. */
 export interface Plan {
-  readonly needs: readonly Need[];
+  readonly needs: readonly ReadRequest[];
   /** None of them depends on another. */
   readonly writes: readonly Write[];
   /** By lower-case resource ID, all who want it changed, whether or not they were admitted. */

@@ -1,6 +1,6 @@
 // Who goes into each resource's next write. A rejected batch is split until the culprit is alone, and only it waits.
 import { backoff } from "../../../shared/time.ts";
-import { baseName } from "../model/names.ts";
+import { namePrefixFor } from "../model/names.ts";
 import type { FailureKind } from "./failures.ts";
 
 /** Failures in a row after which a race is worth reporting, and an unclear failure counts as a rejection. */
@@ -24,43 +24,44 @@ interface State {
 export class Batches {
   readonly #states = new Map<string, State>();
 
-  admit(resource: string, parties: readonly string[], now: number): readonly string[] {
+  selectBatch(resource: string, requesters: readonly string[], now: number): readonly string[] {
     const state = this.#states.get(resource);
-    if (!state) return parties;
+    if (!state) return requesters;
     const trial = state.trials
-      .map((group) => group.filter((party) => parties.includes(party)))
+      .map((group) => group.filter((requester) => requesters.includes(requester)))
       .find(({ length }) => length > 0);
     if (trial) return trial;
-    const retryAt = (party: string) => state.failures.get(party)?.retryAt;
-    const trusted = parties.filter((party) => retryAt(party) === undefined);
-    const due = parties.filter((party) => (retryAt(party) ?? Infinity) <= now);
+    const retryAt = (requester: string) => state.failures.get(requester)?.retryAt;
+    const trusted = requesters.filter((requester) => retryAt(requester) === undefined);
+    const due = requesters.filter((requester) => (retryAt(requester) ?? Infinity) <= now);
     // Known culprits never share a write with the others, and the two take turns.
     return trusted.length > 0 && (due.length === 0 || state.lastWasRetry) ? trusted : due;
   }
 
-  failure(resource: string, party: string): string | undefined {
-    return this.#states.get(resource)?.failures.get(party)?.message;
+  failure(resource: string, requester: string): string | undefined {
+    return this.#states.get(resource)?.failures.get(requester)?.message;
   }
 
   /** The resources on which the party has failed, short of those where trying again has not helped. */
-  failing(party: string): string[] {
-    const hopeful = ({ failures }: State) => (failures.get(party)?.rejections ?? Infinity) < PATIENCE.unclear;
+  failing(requester: string): string[] {
+    const hopeful = ({ failures }: State) =>
+      (failures.get(requester)?.rejections ?? Infinity) < PATIENCE.unclear;
     return [...this.#states].filter(([, state]) => hopeful(state)).map(([resource]) => resource);
   }
 
-  succeeded(resource: string, parties: readonly string[]): void {
+  succeeded(resource: string, requesters: readonly string[]): void {
     const state = this.#states.get(resource);
     if (!state) return;
     state.streak = 0;
     state.lastWasRetry = false;
-    this.#leaveTrials(state, parties);
-    for (const party of parties) state.failures.delete(party);
+    this.#leaveTrials(state, requesters);
+    for (const requester of requesters) state.failures.delete(requester);
   }
 
   /** Returns how long to leave the whole resource alone. */
   failed(
     resource: string,
-    parties: readonly string[],
+    requesters: readonly string[],
     kind: FailureKind,
     message: string,
     now: number,
@@ -73,10 +74,10 @@ export class Batches {
     };
     this.#states.set(resource, state);
     state.streak++;
-    const record = (party: string, blamed: boolean) => {
-      const earlier = state.failures.get(party);
+    const record = (requester: string, blamed: boolean) => {
+      const earlier = state.failures.get(requester);
       const rejections = (earlier?.rejections ?? 0) + Number(blamed);
-      state.failures.set(party, {
+      state.failures.set(requester, {
         message,
         rejections,
         retryAt: blamed ? now + backoff(rejections, 2000, 300_000) : earlier?.retryAt,
@@ -84,23 +85,24 @@ export class Batches {
     };
 
     if (kind === "race" || kind === "outage" || (kind === "unclear" && state.streak < PATIENCE.unclear)) {
-      if (kind !== "race" || state.streak >= PATIENCE.race) for (const party of parties) record(party, false);
+      if (kind !== "race" || state.streak >= PATIENCE.race)
+        for (const requester of requesters) record(requester, false);
       return kind === "race" ? backoff(state.streak, 20, 10_000) : backoff(state.streak, 400, 15_000);
     }
-    this.#leaveTrials(state, parties);
-    if (kind === "forbidden" || parties.length === 1) {
-      for (const party of parties) record(party, true);
+    this.#leaveTrials(state, requesters);
+    if (kind === "forbidden" || requesters.length === 1) {
+      for (const requester of requesters) record(requester, true);
       state.lastWasRetry = true;
       return 0;
     }
     // Azure's message often names the rule or frontend at fault, which saves the search.
-    const named = parties.filter((party) => message.toLowerCase().includes(baseName(party)));
+    const named = requesters.filter((requester) => message.toLowerCase().includes(namePrefixFor(requester)));
     const suspects =
-      named.length > 0 && named.length < parties.length
+      named.length > 0 && named.length < requesters.length
         ? named
-        : parties.slice(Math.ceil(parties.length / 2));
+        : requesters.slice(Math.ceil(requesters.length / 2));
     state.trials.unshift(
-      parties.filter((party) => !suspects.includes(party)),
+      requesters.filter((requester) => !suspects.includes(requester)),
       suspects,
     );
     return 0;
@@ -110,9 +112,11 @@ export class Batches {
   retain(outstanding: ReadonlyMap<string, ReadonlySet<string>>): void {
     for (const [resource, state] of this.#states) {
       const wanting = outstanding.get(resource);
-      const gone = [...state.failures.keys(), ...state.trials.flat()].filter((party) => !wanting?.has(party));
+      const gone = [...state.failures.keys(), ...state.trials.flat()].filter(
+        (requester) => !wanting?.has(requester),
+      );
       this.#leaveTrials(state, gone);
-      for (const party of gone) state.failures.delete(party);
+      for (const requester of gone) state.failures.delete(requester);
       if (!wanting) this.#states.delete(resource);
     }
   }
@@ -126,9 +130,9 @@ export class Batches {
     return waits.filter((wait) => wait > 0).reduce((a, b) => Math.min(a, b), Infinity);
   }
 
-  #leaveTrials(state: State, parties: readonly string[]): void {
+  #leaveTrials(state: State, requesters: readonly string[]): void {
     state.trials = state.trials
-      .map((group) => group.filter((party) => !parties.includes(party)))
+      .map((group) => group.filter((requester) => !requesters.includes(requester)))
       .filter(({ length }) => length > 0);
   }
 }

@@ -3,14 +3,14 @@ import type { Arm, ArmResource } from "../../../shared/azure/arm/arm.ts";
 import { collectionOf, keyOf, same } from "../../../shared/azure/resource-id.ts";
 import type { Logger } from "../../../shared/log.ts";
 import { backoff, pause } from "../../../shared/time.ts";
-import type { Listing, Need, Observed, Scope, Write } from "../plan/types.ts";
+import type { CacheEntry, ReadRequest, Observed, ReadTarget, Write } from "../plan/types.ts";
 import { fetchScope, readError } from "./fetch.ts";
 import { Staleness } from "./stale-reads.ts";
 
 const RECHECK_MS = { first: 500, max: 60_000 };
 
 interface Reader {
-  readonly scope: Scope;
+  readonly scope: ReadTarget;
   /** A read that began after this tick is wanted. */
   since: number;
   /** When the last read began, whether or not it succeeded. */
@@ -25,18 +25,18 @@ interface Reader {
 }
 
 /** A resource that is being written. Reads keep showing it as it was. */
-interface Pin {
+interface PendingWrite {
   readonly write: Write;
   /** Set once the write has ended: the first read to begin after this shows the result. */
   ended?: { readonly at: number; readonly succeeded: boolean };
 }
 
-export class Inventory {
+export class Cache {
   /** Resources that changed without a write of ours. The engine clears what it has dealt with. */
   readonly changedByOthers = new Set<string>();
-  readonly #listings = new Map<string, Listing>();
+  readonly #listings = new Map<string, CacheEntry>();
   readonly #readers = new Map<string, Reader>();
-  readonly #pins = new Map<string, Pin>();
+  readonly #pins = new Map<string, PendingWrite>();
   readonly #staleness = new Staleness();
   readonly #context: { arm: Arm; log: Logger; signal: AbortSignal; onChange: () => void };
   #clock = 0;
@@ -63,7 +63,7 @@ export class Inventory {
   }
 
   /** Starts the reads that are due and forgets what is no longer needed. Returns the time until it is due again. */
-  satisfy(needs: readonly Need[]): number {
+  satisfy(needs: readonly ReadRequest[]): number {
     const now = Date.now();
     const needed = new Set(this.writes.map(({ outdates }) => keyOf(outdates[0].id)));
     for (const { scope, since, recheck } of needs) {
@@ -89,7 +89,7 @@ export class Inventory {
   }
 
   /** Has the scopes that match read again. What is known stays in use meanwhile. */
-  refresh(matches: (scope: Scope) => boolean): void {
+  refresh(matches: (scope: ReadTarget) => boolean): void {
     for (const reader of this.#readers.values()) {
       if (matches(reader.scope)) Object.assign(reader, { since: this.tick(), streak: 0 });
     }
@@ -124,7 +124,7 @@ export class Inventory {
     }
   }
 
-  #readerOf(scope: Scope): Reader {
+  #readerOf(scope: ReadTarget): Reader {
     const reader = this.#readers.get(keyOf(scope.id)) ?? {
       scope,
       since: 0,
@@ -175,7 +175,7 @@ export class Inventory {
   }
 
   /** Azure's lists can lag. Where one contradicts what we know, the resource itself is asked. */
-  async #fetch(key: string, scope: Scope, asOf: number): Promise<Map<string, ArmResource>> {
+  async #fetch(key: string, scope: ReadTarget, asOf: number): Promise<Map<string, ArmResource>> {
     const { arm, signal } = this.#context;
     if (!scope.list && this.#staleness.deleted(key) && !this.#pins.has(key)) return new Map();
     const items = await fetchScope(arm, scope, signal);

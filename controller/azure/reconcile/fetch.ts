@@ -1,12 +1,12 @@
 import { ArmError, type Arm, type ArmResource } from "../../../shared/azure/arm/arm.ts";
 import { keyOf } from "../../../shared/azure/resource-id.ts";
 import { describeError } from "../../../shared/errors.ts";
-import type { Listing, Scope } from "../plan/types.ts";
+import type { CacheEntry, ReadTarget } from "../plan/types.ts";
 
 /** Reads a scope. Only a definite 404 gives an empty result; anything else throws. */
 export async function fetchScope(
   arm: Arm,
-  { id, list, query }: Scope,
+  { id, list, query }: ReadTarget,
   signal: AbortSignal,
 ): Promise<Map<string, ArmResource>> {
   type Reply = Omit<ArmResource, "id" | "properties"> & Partial<ArmResource>;
@@ -21,7 +21,7 @@ export async function fetchScope(
   );
 }
 
-export function readError(error: unknown, asOf: number): Listing["error"] {
+export function readError(error: unknown, asOf: number): CacheEntry["error"] {
   return {
     asOf,
     status: error instanceof ArmError ? error.status : undefined,

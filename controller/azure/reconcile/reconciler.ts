@@ -5,12 +5,12 @@ import { Trigger, pause } from "../../../shared/time.ts";
 import type { ClusterExtras, ClusterState, LoadBalancerHost, Verdict } from "../../cloud/load-balancers.ts";
 import type { Service, ServiceSpec } from "../../cluster/service.ts";
 import type { AzureContext } from "../context.ts";
-import { unreadable, type Stop } from "../plan/builder.ts";
-import { hasSeveralBalancers } from "../plan/desired/placement.ts";
+import { unreadable, type Blocker } from "../plan/builder.ts";
+import { hasSeveralLoadBalancers } from "../plan/desired/placement.ts";
 import { plan } from "../plan/plan.ts";
-import { NODES, type History, type Plan, type Scope, type Write } from "../plan/types.ts";
+import { NODES, type History, type Plan, type ReadTarget, type Write } from "../plan/types.ts";
 import { ClusterMemory } from "./history.ts";
-import { Inventory } from "./cache.ts";
+import { Cache } from "./cache.ts";
 import { Locker, LOCKER } from "./locker.ts";
 import { operationFailures, operationSeconds } from "../metrics.ts";
 import { Writer } from "./writer.ts";
@@ -18,11 +18,11 @@ import { Writer } from "./writer.ts";
 /** How long the locker Lease is kept after the last write, to span the gaps between stages. */
 const LINGER_MS = 1000;
 const LOCKER_RETRY_MS = 2000;
-const IN_DOUBT: Stop = { state: "waiting", message: "Azure to show the outcome of an earlier write" };
+const IN_DOUBT: Blocker = { state: "waiting", message: "Azure to show the outcome of an earlier write" };
 
 export function extrasFor({ config }: Pick<AzureContext, "config">): ClusterExtras {
   return {
-    endpointNodes: hasSeveralBalancers(config),
+    endpointNodes: hasSeveralLoadBalancers(config),
     namespaceLabels: config.multipleStandardLoadBalancerConfigurations.some(
       (entry) => entry.serviceNamespaceSelector,
     ),
@@ -34,44 +34,44 @@ export async function runLoadBalancers(
   host: LoadBalancerHost,
   signal: AbortSignal,
 ): Promise<void> {
-  await new Engine(azure, host, signal).run();
+  await new Reconciler(azure, host, signal).run();
 }
 
 /** VMs and zones hardly change by themselves, and their lists are long. */
-const isSlowToChange = ({ id }: Scope): boolean =>
+const isSlowToChange = ({ id }: ReadTarget): boolean =>
   /\/Microsoft\.Compute(\/virtualMachines)?$|^\/subscriptions\/[^/]+\/providers\//i.test(id);
 
-class Engine {
+class Reconciler {
   readonly #azure: AzureContext;
   readonly #host: LoadBalancerHost;
   readonly #signal: AbortSignal;
   readonly #trigger = new Trigger();
   readonly #memory = new ClusterMemory();
-  readonly #inventory: Inventory;
+  readonly #cache: Cache;
   readonly #writer: Writer;
   readonly #locker: Locker;
   /** The version of each Service that was last seen through. */
   readonly #served = new WeakSet<ServiceSpec>();
-  readonly #filling = new Set<string>();
+  readonly #progress = new Set<string>();
   /** Services that were up when a pool last began to change. */
   readonly #awaitingNodes = new Set<ServiceSpec>();
   /** A load balancer that comes or goes moves no node by itself: it may be about to be undone. */
   #spreadOver: ReadonlySet<string> | undefined;
   #nodes: ClusterState["nodes"] | undefined;
-  #tidy = false;
+  #removeOrphans = false;
   #resyncs = 0;
   #resyncAt = 0;
   /** It starts out due, in case a predecessor was killed while it held the Lease. */
   #releaseAt = 0;
-  #lockedOut: { stop: Stop; until: number } | undefined;
+  #lockedOut: { blocker: Blocker; until: number } | undefined;
 
   constructor(azure: AzureContext, host: LoadBalancerHost, signal: AbortSignal) {
     const context = { arm: azure.arm, log: host.log, signal, onChange: this.#trigger.fire };
     this.#azure = azure;
     this.#host = host;
     this.#signal = signal;
-    this.#inventory = new Inventory(context);
-    this.#writer = new Writer({ ...context, inventory: this.#inventory });
+    this.#cache = new Cache(context);
+    this.#writer = new Writer({ ...context, cache: this.#cache });
     this.#locker = new Locker(host.kube.fork(), signal);
   }
 
@@ -91,9 +91,9 @@ class Engine {
   }
 
   #step(now: number): { wait: number; wantsLocker: boolean } {
-    const inventory = this.#inventory;
+    const cache = this.#cache;
     const cluster = this.#host.state();
-    if (this.#memory.observe(cluster, () => inventory.tick())) inventory.hurry();
+    if (this.#memory.observe(cluster, () => cache.tick())) cache.hurry();
     if (now >= this.#resyncAt) this.#resync(now);
     const syncing = cluster.services.some(
       ({ spec }) => spec.intent === "ensure" && !spec.local && !this.#served.has(spec),
@@ -106,7 +106,7 @@ class Engine {
       config,
       clusterName,
       cluster,
-      observed: inventory.observed,
+      observed: cache.observed,
       history: this.#history(now),
     });
     this.#spreadOver = next.spreadOver;
@@ -114,10 +114,10 @@ class Engine {
     const writes = this.#writer.select(next.writes);
     const { held } = this.#locker;
     if (held) for (const write of writes) void this.#apply(write, cluster);
-    if (held && inventory.writes.length > 0) this.#releaseAt = now + LINGER_MS;
+    if (held && cache.writes.length > 0) this.#releaseAt = now + LINGER_MS;
     if (writes.length === 0) this.#lockedOut = undefined;
-    for (const key of inventory.changedByOthers)
-      if (!next.outstanding.has(key)) inventory.changedByOthers.delete(key);
+    for (const key of cache.changedByOthers)
+      if (!next.outstanding.has(key)) cache.changedByOthers.delete(key);
     this.#report(cluster, next);
 
     const lockerAt = writes.length > 0 && !held ? (this.#lockedOut?.until ?? now) : Infinity;
@@ -125,7 +125,7 @@ class Engine {
       (at) => at - now,
     );
     return {
-      wait: Math.min(inventory.satisfy(next.needs), this.#writer.batches.nextRetry(now), ...timers),
+      wait: Math.min(cache.satisfy(next.needs), this.#writer.batches.nextRetry(now), ...timers),
       wantsLocker: lockerAt <= now,
     };
   }
@@ -133,46 +133,47 @@ class Engine {
   #resync(now: number): void {
     const thorough = ++this.#resyncs % 30 === 0;
     this.#resyncAt = now + this.#host.resyncMs;
-    this.#tidy = true;
+    this.#removeOrphans = true;
     this.#spreadOver = undefined;
-    this.#inventory.refresh((scope) => thorough || !isSlowToChange(scope));
+    this.#cache.refresh((scope) => thorough || !isSlowToChange(scope));
   }
 
   #history(now: number): History {
     const [memory, { batches }] = [this.#memory, this.#writer];
-    const running = this.#inventory.writes.flatMap((write) =>
-      write.parties.map((party) => ({ party, write })),
+    const running = this.#cache.writes.flatMap((write) =>
+      write.requesters.map((requester) => ({ requester, write })),
     );
-    const byParty = Map.groupBy(running, ({ party }) => party);
-    const writesFor = (uid: string) => (byParty.get(uid) ?? []).map(({ write }) => write);
+    const byRequester = Map.groupBy(running, ({ requester }) => requester);
+    const writesFor = (uid: string) => (byRequester.get(uid) ?? []).map(({ write }) => write);
     return {
       seenAt: (uid) => memory.seenAt(uid),
-      overtaken: (uid) => writesFor(uid).some((write) => this.#writer.plannedAt(write) < memory.seenAt(uid)),
+      hasOlderWrite: (uid) =>
+        writesFor(uid).some((write) => this.#writer.plannedAt(write) < memory.seenAt(uid)),
       inherited: (uid) => memory.inherited(uid),
-      writing: (resource) => this.#inventory.writing(resource),
+      writing: (resource) => this.#cache.writing(resource),
       placedOn: (uid) =>
         writesFor(uid).find(({ kind, method }) => kind === "load balancer" && method === "PUT")?.id,
-      admit: (resource, parties) => batches.admit(resource, parties, now),
-      failure: (resource, party) => batches.failure(resource, party),
-      filling: (pool) => this.#filling.has(pool),
-      shaken: batches.failing(NODES),
+      selectBatch: (resource, requesters) => batches.selectBatch(resource, requesters, now),
+      failure: (resource, requester) => batches.failure(resource, requester),
+      progress: (pool) => this.#progress.has(pool),
+      failedNodeWrites: batches.failing(NODES),
       spreadOver: this.#spreadOver,
       departed: memory.departed,
-      tidy: this.#tidy || memory.stirred,
+      removeOrphans: this.#removeOrphans || memory.stirred,
     };
   }
 
   async #apply(write: Write, { services }: ClusterState): Promise<void> {
-    const parties = new Set(write.parties);
-    const concerned = services.filter(({ uid }) => parties.has(uid));
-    const drifted = this.#inventory.changedByOthers.delete(keyOf(write.resource))
+    const requesters = new Set(write.requesters);
+    const concerned = services.filter(({ uid }) => requesters.has(uid));
+    const drifted = this.#cache.changedByOthers.delete(keyOf(write.resource))
       ? concerned.filter(({ spec }) => this.#served.has(spec))
       : [];
-    const up = parties.has(NODES) ? services.filter(({ spec }) => this.#served.has(spec)) : [];
-    this.#tidy = true;
-    for (const pool of write.createsPools ?? []) this.#filling.add(keyOf(pool));
+    const up = requesters.has(NODES) ? services.filter(({ spec }) => this.#served.has(spec)) : [];
+    this.#removeOrphans = true;
+    for (const pool of write.createsPools ?? []) this.#progress.add(keyOf(pool));
     if (!(await this.#writer.run(write))) {
-      if (drifted.length > 0) this.#inventory.changedByOthers.add(keyOf(write.resource));
+      if (drifted.length > 0) this.#cache.changedByOthers.add(keyOf(write.resource));
       this.#memory.doubt(concerned.filter(({ spec }) => spec.intent === "ensure"));
       operationFailures.inc(this.#labels(concerned[0]));
       return;
@@ -184,8 +185,8 @@ class Engine {
   }
 
   #report({ services }: ClusterState, next: Plan): void {
-    const obstacle = this.#lockedOut?.stop ?? this.#unreadResult();
-    const quiet = !next.poolsBusy && this.#inventory.writes.length === 0;
+    const obstacle = this.#lockedOut?.blocker ?? this.#unreadResult();
+    const quiet = !next.poolsBusy && this.#cache.writes.length === 0;
     for (const service of services) {
       const planned = next.verdicts.get(service.uid);
       if (!planned) continue;
@@ -209,17 +210,17 @@ class Engine {
     }
     if (!quiet) return;
     this.#awaitingNodes.clear();
-    this.#filling.clear();
+    this.#progress.clear();
   }
 
   /** Why a write that has ended cannot be confirmed. */
-  #unreadResult(): Stop | undefined {
+  #unreadResult(): Blocker | undefined {
     for (const {
       outdates: [scope],
-      parties,
-    } of this.#inventory.writes) {
-      const error = this.#inventory.observed.get(keyOf(scope.id))?.error;
-      if (error && !parties.includes(NODES)) return unreadable(scope, error.message);
+      requesters,
+    } of this.#cache.writes) {
+      const error = this.#cache.observed.get(keyOf(scope.id))?.error;
+      if (error && !requesters.includes(NODES)) return unreadable(scope, error.message);
     }
     return undefined;
   }
@@ -238,10 +239,10 @@ class Engine {
   }
 
   async #takeLocker(): Promise<void> {
-    const lockOut = (stop: Stop) => {
-      if (stop.message !== this.#lockedOut?.stop.message)
-        this.#host.log.warn(`No load balancer can be written for now: ${stop.message}`);
-      this.#lockedOut = { stop, until: Date.now() + LOCKER_RETRY_MS };
+    const lockOut = (blocker: Blocker) => {
+      if (blocker.message !== this.#lockedOut?.blocker.message)
+        this.#host.log.warn(`No load balancer can be written for now: ${blocker.message}`);
+      this.#lockedOut = { blocker, until: Date.now() + LOCKER_RETRY_MS };
     };
     try {
       const attempt = await this.#locker.take();
@@ -249,7 +250,7 @@ class Engine {
         lockOut({ state: "waiting", message: `${attempt.holder} to release ${LOCKER}` });
         return;
       }
-      if (attempt.afterAnother) this.#inventory.refresh(() => true);
+      if (attempt.afterAnother) this.#cache.refresh(() => true);
       this.#lockedOut = undefined;
       this.#releaseAt = Date.now() + LINGER_MS;
     } catch (error) {

@@ -8,7 +8,7 @@ import { batchSize } from "../../metrics.ts";
 import type { Kind, Write } from "../plan/types.ts";
 import { Batches } from "./batches.ts";
 import { classify, describeFailure } from "./failures.ts";
-import type { Inventory } from "./cache.ts";
+import type { Cache } from "./cache.ts";
 
 /** So that a flood of these leaves room in Azure's write budget for the load balancer itself. */
 const MAX_AT_ONCE: Partial<Record<Kind, number>> = {
@@ -21,7 +21,7 @@ const MAX_REPEATS = 3;
 
 interface Context {
   readonly arm: Arm;
-  readonly inventory: Inventory;
+  readonly cache: Cache;
   readonly log: Logger;
   readonly signal: AbortSignal;
   readonly onChange: () => void;
@@ -44,9 +44,9 @@ export class Writer {
 
   /** The writes that can start now. */
   select(writes: readonly Write[]): Write[] {
-    const { inventory } = this.#context;
+    const { cache } = this.#context;
     const running = new Map(
-      Map.groupBy(inventory.writes, ({ kind }) => kind)
+      Map.groupBy(cache.writes, ({ kind }) => kind)
         .entries()
         .map(([kind, { length }]) => [kind, length]),
     );
@@ -58,11 +58,7 @@ export class Writer {
       .toSorted((a, b) => turn(a) - turn(b))
       .filter(({ kind, resource }) => {
         const count = running.get(kind) ?? 0;
-        if (
-          inventory.writing(resource) ||
-          taken.has(keyOf(resource)) ||
-          count >= (MAX_AT_ONCE[kind] ?? Infinity)
-        )
+        if (cache.writing(resource) || taken.has(keyOf(resource)) || count >= (MAX_AT_ONCE[kind] ?? Infinity))
           return false;
         running.set(kind, count + 1);
         return taken.add(keyOf(resource));
@@ -71,12 +67,12 @@ export class Writer {
 
   /** Resolves to whether the write succeeded. It never rejects: a failure goes into the next plan. */
   async run(write: Write): Promise<boolean> {
-    const { arm, inventory, log, signal, onChange } = this.#context;
-    const { kind, method, id, parties } = write;
+    const { arm, cache, log, signal, onChange } = this.#context;
+    const { kind, method, id, requesters } = write;
     const began = Date.now();
-    this.#plannedAt.set(write, inventory.tick());
-    inventory.begin(write);
-    const services = parties.filter((party) => !party.startsWith("@")).length;
+    this.#plannedAt.set(write, cache.tick());
+    cache.begin(write);
+    const services = requesters.filter((requester) => !requester.startsWith("@")).length;
     if (services > 0) batchSize.observe({ kind }, services);
 
     let succeeded = true;
@@ -92,29 +88,29 @@ export class Writer {
       succeeded = false;
       const [failure, message] = [classify(error), describeFailure(write, error)];
       log[failure === "race" ? "debug" : "warn"]({ resource: id, services }, message);
-      const wait = this.batches.failed(keyOf(id), parties, failure, message, Date.now());
+      const wait = this.batches.failed(keyOf(id), requesters, failure, message, Date.now());
       onChange();
       // The wait comes before the read, so that the next attempt has the freshest etag.
       await pause(wait, signal);
     }
-    inventory.end(write, succeeded);
+    cache.end(write, succeeded);
     // What holds a load balancer in place, or was detached with it, may be any machine.
-    if (kind === "load balancer" && method === "DELETE") inventory.refresh(({ list }) => list);
+    if (kind === "load balancer" && method === "DELETE") cache.refresh(({ list }) => list);
     onChange();
     return succeeded;
   }
 
   /** Forgets resources that have come right. */
   retain(outstanding: ReadonlyMap<string, ReadonlySet<string>>): void {
-    const running = this.#context.inventory.writes.map(
-      ({ id, parties }) => [keyOf(id), new Set(parties)] as const,
+    const running = this.#context.cache.writes.map(
+      ({ id, requesters }) => [keyOf(id), new Set(requesters)] as const,
     );
     const wanted = new Map([...running, ...outstanding]);
     this.batches.retain(wanted);
     for (const key of this.#last.keys()) if (!wanted.has(key)) this.#last.delete(key);
   }
 
-  #recordSuccess({ id, kind, method, body, parties }: Write): void {
+  #recordSuccess({ id, kind, method, body, requesters }: Write): void {
     const key = keyOf(id);
     const text = JSON.stringify([method, body], (name, value: unknown) =>
       name === "etag" ? undefined : value,
@@ -123,8 +119,8 @@ export class Writer {
     const last = this.#last.get(key);
     const repeats = last?.digest === digest ? last.repeats + 1 : 1;
     this.#last.set(key, { digest, repeats, at: Date.now() });
-    if (repeats < MAX_REPEATS) return this.batches.succeeded(key, parties);
+    if (repeats < MAX_REPEATS) return this.batches.succeeded(key, requesters);
     const message = `Azure accepts the change to ${kind} ${nameOf(id)}, but does not keep it. Look for a policy or another program that undoes it.`;
-    this.batches.failed(key, parties, "rejection", message, Date.now());
+    this.batches.failed(key, requesters, "rejection", message, Date.now());
   }
 }

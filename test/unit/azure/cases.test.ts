@@ -72,7 +72,7 @@ test("a stray address is left at a takeover and removed later, but another clust
     { tags: { "k8s-azure-cluster-name": "k8s-2" } },
   );
   const model = new Model({ resources: [resource(GROUP_ID, { securityRules: [rule] }), theirs] });
-  expect(model.settle({ history: { tidy: false } })).toEqual([]);
+  expect(model.settle({ history: { removeOrphans: false } })).toEqual([]);
   model.settle();
   expect(model.securityRules.map((item) => item.properties.destinationAddressPrefix)).toEqual(["192.0.2.2"]);
 });
@@ -106,7 +106,7 @@ test("a model that our own write left Failed is written again", () => {
   const id = `${SCALE_SETS}/set0`;
   model.cloud.find(id).properties.provisioningState = "Failed";
   expect(model.plan().writes).toEqual([]);
-  expect(model.plan({ shaken: [id.toLowerCase()] }).writes.map((write) => write.id)).toEqual([id]);
+  expect(model.plan({ failedNodeWrites: [id.toLowerCase()] }).writes.map((write) => write.id)).toEqual([id]);
 });
 
 const ports = (...numbers) => numbers.map((port) => ({ port, nodePort: 30000 + port }));
@@ -214,7 +214,8 @@ test.each(["Updating", "Failed"])(
 
 /** As when a rejected load balancer batch is split, to find the culprit. */
 const keepingOut = ({ uid }) => ({
-  admit: (id, parties) => parties.filter((party) => party !== uid || !id.includes("/loadbalancers/")),
+  selectBatch: (id, requesters) =>
+    requesters.filter((requester) => requester !== uid || !id.includes("/loadbalancers/")),
 });
 
 test("the last Service can leave a load balancer while its successor is kept out of the write", () => {

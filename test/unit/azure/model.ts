@@ -1,6 +1,6 @@
 // The planner against an Azure held in memory, so that thousands of cases run in seconds.
 import { BlockList, isIP } from "node:net";
-import { Forecast } from "../../../controller/azure/commands/preview/simulation.ts";
+import { Simulation } from "../../../controller/azure/commands/preview/simulation.ts";
 import { plan } from "../../../controller/azure/plan/plan.ts";
 import { NO_HISTORY } from "../../../controller/azure/plan/types.ts";
 import { toNode } from "../../../controller/cluster/node.ts";
@@ -58,7 +58,7 @@ export const node = (index, labels = {}) =>
     },
   });
 
-function estate() {
+function resources() {
   const ipConfigurations = ["IPv4", "IPv6"].map((name) => ({
     name,
     properties: { privateIPAddressVersion: name },
@@ -94,8 +94,8 @@ export class Model {
       ...network,
       ...config,
     }).config;
-    this.seeded = [...new Map([...estate(), ...resources].map((item) => [item.id.toLowerCase(), item]))];
-    this.cloud = new Forecast(new Map());
+    this.seeded = [...new Map([...resources(), ...resources].map((item) => [item.id.toLowerCase(), item]))];
+    this.cloud = new Simulation(new Map());
   }
 
   plan(history = {}, cluster = { services: this.services, nodes: this.nodes }) {
@@ -106,7 +106,7 @@ export class Model {
         clusterName: "k8s",
         cluster,
         observed,
-        history: { ...NO_HISTORY, tidy: true, ...history },
+        history: { ...NO_HISTORY, removeOrphans: true, ...history },
       });
       const unread = result.needs
         .map(({ scope }) => scope.id.toLowerCase())

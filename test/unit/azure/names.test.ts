@@ -2,7 +2,7 @@
 import { expect, test } from "vitest";
 import {
   allowRuleName,
-  baseName,
+  namePrefixFor,
   frontendStem,
   privateLinkAddressName,
   publicIpStem,
@@ -10,7 +10,7 @@ import {
 } from "../../../controller/azure/model/names.ts";
 import { parseTagList, taggedServices, withClusterTags } from "../../../controller/azure/model/tags.ts";
 
-const BASE = baseName("3f2b8c1e-7d4a-4e59-9b60-12ab34cd56ef");
+const BASE = namePrefixFor("3f2b8c1e-7d4a-4e59-9b60-12ab34cd56ef");
 const LONG = "snet-production-westeurope-kubernetes-01234567";
 
 test.each([

@@ -1,6 +1,6 @@
 import * as fc from "fast-check";
 import { expect, test } from "vitest";
-import { baseName } from "../../../controller/azure/model/names.ts";
+import { namePrefixFor } from "../../../controller/azure/model/names.ts";
 import { covers, GROUP_ID, isPrivate, Model, NETWORK, node, resource, service, userIp } from "./model.ts";
 
 const RUNS = { seed: Number(process.env.FAULT_SEED ?? 20), numRuns: Number(process.env.RUNS ?? 100) };
@@ -21,7 +21,7 @@ const SOURCES = {
 const sometimes = (...values) =>
   fc.oneof({ weight: 3, arbitrary: fc.constant(undefined) }, fc.constantFrom(...values));
 
-const wish = fc.record({
+const change = fc.record({
   ports: fc.subarray([80, 443, 53], { minLength: 1 }),
   ipFamilies: sometimes(["IPv4", "IPv6"], ["IPv6"]),
   ranges: fc.oneof(fc.constant([]), fc.subarray(RANGES)),
@@ -46,7 +46,7 @@ const wish = fc.record({
 });
 
 const round = fc.record({
-  wishes: fc.array(fc.option(wish, { freq: 4 }), { minLength: NAMES.length, maxLength: NAMES.length }),
+  changes: fc.array(fc.option(change, { freq: 4 }), { minLength: NAMES.length, maxLength: NAMES.length }),
   nodes: fc.subarray([0, 1, 2, 3], { minLength: 1 }),
   excluded: sometimes(0, 1),
 });
@@ -120,12 +120,12 @@ function play(given, { check = () => {}, eachWrite = () => () => {} }) {
   let turn = 0;
   const pick = (count) => given.order[turn++ % given.order.length] % count;
   model.plan();
-  for (const { wishes, nodes, excluded } of given.rounds) {
+  for (const { changes, nodes, excluded } of given.rounds) {
     const afterWrite = eachWrite(model);
     model.nodes = nodes.map((at) =>
       node(at, at === excluded ? { "node.kubernetes.io/exclude-from-external-load-balancers": "" } : {}),
     );
-    wishes.forEach((item, at) => {
+    changes.forEach((item, at) => {
       if (!item) return void (model.remove(NAMES[at]), uids[at]++);
       const ports = item.ports.map((port) => ({
         port,
@@ -157,7 +157,7 @@ const holds = (checks, runs = RUNS) =>
     runs,
   );
 const annotation = ({ spec }, name) => spec.annotations[`service.beta.kubernetes.io/${name}`];
-const ownerOf = (model, flow) => model.services.find(({ uid }) => flow.name.startsWith(baseName(uid)));
+const ownerOf = (model, flow) => model.services.find(({ uid }) => flow.name.startsWith(namePrefixFor(uid)));
 
 /** Azure admits the virtual network by default, until a Service asks otherwise. */
 function asksFor(item, source) {
@@ -312,7 +312,7 @@ test("deleting every Service leaves nothing behind", () =>
   fc.assert(
     fc.property(story, (given) => {
       const model = play(
-        { ...given, rounds: [...given.rounds, { wishes: NAMES.map(() => null), nodes: [0] }] },
+        { ...given, rounds: [...given.rounds, { changes: NAMES.map(() => null), nodes: [0] }] },
         {},
       );
       expect(model.services).toEqual([]);

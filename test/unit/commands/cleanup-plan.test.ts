@@ -18,29 +18,29 @@ const services = fc.array(
 );
 
 /** One load balancer and one security rule that all the Services share. */
-function estateOf(all) {
+function resourcesOf(all) {
   const ref = (part, name) => ({ id: `${BALANCER}/${part}/${name}` });
-  const tagsOf = ({ cluster, base }) => ({
-    "k8s-azure-service": `default/${base}`,
+  const tagsOf = ({ cluster, namePrefix }) => ({
+    "k8s-azure-service": `default/${namePrefix}`,
     "k8s-azure-cluster-name": cluster,
   });
   const publicIps = all
     .filter(({ address }) => address !== "private")
     .map((item) => ({
-      id: `${NETWORK}/publicIPAddresses/${item.cluster}-${item.base}`,
-      name: `${item.cluster}-${item.base}`,
+      id: `${NETWORK}/publicIPAddresses/${item.cluster}-${item.namePrefix}`,
+      name: `${item.cluster}-${item.namePrefix}`,
       tags: item.address === "managed" ? tagsOf(item) : {},
-      properties: { ipAddress: item.ip, ipConfiguration: ref("frontendIPConfigurations", item.base) },
+      properties: { ipAddress: item.ip, ipConfiguration: ref("frontendIPConfigurations", item.namePrefix) },
     }));
   const properties = {
-    frontendIPConfigurations: all.map(({ base, ip }) => {
-      const id = publicIps.find(({ name }) => name.endsWith(base))?.id;
-      return { name: base, properties: id ? { publicIPAddress: { id } } : { privateIPAddress: ip } };
+    frontendIPConfigurations: all.map(({ namePrefix, ip }) => {
+      const id = publicIps.find(({ name }) => name.endsWith(namePrefix))?.id;
+      return { name: namePrefix, properties: id ? { publicIPAddress: { id } } : { privateIPAddress: ip } };
     }),
-    loadBalancingRules: all.map(({ base, cluster }) => ({
-      name: `${base}-TCP-80`,
+    loadBalancingRules: all.map(({ namePrefix, cluster }) => ({
+      name: `${namePrefix}-TCP-80`,
       properties: {
-        frontendIPConfiguration: ref("frontendIPConfigurations", base),
+        frontendIPConfiguration: ref("frontendIPConfigurations", namePrefix),
         backendAddressPool: ref("backendAddressPools", cluster),
       },
     })),
@@ -57,7 +57,7 @@ function estateOf(all) {
   };
   return {
     ...{ publicIps, links: [], scaleSets: [], instances: [], interfaces: [] },
-    balancers: [{ id: BALANCER, name: "prod", properties }],
+    loadBalancers: [{ id: BALANCER, name: "prod", properties }],
     securityGroup: {
       id: "nsg",
       name: "nsg",
@@ -71,20 +71,24 @@ test("exactly the cluster's dead Services go, whoever shares the load balancer a
     fc.property(services, fc.boolean(), (given, orphans) => {
       const all = given.map((item, at) => ({
         ...item,
-        base: `a${String(at).repeat(31)}`,
+        namePrefix: `a${String(at).repeat(31)}`,
         ip: `20.0.0.${at}`,
       }));
       const alive = all.filter((item) => orphans && item.alive && item.cluster === "prod");
-      const living = { bases: new Set(alive.map(({ base }) => base)), keys: new Set(), mentions: new Set() };
-      const remit = {
+      const living = {
+        namePrefixes: new Set(alive.map(({ namePrefix }) => namePrefix)),
+        keys: new Set(),
+        mentions: new Set(),
+      };
+      const cleanupScope = {
         config,
         clusterName: "prod",
         podRanges: [],
         approved: () => true,
         living: orphans ? living : undefined,
       };
-      const estate = estateOf(all);
-      const writes = planCleanup(remit, estate)
+      const resources = resourcesOf(all);
+      const writes = planCleanup(cleanupScope, resources)
         .stages.flat()
         .map(({ write }) => write);
       const after = (resource) => {
@@ -93,17 +97,17 @@ test("exactly the cluster's dead Services go, whoever shares the load balancer a
       };
 
       const staying = all.filter((item) => item.cluster !== "prod" || alive.includes(item));
-      const balancer = after(estate.balancers[0]);
-      expect(balancer?.frontendIPConfigurations.map(({ name }) => name)).toEqual(
-        staying.length > 0 ? staying.map(({ base }) => base) : undefined,
+      const loadBalancer = after(resources.loadBalancers[0]);
+      expect(loadBalancer?.frontendIPConfigurations.map(({ name }) => name)).toEqual(
+        staying.length > 0 ? staying.map(({ namePrefix }) => namePrefix) : undefined,
       );
-      expect(balancer?.loadBalancingRules.length ?? 0).toBe(staying.length);
-      const admitted = after(estate.securityGroup).securityRules.flatMap(
+      expect(loadBalancer?.loadBalancingRules.length ?? 0).toBe(staying.length);
+      const admitted = after(resources.securityGroup).securityRules.flatMap(
         ({ properties }) => properties.destinationAddressPrefixes ?? properties.destinationAddressPrefix,
       );
       expect(admitted).toEqual(staying.map(({ ip }) => ip));
       expect(
-        estate.publicIps.filter((ip) => !after(ip)).map(({ properties }) => properties.ipAddress),
+        resources.publicIps.filter((ip) => !after(ip)).map(({ properties }) => properties.ipAddress),
       ).toEqual(
         all.filter((item) => item.address === "managed" && !staying.includes(item)).map(({ ip }) => ip),
       );
@@ -114,17 +118,17 @@ test("exactly the cluster's dead Services go, whoever shares the load balancer a
 
 test("orphans are told only for a cluster that a Service or a Node ties to the load balancer", () => {
   const [ours, theirs] = ["1", "2"].map((digit) => digit.repeat(32));
-  const estate = estateOf([
-    { cluster: "prod", address: "managed", base: `a${ours.slice(1)}`, ip: "20.0.0.1" },
-    { cluster: "prod-2", address: "managed", base: `a${theirs.slice(1)}`, ip: "20.0.0.2" },
+  const resources = resourcesOf([
+    { cluster: "prod", address: "managed", namePrefix: `a${ours.slice(1)}`, ip: "20.0.0.1" },
+    { cluster: "prod-2", address: "managed", namePrefix: `a${theirs.slice(1)}`, ip: "20.0.0.2" },
   ]);
-  estate.balancers[0].properties.backendAddressPools[0].properties.loadBalancerBackendAddresses = [
+  resources.loadBalancers[0].properties.backendAddressPools[0].properties.loadBalancerBackendAddresses = [
     { properties: { ipAddress: "10.0.0.4" } },
   ];
   const providerId =
     "azure:///subscriptions/s/resourceGroups/rg/providers/Microsoft.Compute/virtualMachines/vm";
   const check = (cluster) => () =>
-    checkSameCluster({ config, clusterName: "prod" }, { services: [], nodes: [], ...cluster }, estate);
+    checkSameCluster({ config, clusterName: "prod" }, { services: [], nodes: [], ...cluster }, resources);
 
   for (const stranger of [
     {},

@@ -8,11 +8,11 @@ import {
   parentOf,
 } from "../../../../shared/azure/resource-id.ts";
 import type { AzureContext } from "../../context.ts";
-import { layoutOf } from "../../model/resource-ids.ts";
+import { resourceIdsOf } from "../../model/resource-ids.ts";
 import { Survey } from "../../instances/batch-reader.ts";
 import type {
   Instance,
-  LoadBalancer,
+  LoadBalancerResource,
   NetworkInterface,
   PrivateLink,
   PublicIp,
@@ -22,8 +22,8 @@ import type {
 import { routeTableId, type ArmRouteTable } from "../../routes.ts";
 import { clusterPools } from "./ownership.ts";
 
-export interface Estate {
-  readonly balancers: readonly LoadBalancer[];
+export interface ClusterResources {
+  readonly loadBalancers: readonly LoadBalancerResource[];
   readonly publicIps: readonly PublicIp[];
   readonly links: readonly PrivateLink[];
   readonly securityGroup: SecurityGroup | undefined;
@@ -34,9 +34,12 @@ export interface Estate {
   readonly interfaces: readonly NetworkInterface[];
 }
 
-export async function readEstate(azure: AzureContext, signal: AbortSignal): Promise<Estate> {
+export async function readClusterResources(
+  azure: AzureContext,
+  signal: AbortSignal,
+): Promise<ClusterResources> {
   const { arm, config } = azure;
-  const layout = layoutOf(config);
+  const ids = resourceIdsOf(config);
   const survey = new Survey(arm, signal);
   const list = async <T>(collection: string): Promise<T[]> => (await survey.list<T>(collection)) ?? [];
   /** For places that the controller's role need not cover. What is hidden there can't be removed anyway. */
@@ -48,17 +51,17 @@ export async function readEstate(azure: AzureContext, signal: AbortSignal): Prom
   const everywhere = (subscription: string, type: string) =>
     `/subscriptions/${subscription}/providers/${type}`;
 
-  const [balancers, securityGroup, routeTable] = await Promise.all([
-    list<LoadBalancer>(layout.loadBalancers),
-    config.securityGroupName ? arm.get<SecurityGroup>(layout.securityGroup, signal) : undefined,
+  const [loadBalancers, securityGroup, routeTable] = await Promise.all([
+    list<LoadBalancerResource>(ids.loadBalancers),
+    config.securityGroupName ? arm.get<SecurityGroup>(ids.securityGroup, signal) : undefined,
     config.routeTableName ? arm.get<ArmRouteTable>(routeTableId(azure), signal) : undefined,
   ]);
-  const frontends = balancers.flatMap(({ properties }) => properties.frontendIPConfigurations ?? []);
+  const frontends = loadBalancers.flatMap(({ properties }) => properties.frontendIPConfigurations ?? []);
   const attachedIn = frontends
     .flatMap(({ properties }) => properties.publicIPAddress ?? [])
     .map(({ id }) => collectionOf(id));
-  const members = balancers
-    .flatMap((balancer) => clusterPools(balancer, azure.clusterName))
+  const members = loadBalancers
+    .flatMap((loadBalancer) => clusterPools(loadBalancer, azure.clusterName))
     .flatMap(({ properties }) => properties.backendIPConfigurations ?? [])
     .map(({ id }) => parentOf(id));
   const nicIds = [...new Map(members.map((id) => [keyOf(id), id])).values()];
@@ -68,18 +71,18 @@ export async function readEstate(azure: AzureContext, signal: AbortSignal): Prom
   // A group's list comes after the subscription's, which can lag, and so wins over it.
   const [publicIps, links, scaleSets, instances, interfaces] = await Promise.all([
     merge<PublicIp>([
-      ...[layout.allPublicIps, ...attachedIn].map(listIfAllowed<PublicIp>),
-      list(layout.publicIps()),
+      ...[ids.allPublicIps, ...attachedIn].map(listIfAllowed<PublicIp>),
+      list(ids.publicIps()),
     ]),
     merge<PrivateLink>(
       [
         everywhere(config.networkResourceSubscriptionID, "Microsoft.Network/privateLinkServices"),
-        layout.privateLinks(),
+        ids.privateLinks(),
       ].map(listIfAllowed<PrivateLink>),
     ),
     merge<ScaleSet>([
       listIfAllowed(everywhere(config.subscriptionId, SCALE_SETS)),
-      ...[layout.scaleSets(), ...nicIds.map(setsIn)].map(listIfAllowed<ScaleSet>),
+      ...[ids.scaleSets(), ...nicIds.map(setsIn)].map(listIfAllowed<ScaleSet>),
     ]),
     Promise.all(instanceIds.map((id) => survey.read<Instance>(id))),
     Promise.all(
@@ -91,7 +94,7 @@ export async function readEstate(azure: AzureContext, signal: AbortSignal): Prom
     ),
   ]);
   return {
-    ...{ balancers, securityGroup, routeTable, publicIps, links, scaleSets },
+    ...{ loadBalancers, securityGroup, routeTable, publicIps, links, scaleSets },
     instances: instances.filter((item) => item !== undefined),
     interfaces: interfaces.filter((item) => item !== undefined),
   };

@@ -7,8 +7,8 @@ import type { Node } from "../../../cluster/node.ts";
 import type { Service } from "../../../cluster/service.ts";
 import type { Change, Hints, Leftovers } from "../../../cloud/inspector.ts";
 import type { AzureContext } from "../../context.ts";
-import { baseName } from "../../model/names.ts";
-import { readEstate } from "./cluster-resources.ts";
+import { namePrefixFor } from "../../model/names.ts";
+import { readClusterResources } from "./cluster-resources.ts";
 import { planCleanup } from "./plan.ts";
 import { checkNodesAreHere, checkSameCluster } from "./same-cluster.ts";
 import type { Living, Step } from "./types.ts";
@@ -24,12 +24,12 @@ export async function findLeftovers(
   { podRanges, nodes = [] }: Hints = { podRanges: [] },
 ): Promise<Leftovers> {
   checkNodesAreHere(azure, nodes);
-  const remit = { ...azure, podRanges, living: live && livingOf(live, nodes) };
+  const cleanupScope = { ...azure, podRanges, living: live && livingOf(live, nodes) };
   const listed = new Set<string>();
   const approveAll = (token: string): boolean => listed.add(token).has(token);
-  const estate = await readEstate(azure, signal);
-  const { stages, kept } = planCleanup({ ...remit, approved: approveAll }, estate);
-  if (live && stages.flat().length > 0) checkSameCluster(azure, { services: live, nodes }, estate);
+  const resources = await readClusterResources(azure, signal);
+  const { stages, kept } = planCleanup({ ...cleanupScope, approved: approveAll }, resources);
+  if (live && stages.flat().length > 0) checkSameCluster(azure, { services: live, nodes }, resources);
 
   async function remove(onDone: (change: Change) => void, signal: AbortSignal): Promise<void> {
     // A read can lag behind a write, and would then ask for it again.
@@ -37,8 +37,8 @@ export async function findLeftovers(
     const identify = ({ write }: Step): string => keyOf(`${write.method} ${write.id} ${write.etag ?? ""}`);
     for (let failures = 0; ;) {
       const plan = planCleanup(
-        { ...remit, approved: (token) => listed.has(token) },
-        await readEstate(azure, signal),
+        { ...cleanupScope, approved: (token) => listed.has(token) },
+        await readClusterResources(azure, signal),
       );
       const stage = plan.stages
         .map((steps) => steps.filter((step) => !done.has(identify(step))))
@@ -84,7 +84,7 @@ function livingOf(services: readonly Service[], nodes: readonly Node[]): Living 
   ]);
   const texts = [...mentions, ...nodes.flatMap(({ internalIps }) => internalIps)].map((text) => text.trim());
   return {
-    bases: new Set(services.map(({ uid }) => baseName(uid))),
+    namePrefixes: new Set(services.map(({ uid }) => namePrefixFor(uid))),
     keys: new Set(services.map(({ key }) => keyOf(key))),
     mentions: new Set(texts.filter(Boolean).map((text) => keyOf(canonicalAddress(text)))),
   };

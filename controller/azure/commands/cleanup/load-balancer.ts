@@ -1,20 +1,20 @@
 // What to take off one load balancer.
 import { keyOf, nameOf, same } from "../../../../shared/azure/resource-id.ts";
 import { canonicalAddress } from "../../../../shared/cidr.ts";
-import { baseOf, isInternalName, SHARED_PROBE } from "../../model/names.ts";
-import { hasSeveralBalancers } from "../../plan/desired/placement.ts";
+import { namePrefixOf, isInternalName, SHARED_PROBE } from "../../model/names.ts";
+import { hasSeveralLoadBalancers } from "../../plan/desired/placement.ts";
 import { isPreconfigured } from "../../plan/changes/backend-pools.ts";
 import type {
   ForeignRule,
   Frontend,
-  LoadBalancer,
+  LoadBalancerResource,
   PrivateLink,
   PublicIp,
   Rule,
 } from "../../model/resources.ts";
 import { CLUSTER_TAG, tagValue } from "../../model/tags.ts";
-import { clusterPools, frontendsOf, ourBases, poolsOf } from "./ownership.ts";
-import { deletion, update, type Kept, type Remit, type Step } from "./types.ts";
+import { clusterPools, frontendsOf, ourPrefixes, poolsOf } from "./ownership.ts";
+import { deletion, update, type Kept, type CleanupScope, type Step } from "./types.ts";
 
 export interface Stripped {
   readonly step: Step | undefined;
@@ -45,26 +45,32 @@ function usersOf<T extends Rule | ForeignRule>(
   );
 }
 
-export function stripBalancer(remit: Remit, balancer: LoadBalancer, { ipOf, linksOn }: Lookups): Stripped {
-  const { config, clusterName, living } = remit;
+export function stripLoadBalancer(
+  cleanupScope: CleanupScope,
+  loadBalancer: LoadBalancerResource,
+  { ipOf, linksOn }: Lookups,
+): Stripped {
+  const { config, clusterName, living } = cleanupScope;
   const {
     frontendIPConfigurations = [],
     loadBalancingRules = [],
     probes = [],
     backendAddressPools = [],
-  } = balancer.properties;
-  const { inboundNatRules = [], inboundNatPools = [], outboundRules = [] } = balancer.properties;
+  } = loadBalancer.properties;
+  const { inboundNatRules = [], inboundNatPools = [], outboundRules = [] } = loadBalancer.properties;
   const dead = new Set(
-    [...ourBases(remit, balancer, ipOf)].filter((base) => !living?.bases.has(base) && remit.approved(base)),
+    [...ourPrefixes(cleanupScope, loadBalancer, ipOf)].filter(
+      (namePrefix) => !living?.namePrefixes.has(namePrefix) && cleanupScope.approved(namePrefix),
+    ),
   );
-  const isDead = ({ name }: { name: string }): boolean => dead.has(baseOf(name) ?? "");
+  const isDead = ({ name }: { name: string }): boolean => dead.has(namePrefixOf(name) ?? "");
   const rules = loadBalancingRules.filter(isDead);
   const rulesLeft = loadBalancingRules.filter((rule) => !isDead(rule));
   const allLeft = [...rulesLeft, ...inboundNatRules, ...inboundNatPools, ...outboundRules];
   const kept: Kept[] = [];
 
-  const [served, holding] = [usersOf(rules, frontendsOf), usersOf(allLeft, frontendsOf)];
-  const frontendId = ({ name }: Frontend): string => `${balancer.id}/frontendIPConfigurations/${name}`;
+  const [served, current] = [usersOf(rules, frontendsOf), usersOf(allLeft, frontendsOf)];
+  const frontendId = ({ name }: Frontend): string => `${loadBalancer.id}/frontendIPConfigurations/${name}`;
   const frontends: Frontend[] = [];
   const vacated: string[] = [];
   for (const frontend of frontendIPConfigurations.filter(
@@ -72,12 +78,12 @@ export function stripBalancer(remit: Remit, balancer: LoadBalancer, { ipOf, link
   )) {
     const ip = ipOf(frontend);
     const address = canonicalAddress(ip?.properties.ipAddress ?? frontend.properties.privateIPAddress ?? "");
-    const holders = holding.get(keyOf(frontend.name)) ?? [];
+    const holders = current.get(keyOf(frontend.name)) ?? [];
     const wanted =
-      living?.bases.has(baseOf(frontend.name) ?? "") === true ||
+      living?.namePrefixes.has(namePrefixOf(frontend.name) ?? "") === true ||
       [address, keyOf(ip?.name ?? "")].some((text) => living?.mentions.has(text));
     if (wanted) continue;
-    if (!holders.some(({ name }) => baseOf(name))) vacated.push(address);
+    if (!holders.some(({ name }) => namePrefixOf(name))) vacated.push(address);
     const link = linksOn(frontendId(frontend)).find(
       ({ tags }) => !same(tagValue(tags, CLUSTER_TAG), clusterName),
     );
@@ -95,17 +101,17 @@ export function stripBalancer(remit: Remit, balancer: LoadBalancer, { ipOf, link
     return ours && !stillProbed.has(keyOf(probe.name));
   });
 
-  const preconfigured = isPreconfigured(config, { internal: isInternalName(balancer.name) });
-  const shared = preconfigured ? [] : clusterPools(balancer, clusterName);
+  const preconfigured = isPreconfigured(config, { internal: isInternalName(loadBalancer.name) });
+  const shared = preconfigured ? [] : clusterPools(loadBalancer, clusterName);
   const [targeted, stillTargeted] = [usersOf(rules, poolsOf), usersOf(allLeft, poolsOf)];
   const local = backendAddressPools.filter(({ name, properties }) => {
     const ours = targeted.has(keyOf(name)) || (!living && rulesLeft.length === 0);
-    const plain = !clusterPools(balancer, clusterName).some((pool) => pool.name === name);
+    const plain = !clusterPools(loadBalancer, clusterName).some((pool) => pool.name === name);
     // Nothing but its use tells a Local Service's pool from one that a user made.
     return (
       plain &&
       !properties.backendIPConfigurations?.length &&
-      hasSeveralBalancers(config) &&
+      hasSeveralLoadBalancers(config) &&
       ours &&
       dead.size > 0
     );
@@ -117,7 +123,10 @@ export function stripBalancer(remit: Remit, balancer: LoadBalancer, { ipOf, link
     allLeft.length === 0 &&
     shared.length + local.length === backendAddressPools.length;
   const whole =
-    emptied && !preconfigured && dead.size + shared.length > 0 && remit.approved(keyOf(balancer.id));
+    emptied &&
+    !preconfigured &&
+    dead.size + shared.length > 0 &&
+    cleanupScope.approved(keyOf(loadBalancer.id));
   const candidates = living && !whole ? local : [...shared, ...local];
   const pools = candidates.filter(({ name }) => !stillTargeted.has(keyOf(name)));
   const details = [
@@ -132,32 +141,34 @@ export function stripBalancer(remit: Remit, balancer: LoadBalancer, { ipOf, link
       const [user] = stillTargeted.get(keyOf(name)) ?? [];
       if (user)
         kept.push({
-          id: `${balancer.id}/backendAddressPools/${name}`,
+          id: `${loadBalancer.id}/backendAddressPools/${name}`,
           reason: `Rule ${user.name} uses it, and is not this cluster's to remove.`,
         });
     }
     const reason = preconfigured
       ? "preConfiguredBackendPoolLoadBalancerTypes says that it and its pools are yours."
       : "It has frontends, rules, probes or pools that are not this cluster's.";
-    kept.push({ id: balancer.id, reason });
+    kept.push({ id: loadBalancer.id, reason });
   }
   const without = <T>(all: readonly T[], gone: readonly T[]): T[] => [
     ...new Set(all).difference(new Set(gone)),
   ];
   const properties = {
-    ...balancer.properties,
+    ...loadBalancer.properties,
     frontendIPConfigurations: without(frontendIPConfigurations, frontends),
     loadBalancingRules: rulesLeft,
     probes: without(probes, deadProbes),
     backendAddressPools: without(backendAddressPools, pools),
   };
   const edit =
-    details.length > 0 ? update("load balancer", balancer, details, { ...balancer, properties }) : undefined;
+    details.length > 0
+      ? update("load balancer", loadBalancer, details, { ...loadBalancer, properties })
+      : undefined;
   return {
-    step: whole ? deletion("load balancer", balancer, details) : edit,
+    step: whole ? deletion("load balancer", loadBalancer, details) : edit,
     kept,
     vacated,
     frontends: frontends.map(frontendId),
-    pools: pools.map(({ name }) => `${balancer.id}/backendAddressPools/${name}`),
+    pools: pools.map(({ name }) => `${loadBalancer.id}/backendAddressPools/${name}`),
   };
 }

@@ -1,13 +1,13 @@
 // Which parts of a load balancer are provably this cluster's. A name that merely looks like ours proves nothing.
 import type { AzureConfig } from "../../../../shared/azure/config/config.ts";
 import { nameOf, same } from "../../../../shared/azure/resource-id.ts";
-import { baseOf, clusterPoolName } from "../../model/names.ts";
-import { hasSeveralBalancers, isConfiguredName } from "../../plan/desired/placement.ts";
+import { namePrefixOf, clusterPoolName } from "../../model/names.ts";
+import { hasSeveralLoadBalancers, isConfiguredName } from "../../plan/desired/placement.ts";
 import type {
   BackendPool,
   ForeignRule,
   Frontend,
-  LoadBalancer,
+  LoadBalancerResource,
   PublicIp,
   Rule,
 } from "../../model/resources.ts";
@@ -21,7 +21,7 @@ export interface Identity {
 export const isOurName = ({ config, clusterName }: Identity, name: string): boolean =>
   isConfiguredName(config, clusterName, name);
 
-export function clusterPools({ properties }: LoadBalancer, clusterName: string): BackendPool[] {
+export function clusterPools({ properties }: LoadBalancerResource, clusterName: string): BackendPool[] {
   const names = [clusterPoolName(clusterName, "IPv4"), clusterPoolName(clusterName, "IPv6")];
   return (properties.backendAddressPools ?? []).filter((pool) => names.some((name) => same(name, pool.name)));
 }
@@ -47,33 +47,37 @@ export function makerOf({ name, tags }: PublicIp): string | undefined {
  * The base names of this cluster's Services, on a load balancer that has one of our names. Clusters can
  * share one, and "prod-internal" is both cluster prod's internal one and another cluster's public one.
  */
-export function ourBases(
+export function ourPrefixes(
   identity: Identity,
-  balancer: LoadBalancer,
+  loadBalancer: LoadBalancerResource,
   ipOf: (frontend: Frontend) => PublicIp | undefined,
 ): Set<string> {
-  const { loadBalancingRules = [], frontendIPConfigurations = [], probes = [] } = balancer.properties;
-  const pools = clusterPools(balancer, identity.clusterName);
-  const rules = Map.groupBy(loadBalancingRules, ({ name }) => baseOf(name));
-  const frontends = Map.groupBy(frontendIPConfigurations, ({ name }) => baseOf(name));
+  const { loadBalancingRules = [], frontendIPConfigurations = [], probes = [] } = loadBalancer.properties;
+  const pools = clusterPools(loadBalancer, identity.clusterName);
+  const rules = Map.groupBy(loadBalancingRules, ({ name }) => namePrefixOf(name));
+  const frontends = Map.groupBy(frontendIPConfigurations, ({ name }) => namePrefixOf(name));
 
-  function isOurs(base: string): boolean | undefined {
-    const targets = (rules.get(base) ?? []).flatMap(poolsOf);
+  function isOurs(namePrefix: string): boolean | undefined {
+    const targets = (rules.get(namePrefix) ?? []).flatMap(poolsOf);
     if (targets.some((target) => pools.some(({ name }) => same(name, target)))) return true;
-    const [maker] = (frontends.get(base) ?? []).flatMap((frontend) => {
+    const [maker] = (frontends.get(namePrefix) ?? []).flatMap((frontend) => {
       const ip = ipOf(frontend);
       return (ip && makerOf(ip)) ?? [];
     });
     if (maker !== undefined) return same(maker, identity.clusterName);
     if (targets.length === 0) return undefined;
     // With several load balancers, a Local Service has a pool of its own.
-    return hasSeveralBalancers(identity.config) && !targets.some((target) => same(target, balancer.name));
+    return (
+      hasSeveralLoadBalancers(identity.config) && !targets.some((target) => same(target, loadBalancer.name))
+    );
   }
 
-  const bases = new Set(
-    [...loadBalancingRules, ...frontendIPConfigurations, ...probes].flatMap(({ name }) => baseOf(name) ?? []),
+  const namePrefixes = new Set(
+    [...loadBalancingRules, ...frontendIPConfigurations, ...probes].flatMap(
+      ({ name }) => namePrefixOf(name) ?? [],
+    ),
   );
-  const verdicts = Array.from(bases, (base) => ({ base, ours: isOurs(base) }));
+  const verdicts = Array.from(namePrefixes, (namePrefix) => ({ namePrefix, ours: isOurs(namePrefix) }));
   const alone = pools.length > 0 && verdicts.every(({ ours }) => ours !== false);
-  return new Set(verdicts.filter(({ ours }) => ours ?? alone).map(({ base }) => base));
+  return new Set(verdicts.filter(({ ours }) => ours ?? alone).map(({ namePrefix }) => namePrefix));
 }

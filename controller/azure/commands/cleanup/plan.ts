@@ -2,16 +2,16 @@
 // so planning again after any of them finds the rest.
 import { keyOf, nameOf, parentOf } from "../../../../shared/azure/resource-id.ts";
 import { canonicalAddress } from "../../../../shared/cidr.ts";
-import { baseOf } from "../../model/names.ts";
-import { bodyOf, interfacesIn, kindOf, laneOf, type Carrier } from "../../model/pool-members.ts";
+import { namePrefixOf } from "../../model/names.ts";
+import { bodyOf, interfacesIn, kindOf, laneOf, type PoolMember } from "../../model/pool-members.ts";
 import { poolsHeldBy } from "../../plan/changes/memberships.ts";
-import type { Frontend, LoadBalancer } from "../../model/resources.ts";
-import { stripBalancer } from "./load-balancer.ts";
-import { isInstanceInterface, type Estate } from "./cluster-resources.ts";
+import type { Frontend, LoadBalancerResource } from "../../model/resources.ts";
+import { stripLoadBalancer } from "./load-balancer.ts";
+import { isInstanceInterface, type ClusterResources } from "./cluster-resources.ts";
 import { clusterPools, isOurName, type Identity } from "./ownership.ts";
 import { releaseIps } from "./public-ips.ts";
 import { stripRouteTable, stripSecurityGroup } from "./shared-tables.ts";
-import { deletion, update, type Kept, type Remit, type Step } from "./types.ts";
+import { deletion, update, type Kept, type CleanupScope, type Step } from "./types.ts";
 
 export interface CleanupPlan {
   /** The steps of one stage are independent of each other. */
@@ -19,32 +19,34 @@ export interface CleanupPlan {
   readonly kept: readonly Kept[];
 }
 
-export function planCleanup(remit: Remit, estate: Estate): CleanupPlan {
-  const ips = new Map(estate.publicIps.map((ip) => [keyOf(ip.id), ip]));
+export function planCleanup(cleanupScope: CleanupScope, resources: ClusterResources): CleanupPlan {
+  const ips = new Map(resources.publicIps.map((ip) => [keyOf(ip.id), ip]));
   const ipOf = ({ properties }: Frontend) => ips.get(keyOf(properties.publicIPAddress?.id ?? ""));
   const linksOn = (frontend: string) =>
-    estate.links.filter(({ properties }) =>
+    resources.links.filter(({ properties }) =>
       properties.loadBalancerFrontendIpConfigurations?.some(({ id }) => keyOf(id) === keyOf(frontend)),
     );
-  const { ours = [], others = [] } = Object.groupBy(estate.balancers, ({ name }) =>
-    isOurName(remit, name) ? "ours" : "others",
+  const { ours = [], others = [] } = Object.groupBy(resources.loadBalancers, ({ name }) =>
+    isOurName(cleanupScope, name) ? "ours" : "others",
   );
-  const stripped = ours.map((balancer) => stripBalancer(remit, balancer, { ipOf, linksOn }));
+  const stripped = ours.map((loadBalancer) =>
+    stripLoadBalancer(cleanupScope, loadBalancer, { ipOf, linksOn }),
+  );
   const frontends = stripped.flatMap((item) => item.frontends);
   const pools = new Set(stripped.flatMap((item) => item.pools).map(keyOf));
   const links = [...new Set(frontends.flatMap(linksOn))];
-  const released = releaseIps(remit, estate.publicIps, new Set(frontends.map(keyOf)));
+  const released = releaseIps(cleanupScope, resources.publicIps, new Set(frontends.map(keyOf)));
 
-  const nodeAddresses = new Set(remit.living ? [] : membersOf(remit, ours, estate));
+  const nodeAddresses = new Set(cleanupScope.living ? [] : membersOf(cleanupScope, ours, resources));
   const addresses = new Set([
     ...stripped.flatMap(({ vacated }) => vacated),
     ...released.addresses,
     ...nodeAddresses,
   ]);
-  const security = stripSecurityGroup(remit, estate.securityGroup, addresses);
-  const routes = stripRouteTable(remit, estate.routeTable, nodeAddresses);
+  const security = stripSecurityGroup(cleanupScope, resources.securityGroup, addresses);
+  const routes = stripRouteTable(cleanupScope, resources.routeTable, nodeAddresses);
   const connections = links.flatMap(({ properties }) => properties.privateEndpointConnections ?? []);
-  const { models, members } = leavePools(remit, estate, pools);
+  const { models, members } = leavePools(cleanupScope, resources, pools);
 
   return {
     stages: [
@@ -60,7 +62,7 @@ export function planCleanup(remit: Remit, estate: Estate): CleanupPlan {
     ],
     kept: [
       ...stripped.flatMap(({ kept }) => kept),
-      ...others.flatMap((balancer) => lookAlike(remit, balancer)),
+      ...others.flatMap((loadBalancer) => lookAlike(cleanupScope, loadBalancer)),
       ...released.kept,
       ...security.kept,
       ...routes.kept,
@@ -68,21 +70,23 @@ export function planCleanup(remit: Remit, estate: Estate): CleanupPlan {
   };
 }
 
-function lookAlike({ clusterName }: Remit, balancer: LoadBalancer): Kept[] {
-  const hasServices = balancer.properties.frontendIPConfigurations?.some(({ name }) => baseOf(name));
-  if (!hasServices || clusterPools(balancer, clusterName).length === 0) return [];
+function lookAlike({ clusterName }: CleanupScope, loadBalancer: LoadBalancerResource): Kept[] {
+  const hasServices = loadBalancer.properties.frontendIPConfigurations?.some(({ name }) =>
+    namePrefixOf(name),
+  );
+  if (!hasServices || clusterPools(loadBalancer, clusterName).length === 0) return [];
   const reason = `It serves a cluster named ${clusterName}, but the config does not name it. If it is this cluster's, set loadBalancerName.`;
-  return [{ id: balancer.id, reason }];
+  return [{ id: loadBalancer.id, reason }];
 }
 
 /** The addresses of the nodes in the cluster's pools. */
 export function membersOf(
   { clusterName }: Identity,
-  balancers: readonly LoadBalancer[],
-  { interfaces }: Estate,
+  loadBalancers: readonly LoadBalancerResource[],
+  { interfaces }: ClusterResources,
 ): string[] {
-  const pools = balancers
-    .flatMap((balancer) => clusterPools(balancer, clusterName))
+  const pools = loadBalancers
+    .flatMap((loadBalancer) => clusterPools(loadBalancer, clusterName))
     .map(({ properties }) => properties);
   const nics = new Set(
     pools.flatMap((pool) => pool.backendIPConfigurations ?? []).map(({ id }) => keyOf(parentOf(id))),
@@ -98,24 +102,27 @@ export function membersOf(
   ].map(canonicalAddress);
 }
 
-function leavePools({ config }: Remit, estate: Estate, pools: ReadonlySet<string>) {
-  const scaleSets = new Map(estate.scaleSets.map((set) => [keyOf(set.id), set]));
-  const leave = (carrier: Carrier): Step[] => {
-    const body = bodyOf(carrier, { join: [], leave: pools });
+function leavePools({ config }: CleanupScope, resources: ClusterResources, pools: ReadonlySet<string>) {
+  const scaleSets = new Map(resources.scaleSets.map((set) => [keyOf(set.id), set]));
+  const leave = (poolMember: PoolMember): Step[] => {
+    const body = bodyOf(poolMember, { join: [], leave: pools });
     if (!body) return [];
-    const held = [...poolsHeldBy(interfacesIn(carrier)).intersection(pools)];
+    const held = [...poolsHeldBy(interfacesIn(poolMember)).intersection(pools)];
     const details = held.map((id) => `- backend pool ${nameOf(parentOf(id))}/${nameOf(id)}`);
-    const { change, write } = update(kindOf(carrier.id), carrier, details, body);
+    const { change, write } = update(kindOf(poolMember.id), poolMember, details, body);
     return [
       {
         change,
-        write: { ...write, lane: laneOf(config, carrier.id, scaleSets.get(keyOf(parentOf(carrier.id)))) },
+        write: {
+          ...write,
+          lane: laneOf(config, poolMember.id, scaleSets.get(keyOf(parentOf(poolMember.id)))),
+        },
       },
     ];
   };
-  const writable = estate.interfaces.filter(({ id }) => !isInstanceInterface(id));
+  const writable = resources.interfaces.filter(({ id }) => !isInstanceInterface(id));
   return {
-    models: estate.scaleSets.flatMap(leave),
-    members: [...estate.instances, ...writable].flatMap(leave),
+    models: resources.scaleSets.flatMap(leave),
+    members: [...resources.instances, ...writable].flatMap(leave),
   };
 }

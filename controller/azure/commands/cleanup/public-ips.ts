@@ -4,7 +4,7 @@ import { canonicalAddress } from "../../../../shared/cidr.ts";
 import type { PublicIp } from "../../model/resources.ts";
 import { taggedServices, tagValue, withTags } from "../../model/tags.ts";
 import { makerOf } from "./ownership.ts";
-import { deletion, update, type Kept, type Remit, type Step } from "./types.ts";
+import { deletion, update, type Kept, type CleanupScope, type Step } from "./types.ts";
 
 /**
  * Many clusters are called "kubernetes", so outside our resource group only its frontend proves that an IP
@@ -20,8 +20,12 @@ export interface ReleasedIps {
 }
 
 /** `freed` has the lower-case IDs of the frontends that go. */
-export function releaseIps(remit: Remit, ips: readonly PublicIp[], freed: ReadonlySet<string>): ReleasedIps {
-  const { config, clusterName, living } = remit;
+export function releaseIps(
+  cleanupScope: CleanupScope,
+  ips: readonly PublicIp[],
+  freed: ReadonlySet<string>,
+): ReleasedIps {
+  const { config, clusterName, living } = cleanupScope;
   const mark = [config.subscriptionId, config.resourceGroup, clusterName].join("/");
   const released = {
     marks: [] as Step[],
@@ -46,7 +50,7 @@ export function releaseIps(remit: Remit, ips: readonly PublicIp[], freed: Readon
       keep(
         `It is unused and tagged for a cluster named ${clusterName}, but in another resource group, so it may be a namesake's. If it is not, delete it yourself.`,
       );
-    } else if (remit.approved(keyOf(`${ip.id} ${taggedServices(ip.tags).join()}`))) {
+    } else if (cleanupScope.approved(keyOf(`${ip.id} ${taggedServices(ip.tags).join()}`))) {
       const { ipAddress } = ip.properties;
       const tagged = { ...ip, tags: withTags(ip.tags, { [CLEANUP_TAG]: mark }) };
       if (!proven)
@@ -64,10 +68,15 @@ export function releaseIps(remit: Remit, ips: readonly PublicIp[], freed: Readon
   return released;
 }
 
-function isWanted({ name, tags, properties }: PublicIp, living: NonNullable<Remit["living"]>): boolean {
+function isWanted(
+  { name, tags, properties }: PublicIp,
+  living: NonNullable<CleanupScope["living"]>,
+): boolean {
   if (living.mentions.has(keyOf(name)) || living.mentions.has(canonicalAddress(properties.ipAddress ?? "")))
     return true;
   // A Service that was made again has its old name in the tag, but its new UID in an IP's name.
-  const base = /-(a[0-9a-f]{31})/.exec(keyOf(name))?.[1];
-  return base ? living.bases.has(base) : taggedServices(tags).some((key) => living.keys.has(keyOf(key)));
+  const namePrefix = /-(a[0-9a-f]{31})/.exec(keyOf(name))?.[1];
+  return namePrefix
+    ? living.namePrefixes.has(namePrefix)
+    : taggedServices(tags).some((key) => living.keys.has(keyOf(key)));
 }

@@ -5,10 +5,10 @@ import { UsageError } from "../../../../shared/errors.ts";
 import { quote } from "../../../../shared/text.ts";
 import type { ClusterState } from "../../../cloud/load-balancers.ts";
 import type { Node } from "../../../cluster/node.ts";
-import { baseName } from "../../model/names.ts";
+import { namePrefixFor } from "../../model/names.ts";
 import type { Frontend } from "../../model/resources.ts";
-import type { Estate } from "./cluster-resources.ts";
-import { isOurName, ourBases, type Identity } from "./ownership.ts";
+import type { ClusterResources } from "./cluster-resources.ts";
+import { isOurName, ourPrefixes, type Identity } from "./ownership.ts";
 import { membersOf } from "./plan.ts";
 
 const REMEDY = "Check that --kubeconfig and --cloud-config are for the same cluster.";
@@ -33,16 +33,18 @@ export function checkNodesAreHere(identity: Identity, nodes: readonly Node[]): v
 export function checkSameCluster(
   identity: Identity,
   { services, nodes }: ClusterState,
-  estate: Estate,
+  resources: ClusterResources,
 ): void {
-  const balancers = estate.balancers.filter(({ name }) => isOurName(identity, name));
-  const ips = new Map(estate.publicIps.map((ip) => [keyOf(ip.id), ip]));
+  const loadBalancers = resources.loadBalancers.filter(({ name }) => isOurName(identity, name));
+  const ips = new Map(resources.publicIps.map((ip) => [keyOf(ip.id), ip]));
   const ipOf = ({ properties }: Frontend) => ips.get(keyOf(properties.publicIPAddress?.id ?? ""));
-  const bases = new Set(balancers.flatMap((balancer) => [...ourBases(identity, balancer, ipOf)]));
-  if (services.some(({ uid }) => bases.has(baseName(uid)))) return;
+  const namePrefixes = new Set(
+    loadBalancers.flatMap((loadBalancer) => [...ourPrefixes(identity, loadBalancer, ipOf)]),
+  );
+  if (services.some(({ uid }) => namePrefixes.has(namePrefixFor(uid)))) return;
 
   // Clusters can share a resource group, so where there are addresses to compare, they must agree too.
-  const members = new Set(membersOf(identity, balancers, estate));
+  const members = new Set(membersOf(identity, loadBalancers, resources));
   const fits = ({ internalIps }: Node) =>
     members.size === 0 ||
     internalIps.length === 0 ||

@@ -8,7 +8,7 @@ import type { Route } from "../../../cloud/routes.ts";
 import { readManaged, renderRules } from "../../model/security-rules.ts";
 import type { SecurityGroup } from "../../model/resources.ts";
 import { routeName, toRoute, type ArmRouteTable } from "../../routes.ts";
-import { update, type Kept, type Remit, type Step } from "./types.ts";
+import { update, type Kept, type CleanupScope, type Step } from "./types.ts";
 
 interface Edit {
   readonly steps: readonly Step[];
@@ -17,7 +17,7 @@ interface Edit {
 
 /** Rules carry no cluster name, so an entry is ours only if its address is. */
 export function stripSecurityGroup(
-  remit: Remit,
+  cleanupScope: CleanupScope,
   group: SecurityGroup | undefined,
   ours: ReadonlySet<string>,
 ): Edit {
@@ -28,7 +28,7 @@ export function stripSecurityGroup(
   for (const { name, destinations } of current.flatMap((rule) => readManaged(rule) ?? [])) {
     const { gone, left } = Object.groupBy(destinations, (address) => (ours.has(address) ? "gone" : "left"));
     if (gone) details.push(`- ${left ? `${summarise(gone)} from ` : ""}rule ${name}`);
-    const unknown = left?.filter((address) => !remit.living?.mentions.has(address)) ?? [];
+    const unknown = left?.filter((address) => !cleanupScope.living?.mentions.has(address)) ?? [];
     const reason = `Nothing shows that ${summarise(unknown)} is this cluster's. Another may share the group.`;
     if (unknown.length > 0) kept.push({ id: `${group.id}/securityRules/${name}`, reason });
   }
@@ -39,17 +39,17 @@ export function stripSecurityGroup(
 
 /** A route is ours if it leads to one of our nodes, or has a node route's name and lies in our pod range. */
 export function stripRouteTable(
-  remit: Remit,
+  cleanupScope: CleanupScope,
   table: ArmRouteTable | undefined,
   nodeAddresses: ReadonlySet<string>,
 ): Edit {
-  if (!table || remit.living) return { steps: [], kept: [] };
+  if (!table || cleanupScope.living) return { steps: [], kept: [] };
   const details: string[] = [];
   const doubtful: Route[] = [];
   const routes = (table.properties.routes ?? []).filter((raw) => {
     const route = toRoute(raw);
     const named = same(route.name, routeName(route.node, route.prefix));
-    const inRange = isInside(parseCidr(route.prefix), remit.podRanges);
+    const inRange = isInside(parseCidr(route.prefix), cleanupScope.podRanges);
     const toNode = nodeAddresses.has(canonicalAddress(route.nextHop));
     // Any two signs are enough. The old naming has no mark of its own, so it needs the other two.
     const ours = [named, inRange, toNode].filter(Boolean).length >= 2;
@@ -59,8 +59,8 @@ export function stripRouteTable(
   });
   const names = summarise(doubtful.map(({ name }) => name));
   const reason =
-    remit.podRanges.length > 0
-      ? `Routes ${names} are made by hand, or outside ${remit.podRanges.map(formatCidr).join(" and ")}.`
+    cleanupScope.podRanges.length > 0
+      ? `Routes ${names} are made by hand, or outside ${cleanupScope.podRanges.map(formatCidr).join(" and ")}.`
       : `Routes ${names} lead to no node in this cluster's pools. If they are its own, pass --cluster-cidr.`;
   const body = { ...table, properties: { ...table.properties, routes } };
   return {

@@ -12,13 +12,13 @@ export type Kept = Leftovers["kept"][number];
 
 /** What the Services that are still alive hold. All in lower case. */
 export interface Living {
-  readonly bases: ReadonlySet<string>;
+  readonly namePrefixes: ReadonlySet<string>;
   readonly keys: ReadonlySet<string>;
   /** Every address or name that one of them has, or mentions. */
   readonly mentions: ReadonlySet<string>;
 }
 
-export interface Remit extends Identity {
+export interface CleanupScope extends Identity {
   /** Set when only orphans are to go. */
   readonly living: Living | undefined;
   readonly podRanges: readonly Cidr[];

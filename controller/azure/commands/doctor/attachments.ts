@@ -4,7 +4,7 @@ import { summarise } from "../../../../shared/text.ts";
 import type { Node } from "../../../cluster/node.ts";
 import type { Finding } from "../../../cloud/inspector.ts";
 import type { AzureContext } from "../../context.ts";
-import { layoutOf } from "../../model/resource-ids.ts";
+import { resourceIdsOf } from "../../model/resource-ids.ts";
 import { isManaged } from "../../model/node-vms.ts";
 import { Survey, type MachineInterface } from "../../instances/batch-reader.ts";
 import { primaryOf, type Ref, type Resource } from "../../model/resources.ts";
@@ -35,7 +35,9 @@ export async function readAttachments(
     }),
   );
   const named =
-    config.vnetName && config.subnetName ? [{ subnetId: layoutOf(config).subnet(config.subnetName) }] : [];
+    config.vnetName && config.subnetName
+      ? [{ subnetId: resourceIdsOf(config).subnet(config.subnetName) }]
+      : [];
   const places = plugs.flat().length > 0 ? plugs.flat() : named;
   const found = await Promise.all(
     [...Map.groupBy(places, ({ subnetId }) => keyOf(subnetId)).values()].map(async (group) => {
@@ -62,7 +64,7 @@ const attachCommand = ({ subnet }: Attachment, option: string): string =>
 
 export function checkSecurityGroup({ config }: AzureContext, attachments: readonly Attachment[]): Finding[] {
   const check = "security-group-attached";
-  const id = layoutOf(config).securityGroup;
+  const id = resourceIdsOf(config).securityGroup;
   const subject = `Security group ${config.securityGroupName}`;
   const bare = attachments.filter((item) => !guardsOf(item).some((guard) => same(guard, id)));
   const others = [

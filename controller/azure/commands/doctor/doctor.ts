@@ -16,7 +16,7 @@ import type { ClusterState } from "../../../cloud/load-balancers.ts";
 import type { Finding } from "../../../cloud/inspector.ts";
 import type { Loops } from "../../../options/options.ts";
 import type { AzureContext } from "../../context.ts";
-import { layoutOf } from "../../model/resource-ids.ts";
+import { resourceIdsOf } from "../../model/resource-ids.ts";
 import { stateOf } from "../../model/resources.ts";
 import { routeTableId } from "../../routes.ts";
 import { checkRouteTable, checkSecurityGroup, readAttachments } from "./attachments.ts";
@@ -58,7 +58,7 @@ export async function examine(
 async function checkSignIn({ arm, config }: AzureContext, signal: AbortSignal): Promise<Finding> {
   const check = "sign-in";
   try {
-    await arm.list(layoutOf(config).loadBalancers, signal);
+    await arm.list(resourceIdsOf(config).loadBalancers, signal);
   } catch (error) {
     signal.throwIfAborted();
     // A 403 comes after the token was accepted, and is for the permissions check to explain.
@@ -131,7 +131,7 @@ interface Named {
 
 function namedResources(azure: AzureContext, loops: Loops): Named[] {
   const { vnetName, subnetName } = azure.config;
-  const { virtualNetwork, subnet, securityGroup } = layoutOf(azure.config);
+  const { virtualNetwork, subnet, securityGroup } = resourceIdsOf(azure.config);
   const all: [boolean, string, string, string][] = [
     [vnetName !== "", "virtual network", virtualNetwork, "vnetName and vnetResourceGroup"],
     [vnetName !== "" && subnetName !== "", "subnet", subnet(subnetName), "subnetName"],

@@ -2,7 +2,7 @@
 import { same } from "../../../../shared/azure/resource-id.ts";
 import { summarise } from "../../../../shared/text.ts";
 import { NOT_YET_WRITTEN, type PathStep } from "../../../cloud/inspector.ts";
-import { readManaged, sourcesOf, type Grant } from "../../model/security-rules.ts";
+import { readManaged, sourcesOf, type RuleSpec } from "../../model/security-rules.ts";
 import type { SecurityGroup, SecurityRule } from "../../model/resources.ts";
 import { isAllow, PROBE_SOURCE, rulesFor, trace, VNET_SOURCE, type Flow } from "./security-trace.ts";
 
@@ -24,17 +24,18 @@ const moveOrNarrow = (rule: SecurityRule): string =>
 /** Each of the Service's grants for this traffic, and whatever someone else's rules make of it. */
 export function securityLinks(
   group: SecurityGroup,
-  grants: readonly Grant[],
+  ruleSpecs: readonly RuleSpec[],
   traffic: Traffic,
   internal: boolean,
 ): PathStep[] {
   const { protocol, port } = traffic;
   const rules = group.properties.securityRules ?? [];
   const label = `Security rule in ${group.name}`;
-  const allows = grants.filter(
-    (grant) => grant.allow && same(grant.protocol, protocol) && grant.ports.includes(String(port)),
+  const allows = ruleSpecs.filter(
+    (ruleSpec) =>
+      ruleSpec.allow && same(ruleSpec.protocol, protocol) && ruleSpec.ports.includes(String(port)),
   );
-  const denies = grants.some((grant) => !grant.allow);
+  const denies = ruleSpecs.some((ruleSpec) => !ruleSpec.allow);
   // The rules are the same for all nodes unless something is wrong, so the worst destination speaks for them.
   const worst = (link: (destination: string) => PathStep): PathStep[] => {
     const links = traffic.destinations.map(link);
@@ -90,21 +91,21 @@ export function securityLinks(
   const excludes = (destination: string): PathStep => {
     const wanted = `nothing else to ${destination}`;
     const relevant = rulesFor(rules, { source: "*", destination, protocol, port });
-    const stop = relevant.findIndex((rule) => !isAllow(rule) && sourcesOf(rule).includes("*"));
+    const blocker = relevant.findIndex((rule) => !isAllow(rule) && sourcesOf(rule).includes("*"));
     const asked = new Set(allows.flatMap(({ sources }) => sources));
     const wider = relevant
-      .slice(0, stop < 0 ? undefined : stop)
+      .slice(0, blocker < 0 ? undefined : blocker)
       .find(
         (rule) =>
           isAllow(rule) &&
           sourcesOf(rule).some((source) => !asked.has(source) && !same(source, PROBE_SOURCE)),
       );
     if (wider) {
-      const actual = `${describe(wider)} admits more${denies && stop >= 0 ? `, and shadows ${relevant[stop]?.name ?? ""}` : ""}`;
+      const actual = `${describe(wider)} admits more${denies && blocker >= 0 ? `, and shadows ${relevant[blocker]?.name ?? ""}` : ""}`;
       const remedy = isForeign(wider) ? moveOrNarrow(wider) : NOT_YET_WRITTEN;
       return { label, state: denies || !isForeign(wider) ? "broken" : "note", wanted, actual, remedy };
     }
-    if (denies && stop < 0)
+    if (denies && blocker < 0)
       return { label, state: "broken", wanted, actual: "no rule denies it", remedy: NOT_YET_WRITTEN };
     return { label, state: "ok", wanted, actual: wanted };
   };
@@ -113,7 +114,7 @@ export function securityLinks(
   return [
     ...allows.flatMap(({ sources }) => worst(admits(sources, false))),
     // With no rule of its own, a Service depends on the default rules or on the user's.
-    ...(grants.length === 0 ? worst(admits([internal ? VNET_SOURCE : "Internet"], true)) : []),
+    ...(ruleSpecs.length === 0 ? worst(admits([internal ? VNET_SOURCE : "Internet"], true)) : []),
     ...(limited ? worst(excludes) : []),
   ];
 }

@@ -7,13 +7,13 @@ import type { Service } from "../../../cluster/service.ts";
 import { NOT_YET_WRITTEN, type PathStep } from "../../../cloud/inspector.ts";
 import { describeNoBackends } from "../../../cloud/no-backends.ts";
 import type { LoadBalancerPreview } from "../preview/preview.ts";
-import { poolsOf, targetOf, type Balancer } from "../../model/load-balancer.ts";
-import type { Claim } from "../../plan/desired/service.ts";
+import { poolsOf, targetOf, type LoadBalancer } from "../../model/load-balancer.ts";
+import type { ServiceModel } from "../../plan/desired/service.ts";
 import { addressOfNode } from "../../plan/desired/nodes.ts";
 import type { WorkedPlan } from "../../plan/plan.ts";
-import { addressMembers, carrierMembers, hasMembers } from "../../model/backend-pool.ts";
+import { addressMembers, attachedMembers, hasMembers } from "../../model/backend-pool.ts";
 import { sameProbe, sameRule } from "../../plan/desired/rules.ts";
-import { grantsOf, securityProtocol } from "../../model/security-rules.ts";
+import { ruleSpecsOf, securityProtocol } from "../../model/security-rules.ts";
 import { stateOf, type Frontend, type Rule } from "../../model/resources.ts";
 import { probeBlock, securityLinks } from "./security-steps.ts";
 import { describeFrontend, describeProbe, describeRule, differences, hideStandIns } from "../wording.ts";
@@ -22,8 +22,8 @@ type PoolView = ReturnType<WorkedPlan["pools"]["describe"]>[number];
 
 /** One load balancer, now and once the controller is done. */
 interface Sides {
-  readonly actual: Balancer;
-  readonly wanted: Balancer;
+  readonly actual: LoadBalancer;
+  readonly wanted: LoadBalancer;
 }
 
 /** A step that is broken unless `actual` is as `wanted`. */
@@ -62,77 +62,77 @@ export class ServicePaths {
 
   of(service: Service): PathStep {
     const label = `Service ${service.key}`;
-    const claim = this.#wanted.claims.find(({ uid }) => uid === service.uid);
+    const model = this.#wanted.models.find(({ uid }) => uid === service.uid);
     const [now, end] = [this.#actual, this.#wanted].map(({ verdicts }) => verdicts.get(service.uid));
-    if (!claim || !now || !end) return { label, state: "note", actual: "is not known to the planner" };
+    if (!model || !now || !end) return { label, state: "note", actual: "is not known to the planner" };
     if (service.spec.intent === "release") {
       const actual = `is being removed${"message" in now ? `; ${now.state}: ${now.message}` : ""}`;
       return { label, state: end.state === "failed" ? "broken" : "note", actual };
     }
-    const stop = end.state === "held" || end.state === "failed" ? end.message : undefined;
+    const blocker = end.state === "held" || end.state === "failed" ? end.message : undefined;
     const remarks: PathStep[] = [
-      ...(stop
-        ? [{ label: end.state === "held" ? "Held" : "Failed", state: "broken" as const, actual: stop }]
+      ...(blocker
+        ? [{ label: end.state === "held" ? "Held" : "Failed", state: "broken" as const, actual: blocker }]
         : []),
       ...end.notices
-        .filter(({ message }) => !stop?.includes(message))
+        .filter(({ message }) => !blocker?.includes(message))
         .map(({ reason, message }) => ({ label: reason, state: "note" as const, actual: message })),
     ];
     const listed = new Set<string>();
-    const fronts = claim.holdings.flatMap(({ balancer, frontends }) =>
+    const frontends = model.currents.flatMap(({ loadBalancer, frontends }) =>
       frontends.map((frontend) =>
         this.#address(
-          claim,
-          { wanted: balancer, actual: this.#actual.site.balancer(balancer.name) },
+          model,
+          { wanted: loadBalancer, actual: this.#actual.network.loadBalancer(loadBalancer.name) },
           frontend,
           listed,
         ),
       ),
     );
     const actual = now.state === "waiting" ? `waiting for ${now.message}` : undefined;
-    return { label, state: actual ? "note" : "ok", actual, children: [...remarks, ...fronts] };
+    return { label, state: actual ? "note" : "ok", actual, children: [...remarks, ...frontends] };
   }
 
-  #address(claim: Claim, sides: Sides, frontend: Frontend, listed: Set<string>): PathStep {
-    const { site } = this.#actual;
-    const address = this.#wanted.site.addressOf(frontend) ?? "an address";
+  #address(model: ServiceModel, sides: Sides, frontend: Frontend, listed: Set<string>): PathStep {
+    const { network } = this.#actual;
+    const address = this.#wanted.network.addressOf(frontend) ?? "an address";
     const family = familyOf(address) ?? "IPv4";
-    const published = claim.service.ingress.flatMap(({ ip = "" }) =>
+    const published = model.service.ingress.flatMap(({ ip = "" }) =>
       familyOf(ip) === family ? canonicalAddress(ip) : [],
     );
     const rules = sides.wanted
-      .namedFor(claim.base)
+      .namedFor(model.namePrefix)
       .rules.filter(({ properties }) => targetOf(properties.frontendIPConfiguration) === keyOf(frontend.name))
-      .map((rule) => this.#rule(claim, sides, rule, { address, family }, listed));
+      .map((rule) => this.#rule(model, sides, rule, { address, family }, listed));
     const present = sides.actual.frontend(frontend.name);
-    const ip = present?.properties.publicIPAddress && site.ip(present.properties.publicIPAddress.id);
+    const ip = present?.properties.publicIPAddress && network.ip(present.properties.publicIPAddress.id);
     const failed = [ip, sides.actual.current].flatMap((resource): PathStep[] =>
       resource && stateOf(resource) === "failed"
         ? [step(`State of ${resource.name}`, "Succeeded", "Failed")]
         : [],
     );
-    const front = step(
+    const desiredFrontend = step(
       `Frontend ${frontend.name} on load balancer ${sides.wanted.name}`,
       describeFrontend(frontend),
       present && describeFrontend(present),
       [...failed, ...rules],
     );
-    return step("Address", address, published.includes(address) ? address : published[0], [front]);
+    return step("Address", address, published.includes(address) ? address : published[0], [desiredFrontend]);
   }
 
   #rule(
-    claim: Claim,
+    model: ServiceModel,
     sides: Sides,
     rule: Rule,
-    front: { address: string; family: Family },
+    desiredFrontend: { address: string; family: Family },
     listed: Set<string>,
   ): PathStep {
-    const { settings, service } = claim;
-    const group = this.#actual.site.securityGroup;
+    const { settings, service } = model;
+    const group = this.#actual.network.securityGroup;
     const poolName = poolsOf(rule)[0] ?? "";
     const poolKey = keyOf(sides.wanted.idOf("backendAddressPools", poolName));
     const nodeAddresses = (this.#pools.wanted.get(poolKey)?.members ?? []).flatMap(
-      (node) => addressOfNode(node, front.family) ?? [],
+      (node) => addressOfNode(node, desiredFrontend.family) ?? [],
     );
 
     const wantedProbe = sides.wanted.probes.find(
@@ -160,18 +160,18 @@ export class ServicePaths {
         (port.port === frontendPort &&
           (same(port.protocol, protocol) || (port.protocol === "SCTP" && same(protocol, "All")))),
     );
-    const grants = grantsOf(service.spec, settings, front.family);
-    const destinations = settings.floatingIp ? [front.address] : nodeAddresses;
+    const ruleSpecs = ruleSpecsOf(service.spec, settings, desiredFrontend.family);
+    const destinations = settings.floatingIp ? [desiredFrontend.address] : nodeAddresses;
     // A held Service's settings are in doubt, so they are no measure of its security rules.
     const security =
-      group && claim.mode === "ensure"
+      group && model.mode === "ensure"
         ? ports.flatMap((port) => {
             const traffic = {
               destinations,
               protocol: securityProtocol(port.protocol),
               port: settings.floatingIp ? port.port : port.nodePort,
             };
-            return securityLinks(group, grants, traffic, settings.internal);
+            return securityLinks(group, ruleSpecs, traffic, settings.internal);
           })
         : [];
 
@@ -189,7 +189,7 @@ export class ServicePaths {
     const current = sides.actual.pool(name);
     const [now, end] = [this.#pools.actual.get(key), this.#pools.wanted.get(key)];
     const label = `Backend pool ${sides.wanted.pool(name)?.name ?? name}`;
-    const count = Math.max(addressMembers(current).length, carrierMembers(current).size);
+    const count = Math.max(addressMembers(current).length, attachedMembers(current).size);
     const [present, coming] = [new Set(now?.members), new Set(end?.members)];
     const drained = new Set(
       addressMembers(current).flatMap(({ properties }) =>

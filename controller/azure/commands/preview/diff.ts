@@ -6,7 +6,7 @@ import type { ResourceChange } from "./preview.ts";
 import { interfacesIn } from "../../model/pool-members.ts";
 import { poolsHeldBy } from "../../plan/changes/memberships.ts";
 import { addressMembers } from "../../model/backend-pool.ts";
-import type { Child, LoadBalancer, PublicIp, SecurityGroup } from "../../model/resources.ts";
+import type { Child, LoadBalancerResource, PublicIp, SecurityGroup } from "../../model/resources.ts";
 import { taggedServices } from "../../model/tags.ts";
 import {
   describeFrontend,
@@ -42,7 +42,7 @@ const tagsOf = ({ tags = {} }: ArmResource) =>
 function detailsOf({ kind, before, after }: ResourceChange): string[] {
   switch (kind) {
     case "load balancer":
-      return diffBalancer(before?.properties ?? {}, after?.properties ?? {});
+      return diffLoadBalancer(before?.properties ?? {}, after?.properties ?? {});
     case "security group": {
       const rules = (group: SecurityGroup | undefined) => group?.properties.securityRules;
       return diffParts("rule", rules(before), rules(after), describeSecurityRule);
@@ -76,7 +76,10 @@ function detailsOf({ kind, before, after }: ResourceChange): string[] {
   }
 }
 
-function diffBalancer(before: LoadBalancer["properties"], after: LoadBalancer["properties"]): string[] {
+function diffLoadBalancer(
+  before: LoadBalancerResource["properties"],
+  after: LoadBalancerResource["properties"],
+): string[] {
   // What joins a pool by its interface is shown with its machine.
   const pools = ({ backendAddressPools = [] }: typeof before) =>
     backendAddressPools.map(({ name }) => ({ name, properties: {} }));

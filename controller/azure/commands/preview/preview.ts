@@ -4,9 +4,9 @@ import { keyOf } from "../../../../shared/azure/resource-id.ts";
 import { UsageError } from "../../../../shared/errors.ts";
 import type { ClusterState } from "../../../cloud/load-balancers.ts";
 import type { AzureContext } from "../../context.ts";
-import { Forecast } from "./simulation.ts";
+import { Simulation } from "./simulation.ts";
 import { plan, type WorkedPlan } from "../../plan/plan.ts";
-import { NO_HISTORY, type Kind, type Listing, type Observed } from "../../plan/types.ts";
+import { NO_HISTORY, type Kind, type CacheEntry, type Observed } from "../../plan/types.ts";
 import { fetchScope, readError } from "../../reconcile/fetch.ts";
 
 /** No change has nearly this many stages, so reaching it means that the plan does not settle. */
@@ -38,35 +38,39 @@ export async function previewLoadBalancers(
     ...state,
     services: state.services.map((service) => ({ ...service, hasFinalizer: true })),
   };
-  const read = new Map<string, Listing>();
-  const forecast = new Forecast(read);
-  const filling = new Set<string>();
+  const read = new Map<string, CacheEntry>();
+  const simulation = new Simulation(read);
+  const progress = new Set<string>();
   const touched = new Map<string, { kind: Kind; id: string }>();
   const planOn = (observed: Observed) => {
-    const history = { ...NO_HISTORY, tidy: touched.size > 0, filling: (pool: string) => filling.has(pool) };
+    const history = {
+      ...NO_HISTORY,
+      removeOrphans: touched.size > 0,
+      progress: (pool: string) => progress.has(pool),
+    };
     return plan({ config, clusterName, cluster, observed, history });
   };
   const planAfterReading = async (): Promise<WorkedPlan> => {
     for (;;) {
-      const result = planOn(forecast.observed);
+      const result = planOn(simulation.observed);
       const unread = result.needs.map(({ scope }) => scope).filter(({ id }) => !read.has(keyOf(id)));
       if (unread.length === 0) return result;
       const fetches = unread.map(async (scope) => {
         const listing = await fetchScope(arm, scope, signal).then(
-          (items): Listing => ({ items, asOf: Infinity }),
-          (error: unknown): Listing => ({ items: undefined, asOf: 0, error: readError(error, Infinity) }),
+          (items): CacheEntry => ({ items, asOf: Infinity }),
+          (error: unknown): CacheEntry => ({ items: undefined, asOf: 0, error: readError(error, Infinity) }),
         );
         read.set(keyOf(scope.id), listing);
       });
       await Promise.all(fetches);
       signal.throwIfAborted();
-      forecast.learn(read);
+      simulation.learn(read);
     }
   };
 
   const first = await planAfterReading();
   // Without these, "no changes" would only mean that nothing could be seen.
-  for (const { id } of Object.values(first.site.scopes)) {
+  for (const { id } of Object.values(first.network.scopes)) {
     const error = read.get(keyOf(id))?.error;
     if (error) throw new UsageError(`Cannot read ${id}: ${error.message}`);
   }
@@ -75,8 +79,8 @@ export async function previewLoadBalancers(
     if (stage > MAX_STAGES + cluster.services.length)
       throw new Error(`The plan for ${last.writes[0]?.id ?? ""} does not settle`);
     for (const write of oneForEachResource(last.writes)) {
-      forecast.apply(write);
-      for (const pool of write.createsPools ?? []) filling.add(keyOf(pool));
+      simulation.apply(write);
+      for (const pool of write.createsPools ?? []) progress.add(keyOf(pool));
       if (!touched.has(keyOf(write.resource)))
         touched.set(keyOf(write.resource), {
           kind: write.kind === "backend pool" ? "load balancer" : write.kind,
@@ -85,16 +89,16 @@ export async function previewLoadBalancers(
     }
     last = await planAfterReading();
   }
-  const untouched = new Forecast(read);
+  const untouched = new Simulation(read);
   const changes = Array.from(touched.values(), ({ kind, id }) => ({
     kind,
     id,
     before: untouched.find(id),
-    after: forecast.find(id),
+    after: simulation.find(id),
   }));
   return {
     actual: { observed: read, plan: first },
-    wanted: { observed: forecast.observed, plan: last },
+    wanted: { observed: simulation.observed, plan: last },
     changes,
   };
 }

@@ -1,15 +1,21 @@
 // What Azure would show once a write has succeeded. It lets a plan be played to its end without writing.
 import type { ArmResource } from "../../../../shared/azure/arm/arm.ts";
 import { keyOf, nameOf, parentOf, same } from "../../../../shared/azure/resource-id.ts";
-import type { BackendPool, Frontend, LoadBalancer, PrivateLink, PublicIp } from "../../model/resources.ts";
-import { interfacesIn, type Carrier } from "../../model/pool-members.ts";
+import type {
+  BackendPool,
+  Frontend,
+  LoadBalancerResource,
+  PrivateLink,
+  PublicIp,
+} from "../../model/resources.ts";
+import { interfacesIn, type PoolMember } from "../../model/pool-members.ts";
 import { poolsHeldBy } from "../../plan/changes/memberships.ts";
 import type { Observed, Write } from "../../plan/types.ts";
 
 /** Stand-ins for addresses that Azure has yet to choose, from ranges that are reserved. */
 export const STAND_IN_ADDRESS = /\b(?:240(?:\.\d+){3}|100::[\da-f]+)\b/g;
 
-export class Forecast {
+export class Simulation {
   readonly #observed: Map<string, NonNullable<ReturnType<Observed["get"]>>>;
   #addresses = 0;
 
@@ -68,7 +74,7 @@ export class Forecast {
     }
     if (kind === "load balancer") this.#detachIps(before);
     if (kind === "scale set instance" || kind === "network interface")
-      this.#mirror(before as Carrier, this.find(id) as Carrier);
+      this.#mirror(before as PoolMember, this.find(id) as PoolMember);
   }
 
   #store(
@@ -101,7 +107,7 @@ export class Forecast {
       } as PublicIp;
     }
     if (kind !== "load balancer") return resource;
-    const { properties } = resource as LoadBalancer;
+    const { properties } = resource as LoadBalancerResource;
     const frontendIPConfigurations = properties.frontendIPConfigurations?.map(
       ({ properties: frontend, ...rest }): Frontend => {
         const privateIPAddress =
@@ -109,12 +115,12 @@ export class Forecast {
         return { ...rest, properties: { ...frontend, ...(privateIPAddress && { privateIPAddress }) } };
       },
     );
-    return { ...resource, properties: { ...properties, frontendIPConfigurations } } as LoadBalancer;
+    return { ...resource, properties: { ...properties, frontendIPConfigurations } } as LoadBalancerResource;
   }
 
   /** The planner tells from the load balancers which of their IPs are attached, so it is enough to forget. */
-  #detachIps(balancer: LoadBalancer | undefined): void {
-    for (const { properties } of balancer?.properties.frontendIPConfigurations ?? []) {
+  #detachIps(loadBalancer: LoadBalancerResource | undefined): void {
+    for (const { properties } of loadBalancer?.properties.frontendIPConfigurations ?? []) {
       const ip: PublicIp | undefined = properties.publicIPAddress && this.find(properties.publicIPAddress.id);
       if (!ip?.properties.ipConfiguration) continue;
       this.#store({ resource: ip.id }, {
@@ -124,18 +130,18 @@ export class Forecast {
     }
   }
 
-  #changePools(balancerId: string, change: (pool: BackendPool) => BackendPool): void {
-    const balancer: LoadBalancer | undefined = this.find(balancerId);
-    const backendAddressPools = balancer?.properties.backendAddressPools?.map(change);
-    if (balancer)
-      this.#store({ resource: balancerId }, {
-        ...balancer,
-        properties: { ...balancer.properties, backendAddressPools },
-      } as LoadBalancer);
+  #changePools(loadBalancerId: string, change: (pool: BackendPool) => BackendPool): void {
+    const loadBalancer: LoadBalancerResource | undefined = this.find(loadBalancerId);
+    const backendAddressPools = loadBalancer?.properties.backendAddressPools?.map(change);
+    if (loadBalancer)
+      this.#store({ resource: loadBalancerId }, {
+        ...loadBalancer,
+        properties: { ...loadBalancer.properties, backendAddressPools },
+      } as LoadBalancerResource);
   }
 
   /** A load balancer lists the machines that have joined its pools. */
-  #mirror(before: Carrier, after: Carrier): void {
+  #mirror(before: PoolMember, after: PoolMember): void {
     const held = poolsHeldBy(interfacesIn(after));
     const prefix = `${keyOf(after.id)}/`;
     const member = {

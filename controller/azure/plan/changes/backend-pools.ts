@@ -7,69 +7,69 @@ import type { ExcludedNode } from "../../../cloud/load-balancers.ts";
 import type { Exclusion, Node } from "../../../cluster/node.ts";
 import { clusterPoolName, pairName } from "../../model/names.ts";
 import { clearAddresses, convertInPlace, fillWithAddresses } from "./ip-pools.ts";
-import { poolsOf, type Balancer } from "../../model/load-balancer.ts";
-import { isMade, type Claim } from "../desired/service.ts";
+import { poolsOf, type LoadBalancer } from "../../model/load-balancer.ts";
+import { isMade, type ServiceModel } from "../desired/service.ts";
 import { addressOfNode, poolExclusions, usesAddresses } from "../desired/nodes.ts";
 import { locate } from "../current/vms.ts";
 import { InterfacePools } from "./nic-pools.ts";
 import { placeNodes, type NodePlacement } from "../desired/node-placement.ts";
-import { listOf, type Pass, type Stop } from "../builder.ts";
-import { hasSeveralBalancers, isConfiguredName } from "../desired/placement.ts";
+import { listOf, type PlanBuilder, type Blocker } from "../builder.ts";
+import { hasSeveralLoadBalancers, isConfiguredName } from "../desired/placement.ts";
 import {
   addressMembers,
-  carrierMembers,
+  attachedMembers,
   hasMembers,
-  newFilling,
+  newPoolProgress,
   note,
-  type Filling,
+  type PoolProgress,
   type Pool,
 } from "../../model/backend-pool.ts";
-import type { Site } from "../current/network.ts";
+import type { Network } from "../current/network.ts";
 
 export function isPreconfigured(
   { preConfiguredBackendPoolLoadBalancerTypes: types }: AzureConfig,
-  { internal }: Pick<Balancer, "internal">,
+  { internal }: Pick<LoadBalancer, "internal">,
 ): boolean {
   return types === "all" || types === (internal ? "internal" : "external");
 }
 
 interface Entry {
   readonly pool: Pool;
-  readonly users: Claim[];
-  readonly filling: Filling;
+  readonly users: ServiceModel[];
+  readonly progress: PoolProgress;
   /** Whether its members are ours to choose. */
   readonly managed: boolean;
 }
 
 export class Pools {
-  readonly #pass: Pass;
-  readonly #site: Site;
+  readonly #builder: PlanBuilder;
+  readonly #network: Network;
   readonly #interfaces: InterfacePools;
   readonly #entries = new Map<string, Entry>();
-  readonly #byClaim = new Map<Claim, Entry[]>();
+  readonly #byModel = new Map<ServiceModel, Entry[]>();
   readonly #eligible = new Map<Family, Node[]>();
   readonly #members = new Map<Entry, readonly Node[] | undefined>();
   /** Services whose pools are still being filled for the first time. */
-  readonly #unserved = new Set<Claim>();
+  readonly #unserved = new Set<ServiceModel>();
   readonly #excluded = new Map<string, ExcludedNode[]>();
-  readonly #vacated = new Set<Balancer>();
+  readonly #vacated = new Set<LoadBalancer>();
   #placement: NodePlacement | undefined;
 
   /** Plans the joins. Departures from a load balancer that is going come later, through `vacate`. */
-  constructor(pass: Pass, site: Site, claims: readonly Claim[]) {
-    this.#pass = pass;
-    this.#site = site;
-    this.#interfaces = new InterfacePools(pass);
-    const uses = claims.flatMap((claim) => this.#poolsUsedBy(claim).map((use) => ({ claim, ...use })));
-    for (const [id, group] of Map.groupBy(uses, ({ balancer, name }) =>
-      keyOf(balancer.idOf("backendAddressPools", name)),
+  constructor(builder: PlanBuilder, network: Network, models: readonly ServiceModel[]) {
+    this.#builder = builder;
+    this.#network = network;
+    this.#interfaces = new InterfacePools(builder);
+    const uses = models.flatMap((model) => this.#poolsUsedBy(model).map((use) => ({ model, ...use })));
+    for (const [id, group] of Map.groupBy(uses, ({ loadBalancer, name }) =>
+      keyOf(loadBalancer.idOf("backendAddressPools", name)),
     )) {
-      const { balancer, name, family } = group[0] as (typeof uses)[number];
-      const entry = this.#entryFor(balancer, name, family, [...new Set(group.map(({ claim }) => claim))]);
+      const { loadBalancer, name, family } = group[0] as (typeof uses)[number];
+      const entry = this.#entryFor(loadBalancer, name, family, [...new Set(group.map(({ model }) => model))]);
       this.#entries.set(id, entry);
-      for (const claim of entry.users) this.#byClaim.set(claim, [...(this.#byClaim.get(claim) ?? []), entry]);
+      for (const model of entry.users) this.#byModel.set(model, [...(this.#byModel.get(model) ?? []), entry]);
     }
-    if (hasSeveralBalancers(pass.config) && uses.length > 0) this.#addIdleClusterPools();
+    if (hasSeveralLoadBalancers(builder.config) && uses.length > 0) this.#addIdleClusterPools();
     for (const entry of this.#entries.values()) {
       this.#fill(entry);
       this.#tellUsers(entry);
@@ -77,37 +77,37 @@ export class Pools {
   }
 
   /** Whether the Service is reachable at its new place, so that its old one may go. */
-  hasArrived(claim: Claim): boolean {
-    return isMade(claim) && !this.#unserved.has(claim);
+  hasArrived(model: ServiceModel): boolean {
+    return isMade(model) && !this.#unserved.has(model);
   }
 
   /** The nodes that get the Service's traffic, or are about to. Undefined while that is not known. */
-  backendsOf(claim: Claim): Node[] | undefined {
-    const lists = (this.#byClaim.get(claim) ?? []).map((entry) => {
+  backendsOf(model: ServiceModel): Node[] | undefined {
+    const lists = (this.#byModel.get(model) ?? []).map((entry) => {
       const members = this.#membersOf(entry);
-      const { joining, unable } = entry.filling;
+      const { joining, unable } = entry.progress;
       const coming = entry.managed
         ? entry.pool.wanted.filter((node) => joining.has(node) || (node.ready && !unable.has(node)))
         : [];
       return members && [...members, ...coming];
     });
     if (lists.every((list) => list !== undefined)) return lists.flat();
-    const failure = this.#byClaim.get(claim)?.find(({ filling }) => filling.failure)?.filling.failure;
-    this.#pass.stop(claim.uid, failure ?? { state: "waiting", message: "the list of VMs" });
+    const failure = this.#byModel.get(model)?.find(({ progress }) => progress.failure)?.progress.failure;
+    this.#builder.blocker(model.uid, failure ?? { state: "waiting", message: "the list of VMs" });
     return undefined;
   }
 
   /** Set if one of the Service's pools has no member and none on its way. */
-  noBackends(claim: Claim): ExcludedNode[] | undefined {
-    const empty = this.#byClaim
-      .get(claim)
+  noBackends(model: ServiceModel): ExcludedNode[] | undefined {
+    const empty = this.#byModel
+      .get(model)
       ?.find(
-        ({ pool, filling }) =>
+        ({ pool, progress }) =>
           pool.current &&
           !hasMembers(pool.current) &&
-          filling.present.length === 0 &&
-          !filling.pending &&
-          !filling.failure,
+          progress.present.length === 0 &&
+          !progress.pending &&
+          !progress.failure,
       );
     if (!empty) return undefined;
     // Every Local Service without endpoints has the same answer, and it is as long as the list of nodes.
@@ -115,7 +115,7 @@ export class Pools {
     const key = empty.managed && wanted.length === 0 && !this.#isClusterPool(name, family) ? family : id;
     const nodes =
       this.#excluded.get(key) ??
-      this.#pass.cluster.nodes.map((node) => ({
+      this.#builder.cluster.nodes.map((node) => ({
         node: node.name,
         exclusions: this.#exclusions(empty, node),
       }));
@@ -126,7 +126,7 @@ export class Pools {
   /** Every pool in use, with each node's reasons for not being in it. */
   describe(): {
     pool: Pool;
-    users: readonly Claim[];
+    users: readonly ServiceModel[];
     members: readonly Node[] | undefined;
     exclusions: (node: Node) => Exclusion[];
   }[] {
@@ -139,19 +139,22 @@ export class Pools {
   }
 
   /** Takes all machines out of a load balancer's pools. Returns undefined once it can be deleted. */
-  vacate(balancer: Balancer): Stop | undefined {
-    const { config } = this.#pass;
-    this.#vacated.add(balancer);
-    const stops = balancer.pools
-      .filter((current) => !usesAddresses(config) || carrierMembers(current).size > 0)
+  vacate(loadBalancer: LoadBalancer): Blocker | undefined {
+    const { config } = this.#builder;
+    this.#vacated.add(loadBalancer);
+    const blockers = loadBalancer.pools
+      .filter((current) => !usesAddresses(config) || attachedMembers(current).size > 0)
       .map((current) =>
         // Azure itself detaches plain interfaces from a load balancer that is deleted.
         this.#interfaces.empty(
-          { id: balancer.idOf("backendAddressPools", current.name), current },
+          { id: loadBalancer.idOf("backendAddressPools", current.name), current },
           { interfaces: config.vmType !== "standard", thorough: true },
         ),
       );
-    return stops.find((stop) => stop?.state === "failed") ?? stops.find((stop) => stop !== undefined);
+    return (
+      blockers.find((blocker) => blocker?.state === "failed") ??
+      blockers.find((blocker) => blocker !== undefined)
+    );
   }
 
   /**
@@ -159,74 +162,74 @@ export class Pools {
    * names the nodes, so a node joins only once that rule covers it.
    */
   flush(exposed: ReadonlySet<string>): void {
-    const pass = this.#pass;
-    const group = keyOf(this.#site.securityGroup?.id ?? "");
-    const awaitsDeny = ({ uid, settings }: Claim) =>
+    const builder = this.#builder;
+    const group = keyOf(this.#network.securityGroup?.id ?? "");
+    const awaitsDeny = ({ uid, settings }: ServiceModel) =>
       !settings.floatingIp &&
       exposed.has(uid) &&
-      pass.outstanding.get(group)?.has(uid) &&
-      !pass.history.failure(group, uid);
+      builder.outstanding.get(group)?.has(uid) &&
+      !builder.history.failure(group, uid);
     const closed = [...this.#entries.values()]
-      .filter(({ pool, users }) => this.#vacated.has(pool.balancer) || users.some(awaitsDeny))
+      .filter(({ pool, users }) => this.#vacated.has(pool.loadBalancer) || users.some(awaitsDeny))
       .map(({ pool }) => pool);
-    for (const { id } of closed) pass.withdraw(id);
+    for (const { id } of closed) builder.withdraw(id);
     this.#interfaces.flush(new Set(closed));
   }
 
   get spreadOver(): ReadonlySet<string> | undefined {
-    return this.#site.complete ? this.#placement?.spreadOver : undefined;
+    return this.#network.complete ? this.#placement?.spreadOver : undefined;
   }
 
   get busy(): boolean {
-    return [...this.#entries.values()].some(({ filling }) => filling.pending);
+    return [...this.#entries.values()].some(({ progress }) => progress.pending);
   }
 
   /** A frozen Service's pools are kept up too: it keeps what it has, and that includes its nodes. */
   #poolsUsedBy({
     target,
-    holdings,
+    currents,
     mode,
     service,
-  }: Claim): { balancer: Balancer; name: string; family: Family }[] {
-    if (target) return target.pools.map((pool) => ({ ...pool, balancer: target.balancer }));
+  }: ServiceModel): { loadBalancer: LoadBalancer; name: string; family: Family }[] {
+    if (target) return target.pools.map((pool) => ({ ...pool, loadBalancer: target.loadBalancer }));
     if (mode === "release" || service.spec.intent === "release") return [];
-    return holdings.flatMap(({ balancer, rules }) =>
-      [...new Set(balancer.basic ? [] : rules.flatMap(poolsOf))]
-        .flatMap((key) => balancer.pool(key)?.name ?? [])
+    return currents.flatMap(({ loadBalancer, rules }) =>
+      [...new Set(loadBalancer.basic ? [] : rules.flatMap(poolsOf))]
+        .flatMap((key) => loadBalancer.pool(key)?.name ?? [])
         .map((name) => ({
-          balancer,
+          loadBalancer,
           name,
           family: /-ipv6$/i.test(name) ? ("IPv6" as const) : ("IPv4" as const),
         }))
         .filter(
           ({ name, family }) =>
             this.#isClusterPool(name, family) ||
-            (hasSeveralBalancers(this.#pass.config) && service.spec.local),
+            (hasSeveralLoadBalancers(this.#builder.config) && service.spec.local),
         ),
     );
   }
 
   #isClusterPool(name: string, family: Family): boolean {
-    return same(name, clusterPoolName(this.#pass.clusterName, family));
+    return same(name, clusterPoolName(this.#builder.clusterName, family));
   }
 
   /** A node is behind exactly one load balancer, so it also has to leave pools that no Service uses. */
   #addIdleClusterPools(): void {
-    const { config, clusterName } = this.#pass;
-    for (const balancer of this.#site.existing.filter(({ name }) =>
+    const { config, clusterName } = this.#builder;
+    for (const loadBalancer of this.#network.existing.filter(({ name }) =>
       isConfiguredName(config, clusterName, name),
     )) {
       for (const family of FAMILIES) {
-        const name = balancer.pool(clusterPoolName(this.#pass.clusterName, family))?.name;
-        const id = name && keyOf(balancer.idOf("backendAddressPools", name));
+        const name = loadBalancer.pool(clusterPoolName(this.#builder.clusterName, family))?.name;
+        const id = name && keyOf(loadBalancer.idOf("backendAddressPools", name));
         if (name && id && !this.#entries.has(id))
-          this.#entries.set(id, this.#entryFor(balancer, name, family, []));
+          this.#entries.set(id, this.#entryFor(loadBalancer, name, family, []));
       }
     }
   }
 
   #eligibleNodes(family: Family): Node[] {
-    const { config, cluster } = this.#pass;
+    const { config, cluster } = this.#builder;
     const nodes =
       this.#eligible.get(family) ??
       cluster.nodes.filter((node) => poolExclusions(config, node, family).length === 0);
@@ -235,91 +238,92 @@ export class Pools {
   }
 
   #placeNodes(): NodePlacement {
-    return (this.#placement ??= placeNodes(this.#pass, this.#site, [
+    return (this.#placement ??= placeNodes(this.#builder, this.#network, [
       ...new Set(FAMILIES.flatMap((family) => this.#eligibleNodes(family))),
     ]));
   }
 
-  #entryFor(balancer: Balancer, name: string, family: Family, users: Claim[]): Entry {
-    const { config, cluster, history } = this.#pass;
-    const id = balancer.idOf("backendAddressPools", name);
-    const current = balancer.pool(name);
-    const filling = newFilling();
+  #entryFor(loadBalancer: LoadBalancer, name: string, family: Family, users: ServiceModel[]): Entry {
+    const { config, cluster, history } = this.#builder;
+    const id = loadBalancer.idOf("backendAddressPools", name);
+    const current = loadBalancer.pool(name);
+    const progress = newPoolProgress();
     let wanted = this.#eligibleNodes(family);
     if (!this.#isClusterPool(name, family)) {
       // Until a Service has a slice, any node may get its pods.
       const endpoints = users.map(({ service }) => cluster.endpointNodes?.get(service.key));
       wanted = wanted.filter((node) => endpoints.some((nodes) => nodes?.has(node.name) ?? true));
-    } else if (hasSeveralBalancers(config)) {
-      const { entryOf, stop } = this.#placeNodes();
-      const entry = pairName(balancer.name);
+    } else if (hasSeveralLoadBalancers(config)) {
+      const { entryOf, blocker } = this.#placeNodes();
+      const entry = pairName(loadBalancer.name);
       wanted = wanted.filter((node) => entryOf.get(node) === entry);
-      if (stop) note(filling, stop);
+      if (blocker) note(progress, blocker);
     }
-    const managed = !current || !isPreconfigured(config, balancer) || history.filling(keyOf(id));
-    return { pool: { id, name, family, balancer, current, wanted }, users, filling, managed };
+    const managed = !current || !isPreconfigured(config, loadBalancer) || history.progress(keyOf(id));
+    return { pool: { id, name, family, loadBalancer, current, wanted }, users, progress, managed };
   }
 
-  #fill({ pool, filling, managed }: Entry): void {
-    const pass = this.#pass;
-    const { config } = pass;
-    const { current, balancer } = pool;
+  #fill({ pool, progress, managed }: Entry): void {
+    const builder = this.#builder;
+    const { config } = builder;
+    const { current, loadBalancer } = pool;
     if (!managed) return;
-    if (!current || same(balancer.current?.properties.provisioningState, "Deleting")) filling.pending = true;
+    if (!current || same(loadBalancer.current?.properties.provisioningState, "Deleting"))
+      progress.pending = true;
     else if (!usesAddresses(config)) {
-      if (addressMembers(current).length > 0) clearAddresses(pass, pool, current, filling);
-      else this.#interfaces.fill(pool, filling);
+      if (addressMembers(current).length > 0) clearAddresses(builder, pool, current, progress);
+      else this.#interfaces.fill(pool, progress);
     } else {
-      const interfaces = carrierMembers(current).size;
+      const interfaces = attachedMembers(current).size;
       const addresses = addressMembers(current).length;
       const inPlace = config.enableMigrateToIPBasedBackendPoolAPI;
-      if (interfaces > 0 && hasSeveralBalancers(config)) return;
-      if (inPlace && interfaces > 0 && addresses === 0) return convertInPlace(pass, pool, filling);
+      if (interfaces > 0 && hasSeveralLoadBalancers(config)) return;
+      if (inPlace && interfaces > 0 && addresses === 0) return convertInPlace(builder, pool, progress);
       if (inPlace && interfaces > addresses) {
-        filling.pending = true;
-        return pass.recheck(listOf(pass.layout.loadBalancers));
+        progress.pending = true;
+        return builder.recheck(listOf(builder.ids.loadBalancers));
       }
-      const stop =
+      const blocker =
         interfaces > 0 || inPlace
           ? this.#interfaces.empty(pool, { interfaces: true, thorough: false })
           : undefined;
-      if (stop && interfaces > 0) note(filling, stop);
-      else if (interfaces > 0 && addresses === 0) filling.pending = true;
-      else fillWithAddresses(pass, pool, current, filling);
+      if (blocker && interfaces > 0) note(progress, blocker);
+      else if (interfaces > 0 && addresses === 0) progress.pending = true;
+      else fillWithAddresses(builder, pool, current, progress);
     }
   }
 
   /** The first Services of a pool wait for all its nodes. Later ones need only that it has some. */
-  #tellUsers({ pool, users, filling }: Entry): void {
-    const pass = this.#pass;
-    const empty = !hasMembers(pool.current) && filling.present.length === 0;
-    const inService = users.some(({ service, holdings }) =>
-      holdings.some(
-        ({ balancer, frontends }) =>
-          balancer === pool.balancer &&
+  #tellUsers({ pool, users, progress }: Entry): void {
+    const builder = this.#builder;
+    const empty = !hasMembers(pool.current) && progress.present.length === 0;
+    const inService = users.some(({ service, currents }) =>
+      currents.some(
+        ({ loadBalancer, frontends }) =>
+          loadBalancer === pool.loadBalancer &&
           frontends.some((frontend) =>
-            service.ingress.some(({ ip = "" }) => canonicalAddress(ip) === this.#site.addressOf(frontend)),
+            service.ingress.some(({ ip = "" }) => canonicalAddress(ip) === this.#network.addressOf(frontend)),
           ),
       ),
     );
-    const waiting: Stop | undefined =
-      filling.pending && (empty || !inService)
+    const waiting: Blocker | undefined =
+      progress.pending && (empty || !inService)
         ? { state: "waiting", message: `nodes to join backend pool ${pool.name}` }
         : undefined;
-    const stop = empty && !filling.pending ? filling.failure : waiting;
-    for (const claim of users.filter(({ mode }) => mode === "ensure")) {
-      if (stop) this.#unserved.add(claim);
+    const blocker = empty && !progress.pending ? progress.failure : waiting;
+    for (const model of users.filter(({ mode }) => mode === "ensure")) {
+      if (blocker) this.#unserved.add(model);
       // A pool that does not exist yet waits for its load balancer, which says so itself.
-      if (stop && pool.current) pass.stop(claim.uid, stop);
+      if (blocker && pool.current) builder.blocker(model.uid, blocker);
     }
     // One Service is told, as the fault is the same for all.
     const [oldest] = users;
-    if (oldest && filling.failure && stop !== filling.failure)
-      pass.warn(oldest.uid, "UpdateLoadBalancerFailed", filling.failure.message);
+    if (oldest && progress.failure && blocker !== progress.failure)
+      builder.warn(oldest.uid, "UpdateLoadBalancerFailed", progress.failure.message);
     const homeless = this.#isClusterPool(pool.name, pool.family) ? (this.#placement?.homeless ?? []) : [];
     if (oldest && homeless.length > 0) {
       const names = summarise(homeless.map(({ name }) => name).sort());
-      pass.warn(
+      builder.warn(
         oldest.uid,
         "FailedToFindLoadBalancerForNode",
         `No load balancer takes node ${names}. Check each entry's nodeSelector and primaryVMSet.`,
@@ -329,27 +333,27 @@ export class Pools {
 
   #membersOf(entry: Entry): readonly Node[] | undefined {
     if (this.#members.has(entry)) return this.#members.get(entry);
-    const { pool, filling } = entry;
+    const { pool, progress } = entry;
     const addresses = new Set(
       addressMembers(pool.current).map(({ properties }) => canonicalAddress(properties.ipAddress ?? "")),
     );
-    const carriers = carrierMembers(pool.current);
-    const located = this.#pass.cluster.nodes.map((node) => ({
+    const poolMembers = attachedMembers(pool.current);
+    const located = this.#builder.cluster.nodes.map((node) => ({
       node,
-      location: carriers.size > 0 ? locate(this.#pass, node) : undefined,
+      location: poolMembers.size > 0 ? locate(this.#builder, node) : undefined,
     }));
-    const known = !located.some(({ location }) => location && "stop" in location);
+    const known = !located.some(({ location }) => location && "blocker" in location);
     const found = located.filter(
       ({ node, location }) =>
         addresses.has(addressOfNode(node, pool.family) ?? "") ||
-        (location && "machine" in location && carriers.has(keyOf(location.machine.carrier))),
+        (location && "machine" in location && poolMembers.has(keyOf(location.machine.poolMember))),
     );
-    const members = known ? [...found.map(({ node }) => node), ...filling.present] : undefined;
+    const members = known ? [...found.map(({ node }) => node), ...progress.present] : undefined;
     this.#members.set(entry, members);
     return members;
   }
 
-  #exclusions({ pool, filling, managed }: Entry, node: Node): Exclusion[] {
+  #exclusions({ pool, progress, managed }: Entry, node: Node): Exclusion[] {
     if (!managed)
       return [
         {
@@ -357,15 +361,16 @@ export class Pools {
           remedy: `add it to pool ${pool.name} yourself`,
         },
       ];
-    const general = poolExclusions(this.#pass.config, node, pool.family);
-    const unable = filling.unable.get(node);
+    const general = poolExclusions(this.#builder.config, node, pool.family);
+    const unable = progress.unable.get(node);
     if (general.length > 0 || unable) return unable ? [unable] : general;
     if (!this.#isClusterPool(pool.name, pool.family)) {
       return pool.wanted.includes(node)
         ? []
         : [{ reason: "has no endpoint of this Service", remedy: "run one of the Service's pods on it" }];
     }
-    const elsewhere = this.#placement && this.#placement.entryOf.get(node) !== pairName(pool.balancer.name);
+    const elsewhere =
+      this.#placement && this.#placement.entryOf.get(node) !== pairName(pool.loadBalancer.name);
     return elsewhere
       ? [
           {

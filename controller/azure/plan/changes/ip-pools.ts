@@ -5,9 +5,9 @@ import { hasTaint, OUT_OF_SERVICE_TAINT, type Node } from "../../../cluster/node
 import { LIMITS } from "../../model/limits.ts";
 import type { BackendAddress, BackendPool } from "../../model/resources.ts";
 import { addressOfNode } from "../desired/nodes.ts";
-import { listOf, type Pass } from "../builder.ts";
-import { hasSeveralBalancers } from "../desired/placement.ts";
-import { addressMembers, note, type Filling, type Pool } from "../../model/backend-pool.ts";
+import { listOf, type PlanBuilder } from "../builder.ts";
+import { hasSeveralLoadBalancers } from "../desired/placement.ts";
+import { addressMembers, note, type PoolProgress, type Pool } from "../../model/backend-pool.ts";
 import { NODES } from "../types.ts";
 
 const isLeaving = (node: Node): boolean =>
@@ -15,12 +15,17 @@ const isLeaving = (node: Node): boolean =>
   node.scheduledEvent === "Preempt" ||
   node.scheduledEvent === "Terminate";
 
-export function fillWithAddresses(pass: Pass, pool: Pool, current: BackendPool, filling: Filling): void {
+export function fillWithAddresses(
+  builder: PlanBuilder,
+  pool: Pool,
+  current: BackendPool,
+  progress: PoolProgress,
+): void {
   const present = new Map(
     addressMembers(current).map((member) => [canonicalAddress(member.properties.ipAddress ?? ""), member]),
   );
   // An empty pool may cut the nodes off from the internet, so the last members stay.
-  if (pool.wanted.length === 0 && !hasSeveralBalancers(pass.config)) return;
+  if (pool.wanted.length === 0 && !hasSeveralLoadBalancers(builder.config)) return;
 
   const byAddress = new Map(pool.wanted.map((node) => [addressOfNode(node, pool.family) ?? "", node]));
   const { staying = [], joining = [] } = Object.groupBy(byAddress, ([address]) =>
@@ -28,18 +33,20 @@ export function fillWithAddresses(pass: Pass, pool: Pool, current: BackendPool, 
   );
   const room = Math.max(LIMITS.poolMembers - staying.length, 0);
   for (const [, node] of joining.sort(([a], [b]) => (a < b ? -1 : 1)).splice(room)) {
-    filling.unable.set(node, { reason: `does not fit: Azure's limit is ${LIMITS.poolMembers} pool members` });
+    progress.unable.set(node, {
+      reason: `does not fit: Azure's limit is ${LIMITS.poolMembers} pool members`,
+    });
   }
 
   const kept = staying.map(([address, node]) =>
-    withAdminState(pass, node, present.get(address) as BackendAddress),
+    withAdminState(builder, node, present.get(address) as BackendAddress),
   );
   const taken = new Set(joining.length > 0 ? kept.map(({ name }) => keyOf(name)) : []);
   const added = joining.map(([ipAddress, node]) => {
-    filling.joining.add(node);
+    progress.joining.add(node);
     // Another node may have had this name's address before, and an entry keeps its name.
     const name = taken.has(node.name) ? ipAddress.replaceAll(":", "-") : node.name;
-    return withAdminState(pass, node, { name, properties: { ipAddress } });
+    return withAdminState(builder, node, { name, properties: { ipAddress } });
   });
   const unchanged = new Set(present.values());
   if (added.length === 0 && kept.length === present.size && kept.every((member) => unchanged.has(member)))
@@ -47,7 +54,7 @@ export function fillWithAddresses(pass: Pass, pool: Pool, current: BackendPool, 
 
   const virtualNetwork = current.properties.virtualNetwork ??
     [...present.values()].find(({ properties }) => properties.virtualNetwork)?.properties.virtualNetwork ?? {
-      id: pass.layout.virtualNetwork,
+      id: builder.ids.virtualNetwork,
     };
   // Azure refuses a virtual network that is named both on the pool and on a member.
   const members = [...kept, ...added].map((member) =>
@@ -55,58 +62,66 @@ export function fillWithAddresses(pass: Pass, pool: Pool, current: BackendPool, 
       ? { ...member, properties: { ...member.properties, virtualNetwork: undefined } }
       : member,
   );
-  const failure = writePool(pass, pool, {
+  const failure = writePool(builder, pool, {
     ...current,
     properties: { ...current.properties, virtualNetwork, loadBalancerBackendAddresses: members },
   });
-  if (failure) note(filling, { state: "failed", message: failure });
-  else if (added.length > 0) filling.pending = true;
+  if (failure) note(progress, { state: "failed", message: failure });
+  else if (added.length > 0) progress.pending = true;
 }
 
-function withAdminState({ config }: Pass, node: Node, member: BackendAddress): BackendAddress {
+function withAdminState({ config }: PlanBuilder, node: Node, member: BackendAddress): BackendAddress {
   if (!config.drainNodesWithAdminState || isLeaving(node) === same(member.properties.adminState, "Down"))
     return member;
   return { ...member, properties: { ...member.properties, adminState: isLeaving(node) ? "Down" : "None" } };
 }
 
 /** The first step back to a pool of interfaces: Azure does not allow both kinds of member. */
-export function clearAddresses(pass: Pass, pool: Pool, current: BackendPool, filling: Filling): void {
-  const failure = writePool(pass, pool, {
+export function clearAddresses(
+  builder: PlanBuilder,
+  pool: Pool,
+  current: BackendPool,
+  progress: PoolProgress,
+): void {
+  const failure = writePool(builder, pool, {
     ...current,
     properties: { ...current.properties, virtualNetwork: undefined, loadBalancerBackendAddresses: [] },
   });
-  note(filling, { state: failure ? "failed" : "waiting", message: failure ?? pool.name });
+  note(progress, { state: failure ? "failed" : "waiting", message: failure ?? pool.name });
 }
 
 /** Has Azure turn interface members into addresses, with no break in traffic. */
-export function convertInPlace(pass: Pass, pool: Pool, filling: Filling): void {
-  const failure = propose(pass, pool, "POST", `${pool.balancer.id}/migrateToIpBased`, { pools: [pool.name] });
-  note(filling, { state: failure ? "failed" : "waiting", message: failure ?? pool.name });
+export function convertInPlace(builder: PlanBuilder, pool: Pool, progress: PoolProgress): void {
+  const failure = propose(builder, pool, "POST", `${pool.loadBalancer.id}/migrateToIpBased`, {
+    pools: [pool.name],
+  });
+  note(progress, { state: failure ? "failed" : "waiting", message: failure ?? pool.name });
 }
 
-const writePool = (pass: Pass, pool: Pool, body: BackendPool) => propose(pass, pool, "PUT", pool.id, body);
+const writePool = (builder: PlanBuilder, pool: Pool, body: BackendPool) =>
+  propose(builder, pool, "PUT", pool.id, body);
 
 /** Returns why the last attempt failed, if it did. */
 function propose(
-  pass: Pass,
-  { balancer }: Pool,
+  builder: PlanBuilder,
+  { loadBalancer }: Pool,
   method: "PUT" | "POST",
   id: string,
   body: unknown,
 ): string | undefined {
-  const scope = listOf(pass.layout.loadBalancers);
-  const etag = method === "PUT" ? balancer.current?.etag : undefined;
-  if (!pass.busy(balancer.current, scope)) {
-    pass.propose({
+  const scope = listOf(builder.ids.loadBalancers);
+  const etag = method === "PUT" ? loadBalancer.current?.etag : undefined;
+  if (!builder.busy(loadBalancer.current, scope)) {
+    builder.propose({
       kind: "backend pool",
       method,
       id,
-      resource: balancer.id,
+      resource: loadBalancer.id,
       etag,
       body,
-      parties: [NODES],
+      requesters: [NODES],
       outdates: [scope],
     });
   }
-  return pass.history.failure(keyOf(id), NODES);
+  return builder.history.failure(keyOf(id), NODES);
 }

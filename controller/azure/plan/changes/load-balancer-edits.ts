@@ -1,13 +1,13 @@
 // What one Service wants changed on one load balancer, and the load balancer with such changes made.
 import { keyOf } from "../../../../shared/azure/resource-id.ts";
-import { baseOf, SHARED_PROBE } from "../../model/names.ts";
-import type { Child, Frontend, LoadBalancer, Probe, Rule } from "../../model/resources.ts";
-import { poolsOf, targetOf, type Balancer } from "../../model/load-balancer.ts";
-import type { Claim, Holding, Target } from "../desired/service.ts";
+import { namePrefixOf, SHARED_PROBE } from "../../model/names.ts";
+import type { Child, Frontend, LoadBalancerResource, Probe, Rule } from "../../model/resources.ts";
+import { poolsOf, targetOf, type LoadBalancer } from "../../model/load-balancer.ts";
+import type { ServiceModel, Current, Desired } from "../desired/service.ts";
 import { sameProbe, sameRule } from "../desired/rules.ts";
 
 export interface Edit {
-  readonly claim: Claim;
+  readonly model: ServiceModel;
   readonly frontends: readonly Frontend[];
   readonly rules: readonly Rule[];
   readonly probes: readonly Probe[];
@@ -22,10 +22,10 @@ const namesOf = (items: readonly { name: string }[] = []): string[] => items.map
 
 /** `target` is what the Service should have here; without it, all that it holds goes. */
 export function editOf(
-  claim: Claim,
-  balancer: Balancer,
-  holding: Holding | undefined,
-  target: Target | undefined,
+  model: ServiceModel,
+  loadBalancer: LoadBalancer,
+  current: Current | undefined,
+  target: Desired | undefined,
 ): Edit {
   const lacking = <T extends { name: string }>(
     wanted: readonly T[] = [],
@@ -42,22 +42,22 @@ export function editOf(
     ...new Set(namesOf(present)).difference(new Set(namesOf(wanted))),
   ];
   const sharedProbe = target?.probes.some(({ name }) => name === SHARED_PROBE)
-    ? balancer.probes.filter(({ name }) => keyOf(name) === SHARED_PROBE)
+    ? loadBalancer.probes.filter(({ name }) => keyOf(name) === SHARED_PROBE)
     : [];
   return {
-    claim,
-    frontends: target?.fronts.flatMap(({ missing }) => missing ?? []) ?? [],
-    rules: lacking(target?.rules, holding?.rules ?? [], sameRule),
-    probes: lacking(target?.probes, [...(holding?.probes ?? []), ...sharedProbe], sameProbe),
-    pools: target?.pools.map(({ name }) => name).filter((name) => !balancer.pool(name)) ?? [],
+    model,
+    frontends: target?.frontends.flatMap(({ missing }) => missing ?? []) ?? [],
+    rules: lacking(target?.rules, current?.rules ?? [], sameRule),
+    probes: lacking(target?.probes, [...(current?.probes ?? []), ...sharedProbe], sameProbe),
+    pools: target?.pools.map(({ name }) => name).filter((name) => !loadBalancer.pool(name)) ?? [],
     drop: {
       // A frontend that is not named after a Service is someone else's, even if only our rules use it.
       frontends: surplus(
-        holding?.frontends.filter(({ name }) => baseOf(name)),
-        target?.fronts,
+        current?.frontends.filter(({ name }) => namePrefixOf(name)),
+        target?.frontends,
       ),
-      rules: surplus(holding?.rules, target?.rules),
-      probes: surplus(holding?.probes, target?.probes),
+      rules: surplus(current?.rules, target?.rules),
+      probes: surplus(current?.probes, target?.probes),
       pools: [],
     },
   };
@@ -86,25 +86,28 @@ const overlay = <P, T extends Child<P>>(old: T, wanted: T): T => ({
 });
 
 /** A PUT replaces every list, so all that the edits do not name is carried over. */
-export function applyEdits(balancer: Balancer, edits: readonly Edit[]): LoadBalancer["properties"] {
+export function applyEdits(
+  loadBalancer: LoadBalancer,
+  edits: readonly Edit[],
+): LoadBalancerResource["properties"] {
   const all = <T>(pick: (edit: Edit) => readonly T[]) => edits.flatMap(pick);
   const rules = merge(
-    balancer.rules,
+    loadBalancer.rules,
     all((edit) => edit.rules),
     overlay,
   );
   const probes = merge(
-    balancer.probes,
+    loadBalancer.probes,
     all((edit) => edit.probes),
     overlay,
   );
   const frontends = merge(
-    balancer.frontends,
+    loadBalancer.frontends,
     all((edit) => edit.frontends),
     (_, wanted) => wanted,
   );
   const pools = merge(
-    balancer.pools,
+    loadBalancer.pools,
     all((edit) => edit.pools).map((name) => ({ name, properties: {} })),
     (old) => old,
   );
@@ -114,7 +117,9 @@ export function applyEdits(balancer: Balancer, edits: readonly Edit[]): LoadBala
   const usedProbes = new Set(left.map(({ properties }) => targetOf(properties.probe)));
   const usedFrontends = new Set(left.map(({ properties }) => targetOf(properties.frontendIPConfiguration)));
   const usedPools = new Set(left.flatMap(poolsOf));
-  const sharedWasUsed = balancer.rules.some(({ properties }) => targetOf(properties.probe) === SHARED_PROBE);
+  const sharedWasUsed = loadBalancer.rules.some(
+    ({ properties }) => targetOf(properties.probe) === SHARED_PROBE,
+  );
   for (const name of [...all(({ drop }) => drop.probes), ...(sharedWasUsed ? [SHARED_PROBE] : [])]) {
     if (!usedProbes.has(name)) probes.delete(name);
   }
@@ -122,7 +127,7 @@ export function applyEdits(balancer: Balancer, edits: readonly Edit[]): LoadBala
   for (const name of all(({ drop }) => drop.pools)) if (!usedPools.has(name)) pools.delete(name);
 
   return {
-    ...balancer.current?.properties,
+    ...loadBalancer.current?.properties,
     // A subnet is returned with its own properties, and sending those back would write to the subnet.
     frontendIPConfigurations: Array.from(frontends.values(), (frontend) => {
       const { subnet } = frontend.properties;

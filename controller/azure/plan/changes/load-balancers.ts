@@ -1,160 +1,172 @@
 // Load balancers: which Services' edits are due, and whether the result is a write or a deletion.
 import { keyOf, same } from "../../../../shared/azure/resource-id.ts";
 import { FAMILIES } from "../../../../shared/cidr.ts";
-import { baseOf, clusterPoolName, localPoolName } from "../../model/names.ts";
+import { namePrefixOf, clusterPoolName, localPoolName } from "../../model/names.ts";
 import { stateOf, type Frontend } from "../../model/resources.ts";
 import { withClusterTags } from "../../model/tags.ts";
 import { applyEdits, editOf, isEmpty, NO_DROPS, type Edit } from "./load-balancer-edits.ts";
-import { poolsOf, targetOf, type Balancer } from "../../model/load-balancer.ts";
-import { isMovingOnNodePorts, type Claim, type Holding } from "../desired/service.ts";
+import { poolsOf, targetOf, type LoadBalancer } from "../../model/load-balancer.ts";
+import { isMovingOnNodePorts, type ServiceModel, type Current } from "../desired/service.ts";
 import { isUsable } from "./public-ips.ts";
-import { waitingFor, type Pass } from "../builder.ts";
-import { hasSeveralBalancers, isConfiguredName } from "../desired/placement.ts";
+import { waitingFor, type PlanBuilder } from "../builder.ts";
+import { hasSeveralLoadBalancers, isConfiguredName } from "../desired/placement.ts";
 import { hasMembers } from "../../model/backend-pool.ts";
 import { isPreconfigured, type Pools } from "./backend-pools.ts";
-import { linkOn, removeLink } from "./private-links.ts";
+import { privateLinkOn, removeLink } from "./private-links.ts";
 import type { SecurityState } from "./security-group.ts";
-import type { Site } from "../current/network.ts";
+import type { Network } from "../current/network.ts";
 import { UPKEEP } from "../types.ts";
 import { placeOf } from "../current/zones.ts";
 
 interface Context {
-  readonly pass: Pass;
-  readonly site: Site;
-  readonly claims: readonly Claim[];
+  readonly builder: PlanBuilder;
+  readonly network: Network;
+  readonly models: readonly ServiceModel[];
   readonly pools: Pools;
   readonly security: SecurityState;
 }
 
 /** Returns the Services that are not done with the load balancers. */
-export function planBalancers(context: Context): Set<string> {
-  const { site, claims } = context;
-  const balancers = new Set([...site.existing, ...claims.flatMap(({ target }) => target?.balancer ?? [])]);
-  return new Set([...balancers].flatMap((balancer) => new BalancerPlan(context, balancer).run()));
+export function planLoadBalancers(context: Context): Set<string> {
+  const { network, models } = context;
+  const loadBalancers = new Set([
+    ...network.existing,
+    ...models.flatMap(({ target }) => target?.loadBalancer ?? []),
+  ]);
+  return new Set(
+    [...loadBalancers].flatMap((loadBalancer) => new LoadBalancerPlan(context, loadBalancer).run()),
+  );
 }
 
-class BalancerPlan {
+class LoadBalancerPlan {
   readonly #context: Context;
-  readonly #pass: Pass;
-  readonly #balancer: Balancer;
-  readonly #members: readonly { claim: Claim; holding: Holding | undefined }[];
+  readonly #builder: PlanBuilder;
+  readonly #loadBalancer: LoadBalancer;
+  readonly #members: readonly { model: ServiceModel; current: Current | undefined }[];
   /** Lower-case names of the frontends that some Service goes on using, and of the pools that one wants. */
   readonly #kept = { frontends: new Set<string>(), pools: new Set<string>() };
   /** Frontends that a Service wants to join. It may never come, and nobody would then remove them. */
   readonly #awaited = new Set<string>();
   readonly #unfinished = new Set<string>();
 
-  constructor(context: Context, balancer: Balancer) {
+  constructor(context: Context, loadBalancer: LoadBalancer) {
     this.#context = context;
-    this.#pass = context.pass;
-    this.#balancer = balancer;
-    this.#members = context.claims
-      .map((claim) => ({ claim, holding: claim.holdings.find((item) => item.balancer === balancer) }))
-      .filter(({ claim, holding }) => holding ?? claim.target?.balancer === balancer);
+    this.#builder = context.builder;
+    this.#loadBalancer = loadBalancer;
+    this.#members = context.models
+      .map((model) => ({ model, current: model.currents.find((item) => item.loadBalancer === loadBalancer) }))
+      .filter(({ model, current }) => current ?? model.target?.loadBalancer === loadBalancer);
     for (const family of FAMILIES)
-      this.#kept.pools.add(keyOf(clusterPoolName(this.#pass.clusterName, family)));
-    for (const { claim, holding } of this.#members) {
-      const target = this.#targetOf(claim);
-      const frozen = claim.mode === "frozen";
-      for (const { name } of (frozen ? holding?.frontends : target?.fronts) ?? []) {
-        const frontend = balancer.frontend(name);
-        if (!frontend || this.#isUsing(claim, frontend)) this.#kept.frontends.add(keyOf(name));
-        else if (!frozen) this.#awaited.add(keyOf(name));
+      this.#kept.pools.add(keyOf(clusterPoolName(this.#builder.clusterName, family)));
+    for (const { model, current } of this.#members) {
+      const target = this.#targetOf(model);
+      const unchanged = model.mode === "frozen";
+      for (const { name } of (unchanged ? current?.frontends : target?.frontends) ?? []) {
+        const frontend = loadBalancer.frontend(name);
+        if (!frontend || this.#isUsing(model, frontend)) this.#kept.frontends.add(keyOf(name));
+        else if (!unchanged) this.#awaited.add(keyOf(name));
       }
       for (const { name } of target?.pools ?? []) this.#kept.pools.add(keyOf(name));
     }
   }
 
   run(): string[] {
-    const [pass, balancer] = [this.#pass, this.#balancer];
-    const active = this.#members.filter(({ claim }) => claim.mode !== "frozen");
+    const [builder, loadBalancer] = [this.#builder, this.#loadBalancer];
+    const active = this.#members.filter(({ model }) => model.mode !== "frozen");
     const edits: Edit[] = [];
-    for (const { claim, holding } of active) {
-      if (!pass.attempt(claim.uid, () => edits.push(...[this.#dueEdit(claim, holding) ?? []].flat())))
-        this.#unfinished.add(claim.uid);
+    for (const { model, current } of active) {
+      if (!builder.attempt(model.uid, () => edits.push(...[this.#dueEdit(model, current) ?? []].flat())))
+        this.#unfinished.add(model.uid);
     }
-    const parties = new Set(edits.map(({ claim }) => claim.uid));
+    const requesters = new Set(edits.map(({ model }) => model.uid));
     const tags =
-      active.some(({ claim }) => this.#isOn(claim)) && !balancer.basic
-        ? withClusterTags(pass.config, balancer.current?.tags)
-        : balancer.current?.tags;
-    if (balancer.current && tags !== balancer.current.tags) parties.add(UPKEEP);
+      active.some(({ model }) => this.#isOn(model)) && !loadBalancer.basic
+        ? withClusterTags(builder.config, loadBalancer.current?.tags)
+        : loadBalancer.current?.tags;
+    if (loadBalancer.current && tags !== loadBalancer.current.tags) requesters.add(UPKEEP);
     const doubtful = this.#inDoubt();
-    for (const party of doubtful) parties.add(party);
+    for (const requester of doubtful) requesters.add(requester);
 
-    const admitted = pass.request("load balancer", balancer.id, parties);
-    for (const uid of this.#unfinished) pass.stop(uid, waitingFor("load balancer", balancer.id));
-    if (!pass.busy(balancer.current, this.#context.site.scopes.balancers) && admitted.size > 0) {
+    const admitted = builder.request("load balancer", loadBalancer.id, requesters);
+    for (const uid of this.#unfinished) builder.blocker(uid, waitingFor("load balancer", loadBalancer.id));
+    if (
+      !builder.busy(loadBalancer.current, this.#context.network.scopes.loadBalancers) &&
+      admitted.size > 0
+    ) {
       // A failed write stays in the resource. What may have caused it is taken out again, so that others get through.
       const withdrawn = active
         .filter(
-          ({ claim }) =>
-            doubtful.includes(claim.uid) && !admitted.has(claim.uid) && claim.service.ingress.length === 0,
+          ({ model }) =>
+            doubtful.includes(model.uid) && !admitted.has(model.uid) && model.service.ingress.length === 0,
         )
-        .map(({ claim, holding }) => editOf(claim, balancer, holding, undefined))
+        .map(({ model, current }) => editOf(model, loadBalancer, current, undefined))
         .map((edit) => ({
           ...edit,
           drop: {
             ...edit.drop,
             frontends: edit.drop.frontends.filter(
-              (name) => baseOf(name) === edit.claim.base && !balancer.otherUserOf(name, edit.claim.base),
+              (name) =>
+                namePrefixOf(name) === edit.model.namePrefix &&
+                !loadBalancer.otherUserOf(name, edit.model.namePrefix),
             ),
           },
         }));
-      const chosen = [...withdrawn, ...edits.filter(({ claim }) => admitted.has(claim.uid))];
+      const chosen = [...withdrawn, ...edits.filter(({ model }) => admitted.has(model.uid))];
       this.#write(
         chosen,
         [...admitted],
-        admitted.has(UPKEEP) || !balancer.current ? tags : balancer.current.tags,
-        parties.difference(admitted),
+        admitted.has(UPKEEP) || !loadBalancer.current ? tags : loadBalancer.current.tags,
+        requesters.difference(admitted),
       );
     }
-    return [...parties, ...this.#unfinished];
+    return [...requesters, ...this.#unfinished];
   }
 
   /** To pin a frontend's address is not yet to use it. */
-  #isUsing({ base, service }: Claim, frontend: Frontend): boolean {
-    const address = this.#context.site.addressOf(frontend);
-    const named = [frontend, ...this.#balancer.rulesOn(frontend.name)].some(
-      ({ name }) => baseOf(name) === base,
+  #isUsing({ namePrefix, service }: ServiceModel, frontend: Frontend): boolean {
+    const address = this.#context.network.addressOf(frontend);
+    const named = [frontend, ...this.#loadBalancer.rulesOn(frontend.name)].some(
+      ({ name }) => namePrefixOf(name) === namePrefix,
     );
     return named || service.ingress.some(({ ip }) => ip === address);
   }
 
   /** Whether the Service is on this load balancer, rather than pointing at an address on someone else's. */
-  #isOn(claim: Claim): boolean {
-    const { frontends, rules } = this.#balancer.namedFor(claim.base);
-    return claim.target?.balancer === this.#balancer || frontends.length + rules.length > 0;
+  #isOn(model: ServiceModel): boolean {
+    const { frontends, rules } = this.#loadBalancer.namedFor(model.namePrefix);
+    return model.target?.loadBalancer === this.#loadBalancer || frontends.length + rules.length > 0;
   }
 
   /** What the Service should have here. An IP that must be made anew first has to leave its frontend. */
-  #targetOf({ target }: Claim) {
-    return target?.balancer === this.#balancer && !target.fronts.some(({ ip }) => ip?.recreate)
+  #targetOf({ target }: ServiceModel) {
+    return target?.loadBalancer === this.#loadBalancer && !target.frontends.some(({ ip }) => ip?.recreate)
       ? target
       : undefined;
   }
 
-  #dueEdit(claim: Claim, holding: Holding | undefined): Edit | undefined {
+  #dueEdit(model: ServiceModel, current: Current | undefined): Edit | undefined {
     const { security, pools } = this.#context;
-    const target = this.#targetOf(claim);
-    const wanted = editOf(claim, this.#balancer, holding, target);
-    const drop = { ...wanted.drop, frontends: this.#freed(wanted), pools: this.#freedPools(claim, holding) };
+    const target = this.#targetOf(model);
+    const wanted = editOf(model, this.#loadBalancer, current, target);
+    const drop = { ...wanted.drop, frontends: this.#freed(wanted), pools: this.#freedPools(model, current) };
     const edit = { ...wanted, drop };
     if (isEmpty(edit)) return undefined;
-    this.#unfinished.add(claim.uid);
+    this.#unfinished.add(model.uid);
 
     if (!target) {
-      const mustGoFirst = claim.target?.fronts.some(
-        ({ movingFrom, ip }) => movingFrom === this.#balancer || ip?.recreate,
+      const mustGoFirst = model.target?.frontends.some(
+        ({ movingFrom, ip }) => movingFrom === this.#loadBalancer || ip?.recreate,
       );
-      const replaced = claim.mode === "release" || mustGoFirst === true || pools.hasArrived(claim);
+      const replaced = model.mode === "release" || mustGoFirst === true || pools.hasArrived(model);
       // The security rules go first, while their address can still be found.
-      return replaced && !security.unsettled.has(claim.uid) ? this.#withoutLinks(edit) : undefined;
+      return replaced && !security.unsettled.has(model.uid) ? this.#withoutLinks(edit) : undefined;
     }
-    if (target.fronts.some(({ ip, movingFrom }) => movingFrom ?? (ip && !isUsable(this.#pass, claim, ip))))
+    if (
+      target.frontends.some(({ ip, movingFrom }) => movingFrom ?? (ip && !isUsable(this.#builder, model, ip)))
+    )
       return undefined;
-    if (security.exposed.has(claim.uid)) return undefined;
-    if (claim.settings.access.denyOthers && target.fronts.some(({ address }) => address === undefined)) {
+    if (security.exposed.has(model.uid)) return undefined;
+    if (model.settings.access.denyOthers && target.frontends.some(({ address }) => address === undefined)) {
       // The deny rule needs the address, and must be there before any traffic is forwarded.
       return edit.frontends.length > 0
         ? this.#withoutLinks({ ...edit, rules: [], probes: [], drop: NO_DROPS })
@@ -164,23 +176,25 @@ class BalancerPlan {
   }
 
   /** Of the frontends that the Service leaves, those that may go now or with their last user in the same write. */
-  #freed({ claim, drop, rules }: Edit): string[] {
-    const [pass, balancer] = [this.#pass, this.#balancer];
+  #freed({ model, drop, rules }: Edit): string[] {
+    const [builder, loadBalancer] = [this.#builder, this.#loadBalancer];
     return drop.frontends.filter((name) => {
-      const frontend = balancer.frontend(name);
+      const frontend = loadBalancer.frontend(name);
       if (!frontend || this.#kept.frontends.has(name)) return false;
-      const others = balancer.rulesOn(name).filter((rule) => baseOf(rule.name) !== claim.base);
-      const link = linkOn(pass, claim, balancer, frontend);
+      const others = loadBalancer
+        .rulesOn(name)
+        .filter((rule) => namePrefixOf(rule.name) !== model.namePrefix);
+      const link = privateLinkOn(builder, model, loadBalancer, frontend);
       // Its connections would not survive the frontend being made anew.
       if (link && this.#awaited.has(name)) return false;
       const stranger = others.find(
-        (rule) => !this.#members.some((member) => member.claim.base === baseOf(rule.name)),
+        (rule) => !this.#members.some((member) => member.model.namePrefix === namePrefixOf(rule.name)),
       );
       const keeper =
-        stranger ?? balancer.foreignRulesOn(name)[0] ?? (link && !link.ours ? link.resource : undefined);
+        stranger ?? loadBalancer.foreignRulesOn(name)[0] ?? (link && !link.ours ? link.resource : undefined);
       if (keeper)
-        pass.warn(
-          claim.uid,
+        builder.warn(
+          model.uid,
           "DeletingFrontendIPConfiguration",
           `Frontend ${frontend.name} is kept, because ${keeper.name} still uses it.`,
         );
@@ -189,117 +203,124 @@ class BalancerPlan {
   }
 
   /** A Local Service's own pools, once it has no use for them. */
-  #freedPools(claim: Claim, holding: Holding | undefined): string[] {
-    const balancer = this.#balancer;
-    const used = new Set(holding?.rules.flatMap(poolsOf));
+  #freedPools(model: ServiceModel, current: Current | undefined): string[] {
+    const loadBalancer = this.#loadBalancer;
+    const used = new Set(current?.rules.flatMap(poolsOf));
     const leftover =
-      hasSeveralBalancers(this.#pass.config) && (this.#pass.history.tidy || claim.mode === "release");
-    return FAMILIES.map((family) => localPoolName(claim.service, family)).filter((name) => {
-      const pool = balancer.pool(name);
+      hasSeveralLoadBalancers(this.#builder.config) &&
+      (this.#builder.history.removeOrphans || model.mode === "release");
+    return FAMILIES.map((family) => localPoolName(model.service, family)).filter((name) => {
+      const pool = loadBalancer.pool(name);
       if (!pool || this.#kept.pools.has(name) || !(used.has(name) || leftover)) return false;
       return (
         !pool.properties.backendIPConfigurations?.length &&
-        !balancer.rules.some((rule) => baseOf(rule.name) !== claim.base && poolsOf(rule).includes(name)) &&
-        !balancer.foreignRules.some(({ properties }) => targetOf(properties.backendAddressPool) === name)
+        !loadBalancer.rules.some(
+          (rule) => namePrefixOf(rule.name) !== model.namePrefix && poolsOf(rule).includes(name),
+        ) &&
+        !loadBalancer.foreignRules.some(({ properties }) => targetOf(properties.backendAddressPool) === name)
       );
     });
   }
 
   /** A frontend cannot go, or be replaced, while a Private Link service sits on it. */
   #withoutLinks(edit: Edit): Edit | undefined {
-    const { claim } = edit;
+    const { model } = edit;
     const going = [...edit.drop.frontends, ...edit.frontends.map(({ name }) => name)].flatMap(
-      (name) => this.#balancer.frontend(name) ?? [],
+      (name) => this.#loadBalancer.frontend(name) ?? [],
     );
     const links = going.flatMap(
-      (frontend) => linkOn(this.#pass, claim, this.#balancer, frontend)?.resource ?? [],
+      (frontend) => privateLinkOn(this.#builder, model, this.#loadBalancer, frontend)?.resource ?? [],
     );
-    for (const link of links) removeLink(this.#pass, claim, link);
+    for (const link of links) removeLink(this.#builder, model, link);
     return links.length === 0 ? edit : undefined;
   }
 
   /** With an operation failed or still running, what Azure shows is not yet so. Returns who needs it written again. */
   #inDoubt(): string[] {
-    const [pass, balancer] = [this.#pass, this.#balancer];
-    if (!balancer.current || balancer.confirmed) return [];
-    const ours = [...this.#kept.pools].some((name) => balancer.pool(name));
-    const configured = isConfiguredName(pass.config, pass.clusterName, balancer.name);
-    const concerned = this.#context.claims.filter(
-      (claim) =>
-        claim.mode !== "frozen" &&
-        (this.#isOn(claim) ||
-          (configured && isMovingOnNodePorts(claim)) ||
+    const [builder, loadBalancer] = [this.#builder, this.#loadBalancer];
+    if (!loadBalancer.current || loadBalancer.confirmed) return [];
+    const ours = [...this.#kept.pools].some((name) => loadBalancer.pool(name));
+    const configured = isConfiguredName(builder.config, builder.clusterName, loadBalancer.name);
+    const concerned = this.#context.models.filter(
+      (model) =>
+        model.mode !== "frozen" &&
+        (this.#isOn(model) ||
+          (configured && isMovingOnNodePorts(model)) ||
           // Whatever it asks for now, the failed write may be the one that took it off.
-          (ours && claim.mode === "release")),
+          (ours && model.mode === "release")),
     );
     for (const { uid } of concerned) this.#unfinished.add(uid);
-    if (concerned.length === 0 || stateOf(balancer.current) !== "failed") return [];
+    if (concerned.length === 0 || stateOf(loadBalancer.current) !== "failed") return [];
     const unconfirmed = concerned.filter(
-      ({ uid, mode, service, holdings }) =>
+      ({ uid, mode, service, currents }) =>
         mode === "release" ||
-        (service.ingress.length === 0 && holdings.length > 0) ||
-        pass.history.failure(keyOf(balancer.id), uid),
+        (service.ingress.length === 0 && currents.length > 0) ||
+        builder.history.failure(keyOf(loadBalancer.id), uid),
     );
     return [...unconfirmed.map(({ uid }) => uid), UPKEEP];
   }
 
   #write(
     edits: readonly Edit[],
-    parties: readonly string[],
+    requesters: readonly string[],
     tags: Readonly<Record<string, string>> | undefined,
     keptOut: ReadonlySet<string>,
   ): void {
-    const [pass, balancer] = [this.#pass, this.#balancer];
-    const { site, pools } = this.#context;
-    const { id, current } = balancer;
-    const properties = applyEdits(balancer, edits);
+    const [builder, loadBalancer] = [this.#builder, this.#loadBalancer];
+    const { network, pools } = this.#context;
+    const { id, current } = loadBalancer;
+    const properties = applyEdits(loadBalancer, edits);
     const common = {
       kind: "load balancer",
       id,
       resource: id,
       etag: current?.etag,
-      parties,
-      outdates: [site.scopes.balancers, site.scopes.ips],
+      requesters,
+      outdates: [network.scopes.loadBalancers, network.scopes.ips],
     } as const;
     if (
       properties.frontendIPConfigurations?.length === 0 &&
-      balancer.frontends.length > 0 &&
+      loadBalancer.frontends.length > 0 &&
       this.#isDisposable()
     ) {
       // Deleting it takes every node out of its pools, which is too dear to undo a moment later.
       // But a Service whose turn comes after this write, or after a repair, cannot be waited for.
-      const isDue = (claim: Claim) => !keptOut.has(claim.uid) && this.#isComing(claim);
-      if (balancer.confirmed && this.#context.claims.some(isDue)) return;
-      const stop = pools.vacate(balancer);
-      if (stop) for (const party of parties) pass.stop(party, stop);
-      else pass.writes.push({ ...common, method: "DELETE" });
+      const isDue = (model: ServiceModel) => !keptOut.has(model.uid) && this.#isComing(model);
+      if (loadBalancer.confirmed && this.#context.models.some(isDue)) return;
+      const blocker = pools.vacate(loadBalancer);
+      if (blocker) for (const requester of requesters) builder.blocker(requester, blocker);
+      else builder.writes.push({ ...common, method: "DELETE" });
       return;
     }
-    const body = { ...(current ?? { ...placeOf(pass.config), sku: { name: "Standard" } }), tags, properties };
+    const body = {
+      ...(current ?? { ...placeOf(builder.config), sku: { name: "Standard" } }),
+      tags,
+      properties,
+    };
     const createsPools = edits
       .flatMap((edit) => edit.pools)
-      .map((name) => balancer.idOf("backendAddressPools", name));
-    pass.writes.push({ ...common, method: "PUT", create: !current, body, createsPools });
+      .map((name) => loadBalancer.idOf("backendAddressPools", name));
+    builder.writes.push({ ...common, method: "PUT", create: !current, body, createsPools });
   }
 
   #isDisposable(): boolean {
-    const balancer = this.#balancer;
+    const loadBalancer = this.#loadBalancer;
     const local = (name: string) =>
-      this.#members.some(({ claim }) =>
-        FAMILIES.some((family) => same(name, localPoolName(claim.service, family))),
+      this.#members.some(({ model }) =>
+        FAMILIES.some((family) => same(name, localPoolName(model.service, family))),
       );
-    const foreignMembers = balancer.pools.some(
+    const foreignMembers = loadBalancer.pools.some(
       (pool) => !this.#kept.pools.has(keyOf(pool.name)) && !local(pool.name) && hasMembers(pool),
     );
-    return !balancer.basic && !isPreconfigured(this.#pass.config, balancer) && !foreignMembers;
+    return !loadBalancer.basic && !isPreconfigured(this.#builder.config, loadBalancer) && !foreignMembers;
   }
 
-  #isComing(claim: Claim): boolean {
-    const target = this.#targetOf(claim);
-    if (claim.service.spec.intent !== "ensure" || this.#pass.stops.get(claim.uid)?.state !== "waiting")
+  #isComing(model: ServiceModel): boolean {
+    const target = this.#targetOf(model);
+    if (model.service.spec.intent !== "ensure" || this.#builder.blockers.get(model.uid)?.state !== "waiting")
       return false;
-    if (claim.mode === "frozen")
-      return claim.settings.internal === this.#balancer.internal && !this.#isOn(claim);
-    return target?.fronts.every(({ movingFrom }) => !movingFrom) ?? false;
+    if (model.mode === "frozen")
+      return model.settings.internal === this.#loadBalancer.internal && !this.#isOn(model);
+    return target?.frontends.every(({ movingFrom }) => !movingFrom) ?? false;
   }
 }

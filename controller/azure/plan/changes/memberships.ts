@@ -44,13 +44,13 @@ function configurationFor(
 /** Why the interface cannot join the pool. */
 export function joinObstacle(
   nic: InterfaceProperties | undefined,
-  { family, balancer }: Pool,
+  { family, loadBalancer }: Pool,
 ): Exclusion | undefined {
   const configuration = nic && configurationFor(nic, family);
   if (!configuration) return { reason: `has no ${family} address on its primary network interface` };
   const other = poolIdsOf(configuration)
     .map((id) => nameOf(parentOf(id)))
-    .find((name) => pairName(name) !== pairName(balancer.name));
+    .find((name) => pairName(name) !== pairName(loadBalancer.name));
   return other
     ? { reason: `is behind another load balancer, ${other}`, remedy: `take it out of the pools of ${other}` }
     : undefined;

@@ -3,17 +3,17 @@ import { groupOf, keyOf, parentOf, same } from "../../../../shared/azure/resourc
 import { EXCLUDE_LABEL, type Node } from "../../../cluster/node.ts";
 import { isManaged } from "../../model/node-vms.ts";
 import { stateOf } from "../../model/resources.ts";
-import * as carriers from "../../model/pool-members.ts";
-import { kindOf, scopeOf, type Carrier } from "../../model/pool-members.ts";
+import * as poolMembers from "../../model/pool-members.ts";
+import { kindOf, scopeOf, type PoolMember } from "../../model/pool-members.ts";
 import { evictions } from "../desired/nodes.ts";
 import { locate, NO_MACHINE, type Machine } from "../current/vms.ts";
 import { joinObstacle, poolsHeldBy } from "./memberships.ts";
-import { listOf, type Pass, type Stop } from "../builder.ts";
-import { carrierMembers, note, type Filling, type Pool } from "../../model/backend-pool.ts";
+import { listOf, type PlanBuilder, type Blocker } from "../builder.ts";
+import { attachedMembers, note, type PoolProgress, type Pool } from "../../model/backend-pool.ts";
 import { NODES } from "../types.ts";
 
-interface Wish {
-  readonly carrier: Carrier;
+interface MembershipChange {
+  readonly poolMember: PoolMember;
   readonly join: Pool[];
   readonly leave: Set<string>;
   /** Its last write failed, so what it shows did not take effect. */
@@ -24,58 +24,58 @@ interface Wish {
 
 /** Collects what every pool wants of each machine and model, so that each gets one write. */
 export class InterfacePools {
-  readonly #pass: Pass;
-  readonly #wishes = new Map<string, Wish>();
+  readonly #builder: PlanBuilder;
+  readonly #changes = new Map<string, MembershipChange>();
 
-  constructor(pass: Pass) {
-    this.#pass = pass;
+  constructor(builder: PlanBuilder) {
+    this.#builder = builder;
   }
 
-  fill(pool: Pool, filling: Filling): void {
-    const pass = this.#pass;
-    const members = carrierMembers(pool.current);
+  fill(pool: Pool, progress: PoolProgress): void {
+    const builder = this.#builder;
+    const members = attachedMembers(pool.current);
     const scaleSets = new Map<string, { id: string; since: number }>();
     for (const node of pool.wanted) {
-      const location = locate(pass, node);
-      if ("stop" in location) note(filling, location.stop);
+      const location = locate(builder, node);
+      if ("blocker" in location) note(progress, location.blocker);
       else if ("exclusion" in location) {
-        filling.unable.set(node, location.exclusion);
-        if (location.missingFrom) pass.recheck(location.missingFrom);
+        progress.unable.set(node, location.exclusion);
+        if (location.missingFrom) builder.recheck(location.missingFrom);
       } else {
-        const { carrier, scaleSetId: id } = location.machine;
+        const { poolMember, scaleSetId: id } = location.machine;
         if (id && !scaleSets.has(keyOf(id)))
-          scaleSets.set(keyOf(id), { id, since: pass.history.seenAt(node.uid) });
-        if (!members.has(keyOf(carrier))) this.#join(pool, node, location.machine, filling);
+          scaleSets.set(keyOf(id), { id, since: builder.history.seenAt(node.uid) });
+        if (!members.has(keyOf(poolMember))) this.#join(pool, node, location.machine, progress);
       }
     }
-    for (const { id, since } of scaleSets.values()) this.#joinModel(pool, id, since, filling);
+    for (const { id, since } of scaleSets.values()) this.#joinModel(pool, id, since, progress);
     this.#evict(pool, members);
-    if (pass.config.removeExcludedScaleSetsFromPools) this.#evictModels(pool);
+    if (builder.config.removeExcludedScaleSetsFromPools) this.#evictModels(pool);
   }
 
   /** Takes every machine and model out of a pool. Returns undefined once none is left in it. */
   empty(
     pool: Pick<Pool, "id" | "current">,
     { interfaces, thorough }: { interfaces: boolean; thorough: boolean },
-  ): Stop | undefined {
-    const pass = this.#pass;
+  ): Blocker | undefined {
+    const builder = this.#builder;
     const key = keyOf(pool.id);
-    const holds = (carrier: Carrier) => poolsHeldBy(carriers.interfacesIn(carrier)).has(key);
-    const members = [...carrierMembers(pool.current).values()];
-    const stops: (Stop | undefined)[] = [];
+    const holds = (poolMember: PoolMember) => poolsHeldBy(poolMembers.interfacesIn(poolMember)).has(key);
+    const members = [...attachedMembers(pool.current).values()];
+    const blockers: (Blocker | undefined)[] = [];
     const reported = new Set(
       members.filter((id) => kindOf(id) === "scale set instance").map((id) => keyOf(parentOf(id))),
     );
-    const groups = new Set([pass.config.resourceGroup, ...[...reported].map(groupOf)].map(keyOf));
+    const groups = new Set([builder.config.resourceGroup, ...[...reported].map(groupOf)].map(keyOf));
 
-    for (const group of pass.config.vmType === "standard" && reported.size === 0 ? [] : groups) {
-      const scaleSets = pass.read<Carrier>(listOf(pass.layout.scaleSets(group)));
-      stops.push(scaleSets.stop);
+    for (const group of builder.config.vmType === "standard" && reported.size === 0 ? [] : groups) {
+      const scaleSets = builder.read<PoolMember>(listOf(builder.ids.scaleSets(group)));
+      blockers.push(scaleSets.blocker);
       for (const scaleSet of scaleSets.items.values()) {
-        if (holds(scaleSet)) stops.push(this.#leave(scaleSet, key));
-        const scope = carriers.instancesOf(pass.config, scaleSet.id);
+        if (holds(scaleSet)) blockers.push(this.#leave(scaleSet, key));
+        const scope = poolMembers.instancesOf(builder.config, scaleSet.id);
         const loaded = [
-          ...((pass.observed.get(keyOf(scope.id))?.items?.values() ?? []) as Iterable<Carrier>),
+          ...((builder.observed.get(keyOf(scope.id))?.items?.values() ?? []) as Iterable<PoolMember>),
         ];
         const suspect =
           reported.has(keyOf(scaleSet.id)) ||
@@ -83,17 +83,20 @@ export class InterfacePools {
           loaded.some(holds) ||
           (thorough && this.#hasNodes(scaleSet.id));
         if (!suspect || same(scaleSet.properties.orchestrationMode, "Flexible")) continue;
-        const instances = pass.read<Carrier>(scope);
-        stops.push(
-          instances.stop,
+        const instances = builder.read<PoolMember>(scope);
+        blockers.push(
+          instances.blocker,
           ...[...instances.items.values()].filter(holds).map((instance) => this.#leave(instance, key)),
         );
       }
     }
     for (const id of members.filter((item) => interfaces || kindOf(item) !== "network interface")) {
-      stops.push(this.#leaveReported(id, key));
+      blockers.push(this.#leaveReported(id, key));
     }
-    return stops.find((stop) => stop?.state === "failed") ?? stops.find((stop) => stop !== undefined);
+    return (
+      blockers.find((blocker) => blocker?.state === "failed") ??
+      blockers.find((blocker) => blocker !== undefined)
+    );
   }
 
   /**
@@ -101,39 +104,40 @@ export class InterfacePools {
    * A model goes before its machines, so that an upgrade in between loses nothing.
    */
   flush(closed: ReadonlySet<Pool>): void {
-    const pass = this.#pass;
-    const { config, history } = pass;
-    for (const id of history.shaken.filter((item) => !item.includes("/loadbalancers/"))) {
+    const builder = this.#builder;
+    const { config, history } = builder;
+    for (const id of history.failedNodeWrites.filter((item) => !item.includes("/loadbalancers/"))) {
       // A failed operation leaves its change showing, and Azure repairs that with another write.
-      const { carrier } = this.#read(id);
-      if (carrier && stateOf(carrier) === "failed") this.#wish(carrier).again = true;
+      const { poolMember } = this.#read(id);
+      if (poolMember && stateOf(poolMember) === "failed") this.#change(poolMember).again = true;
     }
-    const changes = [...this.#wishes].flatMap(([key, wish]) => {
-      const body = carriers.bodyOf(
-        wish.carrier,
-        { ...wish, join: wish.join.filter((pool) => !closed.has(pool)) },
-        wish,
+    const changes = [...this.#changes].flatMap(([key, change]) => {
+      const body = poolMembers.bodyOf(
+        change.poolMember,
+        { ...change, join: change.join.filter((pool) => !closed.has(pool)) },
+        change,
       );
-      return body ? [{ key, body, ...wish }] : [];
+      return body ? [{ key, body, ...change }] : [];
     });
     const changing = new Set(changes.map(({ key }) => key));
-    for (const { carrier, body, scaleSetId } of changes) {
-      const { id, etag } = carrier;
+    for (const { poolMember, body, scaleSetId } of changes) {
+      const { id, etag } = poolMember;
       const scope = scopeOf(config, id);
       const model = scaleSetId && keyOf(scaleSetId);
       const scaleSet = scaleSetId && this.#modelGroup(scaleSetId) ? this.#read(scaleSetId) : undefined;
       const modelFirst =
         model &&
-        ((changing.has(model) && !history.failure(model, NODES)) || scaleSet?.stop?.state === "waiting");
+        ((changing.has(model) && !history.failure(model, NODES)) || scaleSet?.blocker?.state === "waiting");
       // A scale set is busy for as long as any instance is, and takes a write all the same.
-      const busy = (kindOf(id) !== "scale set" || carriers.isDeleting(carrier)) && pass.busy(carrier, scope);
+      const busy =
+        (kindOf(id) !== "scale set" || poolMembers.isDeleting(poolMember)) && builder.busy(poolMember, scope);
       if (modelFirst || busy) {
-        pass.request(kindOf(id), id, [NODES]);
+        builder.request(kindOf(id), id, [NODES]);
         continue;
       }
-      const lane = carriers.laneOf(config, id, scaleSet?.carrier);
-      const outdates = [scope, listOf(pass.layout.loadBalancers)] as const;
-      pass.propose({
+      const lane = poolMembers.laneOf(config, id, scaleSet?.poolMember);
+      const outdates = [scope, listOf(builder.ids.loadBalancers)] as const;
+      builder.propose({
         kind: kindOf(id),
         method: "PUT",
         id,
@@ -141,34 +145,34 @@ export class InterfacePools {
         etag,
         body,
         lane,
-        parties: [NODES],
+        requesters: [NODES],
         outdates,
       });
     }
   }
 
-  #read(id: string, since = 0): { carrier: Carrier | undefined; stop: Stop | undefined } {
-    const { items, stop } = this.#pass.read<Carrier>(scopeOf(this.#pass.config, id), since);
-    return { carrier: items.get(keyOf(id)), stop };
+  #read(id: string, since = 0): { poolMember: PoolMember | undefined; blocker: Blocker | undefined } {
+    const { items, blocker } = this.#builder.read<PoolMember>(scopeOf(this.#builder.config, id), since);
+    return { poolMember: items.get(keyOf(id)), blocker };
   }
 
-  #wish(
-    carrier: Carrier,
-    scaleSetId = kindOf(carrier.id) === "scale set instance" ? parentOf(carrier.id) : undefined,
-  ): Wish {
-    const wish = this.#wishes.get(keyOf(carrier.id)) ?? {
-      carrier,
+  #change(
+    poolMember: PoolMember,
+    scaleSetId = kindOf(poolMember.id) === "scale set instance" ? parentOf(poolMember.id) : undefined,
+  ): MembershipChange {
+    const change = this.#changes.get(keyOf(poolMember.id)) ?? {
+      poolMember,
       join: [],
       leave: new Set(),
       again: false,
       scaleSetId,
     };
-    this.#wishes.set(keyOf(carrier.id), wish);
-    return wish;
+    this.#changes.set(keyOf(poolMember.id), change);
+    return change;
   }
 
-  #progress({ id, name }: Carrier): Stop {
-    const failure = this.#pass.history.failure(keyOf(id), NODES);
+  #progress({ id, name }: PoolMember): Blocker {
+    const failure = this.#builder.history.failure(keyOf(id), NODES);
     return failure
       ? { state: "failed", message: failure }
       : { state: "waiting", message: `${kindOf(id)} ${name}` };
@@ -176,99 +180,105 @@ export class InterfacePools {
 
   /** The load balancer and a machine's list disagree, so one of them is out of date. */
   #recheck(id: string): void {
-    this.#pass.recheck(scopeOf(this.#pass.config, id));
-    this.#pass.recheck(listOf(this.#pass.layout.loadBalancers));
+    this.#builder.recheck(scopeOf(this.#builder.config, id));
+    this.#builder.recheck(listOf(this.#builder.ids.loadBalancers));
   }
 
-  #join(pool: Pool, node: Node, machine: Machine, filling: Filling): void {
-    const pass = this.#pass;
-    const { carrier, stop } = this.#read(machine.carrier, pass.history.seenAt(node.uid));
-    if (stop && (!carrier || stop.state === "failed")) return note(filling, stop);
-    const holds = carrier !== undefined && poolsHeldBy(carriers.interfacesIn(carrier)).has(keyOf(pool.id));
-    const obstacle = carrier
-      ? (carriers.unfitness(carrier) ??
-        (holds ? undefined : joinObstacle(carriers.primaryInterfaceIn(carrier), pool)))
+  #join(pool: Pool, node: Node, machine: Machine, progress: PoolProgress): void {
+    const builder = this.#builder;
+    const { poolMember, blocker } = this.#read(machine.poolMember, builder.history.seenAt(node.uid));
+    if (blocker && (!poolMember || blocker.state === "failed")) return note(progress, blocker);
+    const holds =
+      poolMember !== undefined && poolsHeldBy(poolMembers.interfacesIn(poolMember)).has(keyOf(pool.id));
+    const obstacle = poolMember
+      ? (poolMembers.unfitness(poolMember) ??
+        (holds ? undefined : joinObstacle(poolMembers.primaryInterfaceIn(poolMember), pool)))
       : NO_MACHINE;
-    if (!carrier || obstacle) {
-      filling.unable.set(node, obstacle ?? NO_MACHINE);
-      pass.recheck(scopeOf(pass.config, machine.carrier));
-    } else if (holds && stateOf(carrier) !== "failed") {
-      this.#recheck(carrier.id);
-      if (stateOf(carrier) === "busy") filling.pending = true;
-      else filling.present.push(node);
-    } else if (!holds && kindOf(carrier.id) === "network interface" && stateOf(carrier) === "failed") {
-      filling.unable.set(node, {
+    if (!poolMember || obstacle) {
+      progress.unable.set(node, obstacle ?? NO_MACHINE);
+      builder.recheck(scopeOf(builder.config, machine.poolMember));
+    } else if (holds && stateOf(poolMember) !== "failed") {
+      this.#recheck(poolMember.id);
+      if (stateOf(poolMember) === "busy") progress.pending = true;
+      else progress.present.push(node);
+    } else if (!holds && kindOf(poolMember.id) === "network interface" && stateOf(poolMember) === "failed") {
+      progress.unable.set(node, {
         reason: "has a network interface in the Failed state",
-        remedy: `repair interface ${carrier.name}`,
+        remedy: `repair interface ${poolMember.name}`,
       });
-      pass.recheck(scopeOf(pass.config, carrier.id));
+      builder.recheck(scopeOf(builder.config, poolMember.id));
     } else {
-      const wish = this.#wish(carrier, machine.scaleSetId);
-      wish.join.push(pool);
-      wish.again ||= holds;
-      filling.joining.add(node);
-      note(filling, this.#progress(carrier));
+      const change = this.#change(poolMember, machine.scaleSetId);
+      change.join.push(pool);
+      change.again ||= holds;
+      progress.joining.add(node);
+      note(progress, this.#progress(poolMember));
     }
   }
 
   /** Models in other groups are not ours to change. */
   #modelGroup(scaleSetId: string): boolean {
-    return same(groupOf(scaleSetId), this.#pass.config.resourceGroup);
+    return same(groupOf(scaleSetId), this.#builder.config.resourceGroup);
   }
 
-  #joinModel(pool: Pool, scaleSetId: string, since: number, filling: Filling): void {
+  #joinModel(pool: Pool, scaleSetId: string, since: number, progress: PoolProgress): void {
     if (!this.#modelGroup(scaleSetId)) return;
-    const { carrier, stop } = this.#read(scaleSetId, since);
-    if (!carrier)
-      return stop ? note(filling, stop) : this.#pass.recheck(scopeOf(this.#pass.config, scaleSetId));
+    const { poolMember, blocker } = this.#read(scaleSetId, since);
+    if (!poolMember)
+      return blocker
+        ? note(progress, blocker)
+        : this.#builder.recheck(scopeOf(this.#builder.config, scaleSetId));
     const skipped =
-      carriers.isDeleting(carrier) || (pool.family === "IPv6" && carriers.breaksWithIpv6(carrier));
-    if (skipped || !carriers.bodyOf(carrier, { join: [pool], leave: new Set() })) return;
-    this.#wish(carrier).join.push(pool);
-    note(filling, this.#progress(carrier));
+      poolMembers.isDeleting(poolMember) ||
+      (pool.family === "IPv6" && poolMembers.breaksWithIpv6(poolMember));
+    if (skipped || !poolMembers.bodyOf(poolMember, { join: [pool], leave: new Set() })) return;
+    this.#change(poolMember).join.push(pool);
+    note(progress, this.#progress(poolMember));
   }
 
-  #leave(carrier: Carrier, poolKey: string): Stop {
-    this.#wish(carrier).leave.add(poolKey);
-    return this.#progress(carrier);
+  #leave(poolMember: PoolMember, poolKey: string): Blocker {
+    this.#change(poolMember).leave.add(poolKey);
+    return this.#progress(poolMember);
   }
 
   /** For a member that the load balancer reports. */
-  #leaveReported(id: string, poolKey: string): Stop | undefined {
-    const { carrier, stop } = this.#read(id);
-    if (stop) return stop;
-    if (carrier && poolsHeldBy(carriers.interfacesIn(carrier)).has(poolKey))
-      return this.#leave(carrier, poolKey);
+  #leaveReported(id: string, poolKey: string): Blocker | undefined {
+    const { poolMember, blocker } = this.#read(id);
+    if (blocker) return blocker;
+    if (poolMember && poolsHeldBy(poolMembers.interfacesIn(poolMember)).has(poolKey))
+      return this.#leave(poolMember, poolKey);
     this.#recheck(id);
-    if (!carrier || stateOf(carrier) === "succeeded") return undefined;
-    if (stateOf(carrier) === "failed") this.#wish(carrier).again = true;
-    return this.#progress(carrier);
+    if (!poolMember || stateOf(poolMember) === "succeeded") return undefined;
+    if (stateOf(poolMember) === "failed") this.#change(poolMember).again = true;
+    return this.#progress(poolMember);
   }
 
   #evict(pool: Pool, members: ReadonlyMap<string, string>): void {
-    const { config, cluster, history } = this.#pass;
+    const { config, cluster, history } = this.#builder;
     // A Node that has registered again is on the same machine.
     const back = new Set(
-      this.#machinesOf(history.departed.length > 0 ? cluster.nodes : []).map(({ carrier }) => keyOf(carrier)),
+      this.#machinesOf(history.departed.length > 0 ? cluster.nodes : []).map(({ poolMember }) =>
+        keyOf(poolMember),
+      ),
     );
     const unwelcome = [
       ...this.#machinesOf(cluster.nodes.filter((node) => evictions(config, node).length > 0)),
       ...this.#machinesOf(history.departed.filter(({ providerId }) => providerId)).filter(
-        ({ carrier }) => !back.has(keyOf(carrier)),
+        ({ poolMember }) => !back.has(keyOf(poolMember)),
       ),
     ];
-    const leaving = new Set(unwelcome.map(({ carrier }) => keyOf(carrier))).intersection(members);
+    const leaving = new Set(unwelcome.map(({ poolMember }) => keyOf(poolMember))).intersection(members);
     // An empty pool may cut the nodes off from the internet, so the last members stay.
     if (leaving.size === members.size) return;
     for (const id of [...leaving].flatMap((key) => members.get(key) ?? [])) {
-      const { carrier } = this.#read(id);
-      if (!carrier || !carriers.unfitness(carrier)) this.#leaveReported(id, keyOf(pool.id));
+      const { poolMember } = this.#read(id);
+      if (!poolMember || !poolMembers.unfitness(poolMember)) this.#leaveReported(id, keyOf(pool.id));
     }
   }
 
   /** A scale set whose nodes all have the exclusion label leaves as a whole, so that new instances stay out. */
   #evictModels(pool: Pool): void {
-    const located = this.#pass.cluster.nodes.flatMap((node) =>
+    const located = this.#builder.cluster.nodes.flatMap((node) =>
       this.#machinesOf([node]).map(({ scaleSetId }) => ({ node, scaleSetId })),
     );
     for (const [id, entries] of pool.wanted.length === 0
@@ -276,21 +286,21 @@ export class InterfacePools {
       : Map.groupBy(located, ({ scaleSetId }) => keyOf(scaleSetId ?? ""))) {
       if (!id || !this.#modelGroup(id) || !entries.every(({ node }) => EXCLUDE_LABEL in node.labels))
         continue;
-      const { carrier } = this.#read(entries[0]?.scaleSetId ?? id);
-      if (carrier && poolsHeldBy(carriers.interfacesIn(carrier)).has(keyOf(pool.id)))
-        this.#leave(carrier, keyOf(pool.id));
+      const { poolMember } = this.#read(entries[0]?.scaleSetId ?? id);
+      if (poolMember && poolsHeldBy(poolMembers.interfacesIn(poolMember)).has(keyOf(pool.id)))
+        this.#leave(poolMember, keyOf(pool.id));
     }
   }
 
   #machinesOf(nodes: readonly Node[]): Machine[] {
     return nodes
       .filter((node) => node.providerId || isManaged(node))
-      .map((node) => locate(this.#pass, node))
+      .map((node) => locate(this.#builder, node))
       .flatMap((location) => ("machine" in location ? [location.machine] : []));
   }
 
   #hasNodes(scaleSetId: string): boolean {
     const prefix = `${keyOf(scaleSetId.slice(scaleSetId.search(/\/resourceGroups\//i)))}/`;
-    return this.#pass.cluster.nodes.some(({ providerId }) => keyOf(providerId).includes(prefix));
+    return this.#builder.cluster.nodes.some(({ providerId }) => keyOf(providerId).includes(prefix));
   }
 }

@@ -18,9 +18,9 @@ import {
   withOnlyTags,
   withTags,
 } from "../../model/tags.ts";
-import type { Balancer } from "../../model/load-balancer.ts";
-import { isMade, type Claim } from "../desired/service.ts";
-import { listOf, Obstacle, single, waitingFor, type Pass } from "../builder.ts";
+import type { LoadBalancer } from "../../model/load-balancer.ts";
+import { isMade, type ServiceModel } from "../desired/service.ts";
+import { listOf, BlockedError, single, waitingFor, type PlanBuilder } from "../builder.ts";
 import { requireSubnet } from "../current/subnets.ts";
 import { placeOf } from "../current/zones.ts";
 
@@ -30,80 +30,82 @@ const frontendsOf = ({ properties }: PrivateLink) =>
   (properties.loadBalancerFrontendIpConfigurations ?? []).map(({ id }) => keyOf(id));
 
 /** If the links cannot be read, none is assumed: Azure itself refuses to remove a frontend that has one. */
-export function linkOn(
-  pass: Pass,
-  claim: Claim,
-  balancer: Balancer,
+export function privateLinkOn(
+  builder: PlanBuilder,
+  model: ServiceModel,
+  loadBalancer: LoadBalancer,
   frontend: Frontend,
 ): { resource: PrivateLink; ours: boolean } | undefined {
-  const id = keyOf(balancer.idOf("frontendIPConfigurations", frontend.name));
-  const readings = [...new Set([claim.settings.privateLinkGroup, undefined])].map((group) =>
-    pass.read<PrivateLink>(listOf(pass.layout.privateLinks(group)), claim.since),
+  const id = keyOf(loadBalancer.idOf("frontendIPConfigurations", frontend.name));
+  const readings = [...new Set([model.settings.privateLinkGroup, undefined])].map((group) =>
+    builder.read<PrivateLink>(listOf(builder.ids.privateLinks(group)), model.since),
   );
-  const pending = readings.find(({ stop }) => stop?.state === "waiting")?.stop;
-  if (pending) throw new Obstacle(pending.state, pending.message);
+  const pending = readings.find(({ blocker }) => blocker?.state === "waiting")?.blocker;
+  if (pending) throw new BlockedError(pending.state, pending.message);
   const resource = readings
     .flatMap(({ items }) => [...items.values()])
     .find((link) => frontendsOf(link).includes(id));
-  return resource && { resource, ours: same(tagValue(resource.tags, CLUSTER_TAG), pass.clusterName) };
+  return resource && { resource, ours: same(tagValue(resource.tags, CLUSTER_TAG), builder.clusterName) };
 }
 
 /** Its connections go first, one at a time. */
-export function removeLink(pass: Pass, { uid }: Claim, link: PrivateLink): void {
+export function removeLink(builder: PlanBuilder, { uid }: ServiceModel, link: PrivateLink): void {
   const scope = listOf(collectionOf(link.id));
   const connection = link.properties.privateEndpointConnections?.[0];
-  pass.stop(uid, waitingFor(KIND, link.id));
-  if (pass.busy(link, scope)) return;
+  builder.blocker(uid, waitingFor(KIND, link.id));
+  if (builder.busy(link, scope)) return;
   const target = connection ? { id: connection.id } : { id: link.id, etag: link.etag };
-  pass.propose({
+  builder.propose({
     kind: KIND,
     method: "DELETE",
     ...target,
     resource: link.id,
-    parties: [uid],
-    outdates: [scope, listOf(pass.layout.loadBalancers)],
+    requesters: [uid],
+    outdates: [scope, listOf(builder.ids.loadBalancers)],
   });
 }
 
-export function planPrivateLinks(pass: Pass, claims: readonly Claim[]): void {
+export function planPrivateLinks(builder: PlanBuilder, models: readonly ServiceModel[]): void {
   /** Links that earlier Services of this pass are about to create, by frontend. */
-  const promised = new Map<string, { balancer: Balancer; id: string }>();
-  for (const claim of claims) {
-    const { target, settings } = claim;
-    const front = target?.fronts.find(({ family }) => family === "IPv4");
+  const promised = new Map<string, { loadBalancer: LoadBalancer; id: string }>();
+  for (const model of models) {
+    const { target, settings } = model;
+    const desiredFrontend = target?.frontends.find(({ family }) => family === "IPv4");
     const wanted = settings.privateLink;
-    if (!target || !front || !wanted) continue;
-    pass.read(listOf(pass.layout.privateLinks(settings.privateLinkGroup)), claim.since);
-    const frontend = target.balancer.frontend(front.name);
-    if (frontend && isMade(claim))
-      pass.attempt(claim.uid, () => planLink(pass, claim, wanted, target.balancer, frontend, promised));
-    else pass.stop(claim.uid, waitingFor("load balancer", target.balancer.id));
+    if (!target || !desiredFrontend || !wanted) continue;
+    builder.read(listOf(builder.ids.privateLinks(settings.privateLinkGroup)), model.since);
+    const frontend = target.loadBalancer.frontend(desiredFrontend.name);
+    if (frontend && isMade(model))
+      builder.attempt(model.uid, () =>
+        planLink(builder, model, wanted, target.loadBalancer, frontend, promised),
+      );
+    else builder.blocker(model.uid, waitingFor("load balancer", target.loadBalancer.id));
   }
 }
 
 function planLink(
-  pass: Pass,
-  claim: Claim,
+  builder: PlanBuilder,
+  model: ServiceModel,
   wanted: PrivateLinkSettings,
-  balancer: Balancer,
+  loadBalancer: LoadBalancer,
   frontend: Frontend,
-  promised: Map<string, { balancer: Balancer; id: string }>,
+  promised: Map<string, { loadBalancer: LoadBalancer; id: string }>,
 ): void {
-  const { service, settings, uid } = claim;
-  const scope = listOf(pass.layout.privateLinks(settings.privateLinkGroup));
-  const links = pass.require<PrivateLink>(scope, claim.since);
-  const frontendId = balancer.idOf("frontendIPConfigurations", frontend.name);
-  const found = linkOn(pass, claim, balancer, frontend);
+  const { service, settings, uid } = model;
+  const scope = listOf(builder.ids.privateLinks(settings.privateLinkGroup));
+  const links = builder.require<PrivateLink>(scope, model.since);
+  const frontendId = loadBalancer.idOf("frontendIPConfigurations", frontend.name);
+  const found = privateLinkOn(builder, model, loadBalancer, frontend);
   const current = found?.resource;
   const id = current?.id ?? `${scope.id}/${wanted.name ?? `pls-${frontend.name}`}`;
   const refuse = (message: string): never => {
-    pass.recheck(scope);
-    throw new Obstacle("held", message);
+    builder.recheck(scope);
+    throw new BlockedError("held", message);
   };
 
   if (found && !found.ours)
     refuse(
-      `Private Link service ${found.resource.name} is on this Service's frontend and is not this cluster's. Delete it, or tag it ${CLUSTER_TAG}=${pass.clusterName}.`,
+      `Private Link service ${found.resource.name} is on this Service's frontend and is not this cluster's. Delete it, or tag it ${CLUSTER_TAG}=${builder.clusterName}.`,
     );
   const owner = tagValue(current?.tags, LINK_OWNER_TAG);
   if (owner && !same(owner, service.key)) {
@@ -119,27 +121,34 @@ function planLink(
     );
   if (!current) {
     const earlier = promised.get(keyOf(frontendId));
-    if (earlier) return pass.stop(uid, waitingFor(KIND, earlier.id));
+    if (earlier) return builder.blocker(uid, waitingFor(KIND, earlier.id));
     const others = [...promised.values()];
     if (links.has(keyOf(id)) || others.some((other) => same(other.id, id)))
       refuse(
         `The name ${nameOf(id)} is taken by another Private Link service. Choose another in annotation azure-pls-name.`,
       );
     const beside = [...links.values()].filter((link) =>
-      frontendsOf(link).some((item) => item.startsWith(`${keyOf(balancer.id)}/`)),
+      frontendsOf(link).some((item) => item.startsWith(`${keyOf(loadBalancer.id)}/`)),
     );
-    if (beside.length + others.filter((other) => other.balancer === balancer).length >= LIMITS.privateLinks) {
+    if (
+      beside.length + others.filter((other) => other.loadBalancer === loadBalancer).length >=
+      LIMITS.privateLinks
+    ) {
       refuse(
-        `Load balancer ${balancer.name} has no room: Azure's limit is ${LIMITS.privateLinks} Private Link services. Share one, or use another load balancer.`,
+        `Load balancer ${loadBalancer.name} has no room: Azure's limit is ${LIMITS.privateLinks} Private Link services. Share one, or use another load balancer.`,
       );
     }
-    promised.set(keyOf(frontendId), { balancer, id });
+    promised.set(keyOf(frontendId), { loadBalancer, id });
   }
-  if (pass.busy(current, scope)) return pass.stop(uid, waitingFor(KIND, id));
+  if (builder.busy(current, scope)) return builder.blocker(uid, waitingFor(KIND, id));
 
-  const subnet = requireSubnet(pass, claim, wanted.subnet ?? (settings.subnet || pass.config.subnetName));
-  const ownership = { [CLUSTER_TAG]: pass.clusterName, [LINK_OWNER_TAG]: service.key };
-  const tags = withTags(withOnlyTags(pass.config, current?.tags, clusterTags(pass.config)), ownership);
+  const subnet = requireSubnet(
+    builder,
+    model,
+    wanted.subnet ?? (settings.subnet || builder.config.subnetName),
+  );
+  const ownership = { [CLUSTER_TAG]: builder.clusterName, [LINK_OWNER_TAG]: service.key };
+  const tags = withTags(withOnlyTags(builder.config, current?.tags, clusterTags(builder.config)), ownership);
   const addresses = addressesFor(wanted, subnet, nameOf(id));
   const keepsAddresses = describe(current?.properties.ipConfigurations ?? []) === describe(addresses);
   if (
@@ -150,7 +159,7 @@ function planLink(
     hasOptions(current, wanted)
   )
     return;
-  if (!allowsLinks(pass, uid, subnet)) return;
+  if (!allowsLinks(builder, uid, subnet)) return;
 
   const properties = {
     ...current?.properties,
@@ -163,9 +172,9 @@ function planLink(
     visibility: { subscriptions: wanted.visibility },
     autoApproval: { subscriptions: wanted.autoApproval },
   };
-  const body = { ...(current ?? placeOf(pass.config)), tags, properties };
-  const outdates = [listOf(collectionOf(id)), listOf(pass.layout.loadBalancers)] as const;
-  pass.propose({
+  const body = { ...(current ?? placeOf(builder.config)), tags, properties };
+  const outdates = [listOf(collectionOf(id)), listOf(builder.ids.loadBalancers)] as const;
+  builder.propose({
     kind: KIND,
     method: "PUT",
     id,
@@ -173,30 +182,30 @@ function planLink(
     etag: current?.etag,
     create: !current,
     body,
-    parties: [uid],
+    requesters: [uid],
     outdates,
   });
 }
 
 /** Azure wants the subnet's policies off first. That is never undone. */
-function allowsLinks(pass: Pass, uid: string, subnet: Subnet): boolean {
+function allowsLinks(builder: PlanBuilder, uid: string, subnet: Subnet): boolean {
   const scope = single(subnet.id);
   const off = same(subnet.properties.privateLinkServiceNetworkPolicies, "Disabled");
   if (off && stateOf(subnet) === "succeeded") return true;
-  pass.stop(uid, waitingFor("subnet", subnet.id));
-  if (pass.busy(subnet, scope)) return false;
+  builder.blocker(uid, waitingFor("subnet", subnet.id));
+  if (builder.busy(subnet, scope)) return false;
   const body = {
     ...subnet,
     properties: { ...subnet.properties, privateLinkServiceNetworkPolicies: "Disabled" },
   };
-  pass.propose({
+  builder.propose({
     kind: "subnet",
     method: "PUT",
     id: subnet.id,
     resource: subnet.id,
     etag: subnet.etag,
     body,
-    parties: [uid],
+    requesters: [uid],
     outdates: [scope],
   });
   return false;

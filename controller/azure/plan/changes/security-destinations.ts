@@ -3,24 +3,24 @@ import { canonicalAddress, familyOf } from "../../../../shared/cidr.ts";
 import type { Node } from "../../../cluster/node.ts";
 import type { Rule } from "../../model/resources.ts";
 import { targetOf } from "../../model/load-balancer.ts";
-import { isMovingOnNodePorts, type Claim } from "../desired/service.ts";
-import type { Pass } from "../builder.ts";
+import { isMovingOnNodePorts, type ServiceModel } from "../desired/service.ts";
+import type { PlanBuilder } from "../builder.ts";
 import type { Pools } from "./backend-pools.ts";
 import {
-  allowGrant,
+  allowSpec,
   DENY,
-  grantsOf,
+  ruleSpecsOf,
   rulesByAddress,
   securityProtocol,
-  type Grant,
+  type RuleSpec,
   type ManagedRule,
 } from "../../model/security-rules.ts";
-import type { Site } from "../current/network.ts";
+import type { Network } from "../current/network.ts";
 
-export interface Stake {
+export interface DestinationUse {
   readonly uid: string;
   /** Undefined when whatever the Service has there must stay. */
-  readonly wants: readonly Grant[] | undefined;
+  readonly wants: readonly RuleSpec[] | undefined;
   /** Whether a deny rule that exists must stay, because the load balancer still forwards from the address. */
   readonly needsDeny: boolean;
   /** Whether it may only lose sources for now, because its old frontend sends to this address too. */
@@ -36,34 +36,34 @@ export const portKey = (protocol: string, port: string | number): string =>
 export const addressesOf = (nodes: readonly Node[]): string[] =>
   nodes.flatMap(({ internalIps }) => internalIps.map(canonicalAddress));
 
-export function findStakes(
-  pass: Pass,
-  site: Site,
-  claims: readonly Claim[],
+export function findUses(
+  builder: PlanBuilder,
+  network: Network,
+  models: readonly ServiceModel[],
   pools: Pools,
   managed: readonly ManagedRule[],
-): Map<string, Stake[]> {
-  const stakes = new Map<string, Stake[]>();
+): Map<string, DestinationUse[]> {
+  const uses = new Map<string, DestinationUse[]>();
   let atNodes: NodeRules | undefined;
-  for (const claim of claims) {
-    const own = new Map(frontStakes(site, claim, pools));
-    if (!claim.settings.floatingIp || nodePortRules(claim).length > 0) {
-      atNodes ??= rulesAtNodes(pass, managed);
-      const held = claim.mode === "frozen" && pass.stops.get(claim.uid)?.state === "held";
-      for (const [address, stake] of nodeStakes(site, claim, atNodes, pools, held)) own.set(address, stake);
+  for (const model of models) {
+    const own = new Map(frontendUses(network, model, pools));
+    if (!model.settings.floatingIp || nodePortRules(model).length > 0) {
+      atNodes ??= rulesAtNodes(builder, managed);
+      const held = model.mode === "frozen" && builder.blockers.get(model.uid)?.state === "held";
+      for (const [address, use] of nodeUses(network, model, atNodes, pools, held)) own.set(address, use);
     }
-    for (const [address, stake] of own) {
-      if (stakes.has(address)) stakes.get(address)?.push(stake);
-      else stakes.set(address, [stake]);
+    for (const [address, use] of own) {
+      if (uses.has(address)) uses.get(address)?.push(use);
+      else uses.set(address, [use]);
     }
   }
-  return stakes;
+  return uses;
 }
 
 /** The managed rules at each node address that has any. */
 type NodeRules = ReadonlyMap<string, readonly ManagedRule[]>;
 
-function rulesAtNodes({ cluster, history }: Pass, managed: readonly ManagedRule[]): NodeRules {
+function rulesAtNodes({ cluster, history }: PlanBuilder, managed: readonly ManagedRule[]): NodeRules {
   const nodes = new Set(addressesOf([...cluster.nodes, ...history.departed]));
   return new Map(
     rulesByAddress(managed)
@@ -72,27 +72,27 @@ function rulesAtNodes({ cluster, history }: Pass, managed: readonly ManagedRule[
   );
 }
 
-function nodePortRules({ holdings }: Claim): Rule[] {
-  return holdings.flatMap(({ rules }) => rules).filter(({ properties }) => !properties.enableFloatingIP);
+function nodePortRules({ currents }: ServiceModel): Rule[] {
+  return currents.flatMap(({ rules }) => rules).filter(({ properties }) => !properties.enableFloatingIP);
 }
 
-function wantsAt({ service, settings }: Claim, address: string): readonly Grant[] {
+function wantsAt({ service, settings }: ServiceModel, address: string): readonly RuleSpec[] {
   const family = familyOf(address);
-  return family && service.spec.families.includes(family) ? grantsOf(service.spec, settings, family) : [];
+  return family && service.spec.families.includes(family) ? ruleSpecsOf(service.spec, settings, family) : [];
 }
 
 /** Whether Azure may still forward a port that the Service no longer asks for. */
-function forwardsOldPort({ holdings, target }: Claim): boolean {
+function forwardsOldPort({ currents, target }: ServiceModel): boolean {
   const keyOf = ({ properties }: Rule) => portKey(properties.protocol, properties.frontendPort);
   const wanted = new Set(target?.rules.map(keyOf));
-  return holdings.some(
-    ({ balancer, rules }) => !balancer.confirmed || rules.some((rule) => !wanted.has(keyOf(rule))),
+  return currents.some(
+    ({ loadBalancer, rules }) => !loadBalancer.confirmed || rules.some((rule) => !wanted.has(keyOf(rule))),
   );
 }
 
-function frontStakes(site: Site, claim: Claim, pools: Pools): [string, Stake][] {
-  const { uid, service, settings, mode, target, holdings } = claim;
-  const rules = holdings.flatMap((holding) => holding.rules);
+function frontendUses(network: Network, model: ServiceModel, pools: Pools): [string, DestinationUse][] {
+  const { uid, service, settings, mode, target, currents } = model;
+  const rules = currents.flatMap((current) => current.rules);
   const forwarded = new Set(
     rules.map(({ properties }) => portKey(properties.protocol, properties.frontendPort)),
   );
@@ -100,20 +100,20 @@ function frontStakes(site: Site, claim: Claim, pools: Pools): [string, Stake][] 
     service.spec.ports.map(({ protocol, port }) => portKey(securityProtocol(protocol), port)),
   );
   const reported = service.ingress.flatMap(({ ip }) => (ip ? [canonicalAddress(ip)] : []));
-  const frontends = holdings.flatMap(({ balancer, frontends: held, rules: heldRules }) =>
+  const frontends = currents.flatMap(({ loadBalancer, frontends: held, rules: heldRules }) =>
     held.map((frontend) => ({
-      address: site.addressOf(frontend),
-      internal: balancer.internal,
+      address: network.addressOf(frontend),
+      internal: loadBalancer.internal,
       serving: heldRules.some(
         ({ properties }) => targetOf(properties.frontendIPConfiguration) === frontend.name.toLowerCase(),
       ),
     })),
   );
-  const ips = [...claim.taggedIps, ...claim.chosenIps].map(
+  const ips = [...model.taggedIps, ...model.chosenIps].map(
     ({ properties }) => properties.ipAddress && canonicalAddress(properties.ipAddress),
   );
-  const fronts = settings.floatingIp ? (target?.fronts ?? []).map(({ address }) => address) : [];
-  const wanted = mode === "ensure" ? [...fronts, ...settings.additionalIps] : [];
+  const exposed = settings.floatingIp ? (target?.frontends ?? []).map(({ address }) => address) : [];
+  const wanted = mode === "ensure" ? [...frontends, ...settings.additionalIps] : [];
   const all = new Set([
     ...wanted,
     ...reported,
@@ -123,34 +123,34 @@ function frontStakes(site: Site, claim: Claim, pools: Pools): [string, Stake][] 
   ]);
   // The old address goes on serving until the new one does, unless the new one cannot come before it has gone.
   const bridging =
-    mode === "ensure" && !pools.hasArrived(claim) && !target?.fronts.some(({ ip }) => ip?.recreate);
+    mode === "ensure" && !pools.hasArrived(model) && !target?.frontends.some(({ ip }) => ip?.recreate);
 
-  return [...all].flatMap((address): [string, Stake][] => {
+  return [...all].flatMap((address): [string, DestinationUse][] => {
     if (!address) return [];
     const frontend = frontends.find((item) => item.address === address && item.serving);
     const there = frontend !== undefined || reported.includes(address);
-    const stake = {
+    const use = {
       uid,
-      needsDeny: there && forwardsOldPort(claim),
+      needsDeny: there && forwardsOldPort(model),
       forwarded: there ? forwarded : new Set<string>(),
       declared: there || mode !== "frozen" ? declared : new Set<string>(),
     };
-    if (mode === "frozen") return [[address, { ...stake, wants: undefined, needsDeny: there }]];
-    if (wanted.includes(address)) return [[address, { ...stake, wants: wantsAt(claim, address) }]];
+    if (mode === "frozen") return [[address, { ...use, wants: undefined, needsDeny: there }]];
+    if (wanted.includes(address)) return [[address, { ...use, wants: wantsAt(model, address) }]];
     if (bridging && frontend) {
       const alike = frontend.internal === settings.internal && settings.floatingIp;
       return [
         [
           address,
           {
-            ...stake,
-            wants: alike ? wantsAt(claim, address) : undefined,
-            needsDeny: !alike || stake.needsDeny,
+            ...use,
+            wants: alike ? wantsAt(model, address) : undefined,
+            needsDeny: !alike || use.needsDeny,
           },
         ],
       ];
     }
-    const current = target?.fronts.some((front) => front.address === address) ?? false;
+    const current = target?.frontends.some((desiredFrontend) => desiredFrontend.address === address) ?? false;
     const stillForwarding = current
       ? rules.some(({ properties }) => properties.enableFloatingIP)
       : frontend !== undefined;
@@ -158,9 +158,9 @@ function frontStakes(site: Site, claim: Claim, pools: Pools): [string, Stake][] 
       [
         address,
         {
-          ...stake,
+          ...use,
           wants: [],
-          needsDeny: stillForwarding || stake.needsDeny,
+          needsDeny: stillForwarding || use.needsDeny,
         },
       ],
     ];
@@ -168,15 +168,15 @@ function frontStakes(site: Site, claim: Claim, pools: Pools): [string, Stake][] 
 }
 
 /** Without floating IP, packets arrive addressed to the nodes and their node ports. */
-function nodeStakes(
-  site: Site,
-  claim: Claim,
+function nodeUses(
+  network: Network,
+  model: ServiceModel,
   atNodes: NodeRules,
   pools: Pools,
   held: boolean,
-): [string, Stake][] {
-  const { uid, service, settings, mode, holdings } = claim;
-  const rules = nodePortRules(claim);
+): [string, DestinationUse][] {
+  const { uid, service, settings, mode, currents } = model;
+  const rules = nodePortRules(model);
   const ports = {
     uid,
     forwarded: new Set(
@@ -186,14 +186,14 @@ function nodeStakes(
       service.spec.ports.map(({ protocol, nodePort }) => portKey(securityProtocol(protocol), nodePort)),
     ),
   };
-  const everywhere = (stake: Stake) =>
-    Array.from(atNodes.keys(), (address): [string, Stake] => [address, stake]);
-  const backends = (mode === "ensure" && !settings.floatingIp) || held ? pools.backendsOf(claim) : [];
+  const everywhere = (use: DestinationUse) =>
+    Array.from(atNodes.keys(), (address): [string, DestinationUse] => [address, use]);
+  const backends = (mode === "ensure" && !settings.floatingIp) || held ? pools.backendsOf(model) : [];
   if (mode === "frozen" || !backends) {
     // A held Service's pool follows the nodes, so a new node gets the rules that the others have.
-    const standing = held ? standingGrants(atNodes, ports.forwarded) : [];
+    const standing = held ? standingSpecs(atNodes, ports.forwarded) : [];
     const newcomers = addressesOf(standing.length > 0 ? (backends ?? []) : []).flatMap(
-      (address): [string, Stake][] => {
+      (address): [string, DestinationUse][] => {
         const wants = standing.filter(({ family }) => family === familyOf(address));
         const lacking = wants.some(
           ({ effect }) =>
@@ -211,31 +211,29 @@ function nodeStakes(
     );
     return [...everywhere({ ...ports, wants: undefined, needsDeny: true }), ...newcomers];
   }
-  const switching = holdings.some(
-    ({ balancer, rules: own }) =>
-      balancer.internal !== settings.internal && own.some((rule) => rules.includes(rule)),
+  const switching = currents.some(
+    ({ loadBalancer, rules: own }) =>
+      loadBalancer.internal !== settings.internal && own.some((rule) => rules.includes(rule)),
   );
-  const narrowsOnly = switching || (site.inDoubt && isMovingOnNodePorts(claim));
+  const narrowsOnly = switching || (network.inDoubt && isMovingOnNodePorts(model));
   const needsDeny =
-    rules.length > 0 && (forwardsOldPort(claim) || (settings.floatingIp && settings.access.denyOthers));
+    rules.length > 0 && (forwardsOldPort(model) || (settings.floatingIp && settings.access.denyOthers));
   return [
     ...everywhere({ ...ports, wants: [], needsDeny }),
-    ...addressesOf(backends).map((address): [string, Stake] => [
+    ...addressesOf(backends).map((address): [string, DestinationUse] => [
       address,
-      { ...ports, wants: wantsAt(claim, address), needsDeny, narrowsOnly },
+      { ...ports, wants: wantsAt(model, address), needsDeny, narrowsOnly },
     ]),
   ];
 }
 
 /** What the nodes now admit on some node ports, with their deny rule. */
-function standingGrants(atNodes: NodeRules, forwarded: ReadonlySet<string>): Grant[] {
+function standingSpecs(atNodes: NodeRules, forwarded: ReadonlySet<string>): RuleSpec[] {
   return [...new Set([...atNodes.values()].flat())].flatMap((rule) => {
     const ports = rule.ports.filter((port) => forwarded.has(portKey(rule.protocol, port)));
     if (isDeny(rule)) return [DENY[rule.family]];
-    return rule.allow && ports.length > 0
-      ? [allowGrant(rule.family, rule.protocol, rule.sources, ports)]
-      : [];
+    return rule.allow && ports.length > 0 ? [allowSpec(rule.family, rule.protocol, rule.sources, ports)] : [];
   });
 }
 
-export const isDeny = (grant: Grant): boolean => grant.effect === DENY.IPv4.effect;
+export const isDeny = (ruleSpec: RuleSpec): boolean => ruleSpec.effect === DENY.IPv4.effect;

@@ -5,21 +5,21 @@ import { clusterPoolName } from "../../model/names.ts";
 import { stateOf } from "../../model/resources.ts";
 import { CLUSTER_TAG, ownershipTag, withClusterTags } from "../../model/tags.ts";
 import { poolsOf } from "../../model/load-balancer.ts";
-import type { Claim } from "../desired/service.ts";
-import { waitingFor, type Pass } from "../builder.ts";
+import type { ServiceModel } from "../desired/service.ts";
+import { waitingFor, type PlanBuilder } from "../builder.ts";
 import type { Pools } from "./backend-pools.ts";
 import {
-  allowGrant,
+  allowSpec,
   brokenLimit,
   inPriorityOrder,
   readManaged,
   renderRules,
   rulesByAddress,
-  type Grant,
+  type RuleSpec,
   type ManagedRule,
 } from "../../model/security-rules.ts";
-import { addressesOf, findStakes, isDeny, portKey, type Stake } from "./security-destinations.ts";
-import type { Site } from "../current/network.ts";
+import { addressesOf, findUses, isDeny, portKey, type DestinationUse } from "./security-destinations.ts";
+import type { Network } from "../current/network.ts";
 import { UPKEEP } from "../types.ts";
 
 export interface SecurityState {
@@ -33,43 +33,43 @@ export interface SecurityState {
 interface Difference {
   readonly address: string;
   readonly rules: readonly ManagedRule[];
-  readonly stakes: readonly Stake[];
-  readonly excess: readonly { rule: ManagedRule; port: string; parties: readonly string[] }[];
-  readonly missing: readonly { grant: Grant; party: string }[];
+  readonly uses: readonly DestinationUse[];
+  readonly excess: readonly { rule: ManagedRule; port: string; requesters: readonly string[] }[];
+  readonly missing: readonly { ruleSpec: RuleSpec; requester: string }[];
 }
 
-const partiesTo = ({ excess, missing }: Difference): string[] => [
-  ...excess.flatMap(({ parties }) => parties),
-  ...missing.map(({ party }) => party),
+const requestersFor = ({ excess, missing }: Difference): string[] => [
+  ...excess.flatMap(({ requesters }) => requesters),
+  ...missing.map(({ requester }) => requester),
 ];
 
 export function planSecurityGroup(
-  pass: Pass,
-  site: Site,
-  claims: readonly Claim[],
+  builder: PlanBuilder,
+  network: Network,
+  models: readonly ServiceModel[],
   pools: Pools,
 ): SecurityState {
-  const group = site.securityGroup;
-  const active = claims.filter(({ mode }) => mode !== "frozen");
+  const group = network.securityGroup;
+  const active = models.filter(({ mode }) => mode !== "frozen");
   if (!group) return { unsettled: new Set(), exposed: new Set() };
   const current = group.properties.securityRules ?? [];
   const managed = current.flatMap((rule) => readManaged(rule) ?? []);
-  const { differences, strays } = compare(
-    pass,
-    site,
+  const { differences, orphans } = compare(
+    builder,
+    network,
     managed,
-    findStakes(pass, site, claims, pools, managed),
+    findUses(builder, network, models, pools, managed),
   );
-  const parties = new Set(differences.flatMap(partiesTo));
+  const requesters = new Set(differences.flatMap(requestersFor));
   const exposed = new Set(differences.flatMap(exposedBy));
-  const unsettled = new Set(parties);
+  const unsettled = new Set(requesters);
 
   const releasing = active.filter(({ mode }) => mode === "release").map(({ uid }) => uid);
   // A stray may be all that is left of a Service whose frontend went just before a crash.
-  if (strays.length > 0) for (const party of releasing) parties.add(party);
-  if (strays.length > 0 && pass.history.tidy) parties.add(UPKEEP);
-  const tags = active.length > 0 ? withClusterTags(pass.config, group.tags) : group.tags;
-  if (tags !== group.tags) parties.add(UPKEEP);
+  if (orphans.length > 0) for (const requester of releasing) requesters.add(requester);
+  if (orphans.length > 0 && builder.history.removeOrphans) requesters.add(UPKEEP);
+  const tags = active.length > 0 ? withClusterTags(builder.config, group.tags) : group.tags;
+  if (tags !== group.tags) requesters.add(UPKEEP);
   if (stateOf(group) !== "succeeded") {
     for (const { uid, settings, service, mode } of active) {
       if (
@@ -80,9 +80,9 @@ export function planSecurityGroup(
         continue;
       unsettled.add(uid);
       if (settings.access.denyOthers) exposed.add(uid);
-      if (mode === "release" || service.ingress.length === 0 || pass.history.failure(keyOf(group.id), uid))
-        parties.add(uid);
-      parties.add(UPKEEP);
+      if (mode === "release" || service.ingress.length === 0 || builder.history.failure(keyOf(group.id), uid))
+        requesters.add(uid);
+      requesters.add(UPKEEP);
     }
   }
 
@@ -90,39 +90,39 @@ export function planSecurityGroup(
     renderRules(
       current,
       new Map([
-        ...strays.map((address): [string, Grant[]] => [address, []]),
+        ...orphans.map((address): [string, RuleSpec[]] => [address, []]),
         ...differences.flatMap((item) => resolve(item, admitted)),
       ]),
       active.flatMap(({ uid, service, settings }) =>
         admitted.has(uid) ? inPriorityOrder(service.spec, settings) : [],
       ),
     );
-  for (const { uid, limit } of overLimit(claims, parties, (some) => brokenLimit(render(some), current))) {
-    parties.delete(uid);
+  for (const { uid, limit } of overLimit(models, requesters, (some) => brokenLimit(render(some), current))) {
+    requesters.delete(uid);
     exposed.add(uid);
-    pass.stop(uid, {
+    builder.blocker(uid, {
       state: "held",
       message: `Security group ${group.name} has no room for this Service: Azure's limit is ${limit}. Use fewer or wider source ranges, or remove other rules.`,
     });
   }
-  const admitted = pass.request("security group", group.id, parties);
-  for (const uid of unsettled) pass.stop(uid, waitingFor("security group", group.id));
-  if (!pass.busy(group, site.scopes.securityGroup) && admitted.size > 0) {
+  const admitted = builder.request("security group", group.id, requesters);
+  for (const uid of unsettled) builder.blocker(uid, waitingFor("security group", group.id));
+  if (!builder.busy(group, network.scopes.securityGroup) && admitted.size > 0) {
     const body = {
       ...group,
       tags: admitted.has(UPKEEP) ? tags : group.tags,
       properties: { ...group.properties, securityRules: render(admitted) },
     };
     const { id, etag } = group;
-    pass.writes.push({
+    builder.writes.push({
       kind: "security group",
       method: "PUT",
       id,
       resource: id,
       etag,
       body,
-      parties: [...admitted],
-      outdates: [site.scopes.securityGroup],
+      requesters: [...admitted],
+      outdates: [network.scopes.securityGroup],
     });
   }
   return { unsettled, exposed };
@@ -130,15 +130,15 @@ export function planSecurityGroup(
 
 /** Oldest first, the Services that do not fit. */
 function overLimit(
-  claims: readonly Claim[],
-  parties: ReadonlySet<string>,
-  broken: (parties: ReadonlySet<string>) => string | undefined,
+  models: readonly ServiceModel[],
+  requesters: ReadonlySet<string>,
+  broken: (requesters: ReadonlySet<string>) => string | undefined,
 ) {
-  if (parties.size === 0 || !broken(parties)) return [];
-  const ensuring = claims
-    .filter(({ uid, mode }) => mode === "ensure" && parties.has(uid))
+  if (requesters.size === 0 || !broken(requesters)) return [];
+  const ensuring = models
+    .filter(({ uid, mode }) => mode === "ensure" && requesters.has(uid))
     .map(({ uid }) => uid);
-  const fitting = parties.difference(new Set(ensuring));
+  const fitting = requesters.difference(new Set(ensuring));
   return ensuring.flatMap((uid) => {
     const limit = broken(fitting.add(uid));
     if (limit) fitting.delete(uid);
@@ -148,111 +148,113 @@ function overLimit(
 
 /** `strays` are destinations that no Service and no node accounts for. */
 function compare(
-  pass: Pass,
-  site: Site,
+  builder: PlanBuilder,
+  network: Network,
   managed: readonly ManagedRule[],
-  stakes: ReadonlyMap<string, readonly Stake[]>,
+  uses: ReadonlyMap<string, readonly DestinationUse[]>,
 ) {
   const rulesAt = rulesByAddress(managed);
-  const { inDoubt } = site;
+  const { inDoubt } = network;
   const differences: Difference[] = [];
-  const strays: string[] = [];
+  const orphans: string[] = [];
   let nodeAddresses: Set<string> | undefined;
-  for (const address of new Set([...stakes.keys(), ...rulesAt.keys()])) {
+  for (const address of new Set([...uses.keys(), ...rulesAt.keys()])) {
     const rules = rulesAt.get(address) ?? [];
-    if (stakes.has(address) || (nodeAddresses ??= new Set(addressesOf(pass.cluster.nodes))).has(address)) {
-      const difference = differenceAt(address, rules, stakes.get(address) ?? [], inDoubt);
+    if (uses.has(address) || (nodeAddresses ??= new Set(addressesOf(builder.cluster.nodes))).has(address)) {
+      const difference = differenceAt(address, rules, uses.get(address) ?? [], inDoubt);
       if (difference.excess.length + difference.missing.length > 0) differences.push(difference);
-    } else if (!isAnotherClusters(pass, site, address)) strays.push(address);
+    } else if (!isAnotherClusters(builder, network, address)) orphans.push(address);
   }
   // An address that cannot be accounted for is only known to be a stray when every Service has been looked into.
-  return { differences, strays: site.complete && !inDoubt ? strays : [] };
+  return { differences, orphans: network.complete && !inDoubt ? orphans : [] };
 }
 
-function isAnotherClusters(pass: Pass, site: Site, address: string): boolean {
-  const ip = site.ipsIn(pass.layout.publicIps()).byAddress.get(address);
+function isAnotherClusters(builder: PlanBuilder, network: Network, address: string): boolean {
+  const ip = network.ipsIn(builder.ids.publicIps()).byAddress.get(address);
   const owner = ownershipTag(ip?.tags, CLUSTER_TAG);
-  if (owner) return !same(owner, pass.clusterName);
-  const holder = site.frontendAt(ip?.id ?? address);
-  const ourPools = FAMILIES.map((family) => keyOf(clusterPoolName(pass.clusterName, family)));
-  const pools = holder?.balancer.rulesOn(holder.frontend.name).flatMap(poolsOf);
+  if (owner) return !same(owner, builder.clusterName);
+  const holder = network.frontendAt(ip?.id ?? address);
+  const ourPools = FAMILIES.map((family) => keyOf(clusterPoolName(builder.clusterName, family)));
+  const pools = holder?.loadBalancer.rulesOn(holder.frontend.name).flatMap(poolsOf);
   return pools !== undefined && !pools.some((pool) => ourPools.includes(pool));
 }
 
 function differenceAt(
   address: string,
   rules: readonly ManagedRule[],
-  given: readonly Stake[],
+  given: readonly DestinationUse[],
   keepDeny: boolean,
 ): Difference {
-  const effects = (grants: readonly Grant[]) =>
-    new Set(grants.flatMap(({ effect, ports }) => ports.map((port) => `${effect} ${port}`)));
+  const effects = (ruleSpecs: readonly RuleSpec[]) =>
+    new Set(ruleSpecs.flatMap(({ effect, ports }) => ports.map((port) => `${effect} ${port}`)));
   const present = effects(rules);
-  const isPresent = ({ effect, ports }: Grant) => ports.every((port) => present.has(`${effect} ${port}`));
-  const stakes = given.map((stake) =>
-    stake.narrowsOnly
-      ? { ...stake, wants: stake.wants?.filter((grant) => !grant.allow || isPresent(grant)) }
-      : stake,
+  const isPresent = ({ effect, ports }: RuleSpec) => ports.every((port) => present.has(`${effect} ${port}`));
+  const uses = given.map((use) =>
+    use.narrowsOnly
+      ? { ...use, wants: use.wants?.filter((ruleSpec) => !ruleSpec.allow || isPresent(ruleSpec)) }
+      : use,
   );
-  const active = stakes.filter(({ wants }) => wants);
-  const frozen = stakes.filter(({ wants }) => !wants);
+  const active = uses.filter(({ wants }) => wants);
+  const unchanged = uses.filter(({ wants }) => !wants);
   const wanted = effects(active.flatMap(({ wants }) => wants ?? []));
 
   const missing = active.flatMap(({ uid, wants = [] }) =>
-    wants.filter((grant) => !isPresent(grant)).map((grant) => ({ grant, party: uid })),
+    wants.filter((ruleSpec) => !isPresent(ruleSpec)).map((ruleSpec) => ({ ruleSpec, requester: uid })),
   );
-  const excess = (active.length === 0 && frozen.length > 0 ? [] : rules).flatMap((rule) =>
+  const excess = (active.length === 0 && unchanged.length > 0 ? [] : rules).flatMap((rule) =>
     rule.ports.flatMap((port) => {
       if (
         wanted.has(`${rule.effect} ${port}`) ||
-        (isDeny(rule) && (keepDeny || stakes.some(({ needsDeny }) => needsDeny)))
+        (isDeny(rule) && (keepDeny || uses.some(({ needsDeny }) => needsDeny)))
       )
         return [];
       const key = portKey(rule.protocol, port);
       const owners = active.filter(({ forwarded, declared }) => forwarded.has(key) || declared.has(key));
       const forwarder = owners.some(({ forwarded }) => forwarded.has(key));
-      if (frozen.some(({ forwarded, declared }) => forwarded.has(key) || (declared.has(key) && !forwarder)))
+      if (
+        unchanged.some(({ forwarded, declared }) => forwarded.has(key) || (declared.has(key) && !forwarder))
+      )
         return [];
-      const parties = (owners.length > 0 ? owners : active).map(({ uid }) => uid);
-      return [{ rule, port, parties: parties.length > 0 ? parties : [UPKEEP] }];
+      const requesters = (owners.length > 0 ? owners : active).map(({ uid }) => uid);
+      return [{ rule, port, requesters: requesters.length > 0 ? requesters : [UPKEEP] }];
     }),
   );
-  return { address, rules, stakes, excess, missing };
+  return { address, rules, uses, excess, missing };
 }
 
-function exposedBy({ stakes, excess, missing }: Difference): string[] {
+function exposedBy({ uses, excess, missing }: Difference): string[] {
   const opened = excess
     .filter(({ rule }) => rule.allow)
     .map(({ rule, port }) => portKey(rule.protocol, port));
   return [
-    ...missing.filter(({ grant }) => !grant.allow).map(({ party }) => party),
-    ...stakes.filter(({ declared }) => opened.some((key) => declared.has(key))).map(({ uid }) => uid),
+    ...missing.filter(({ ruleSpec }) => !ruleSpec.allow).map(({ requester }) => requester),
+    ...uses.filter(({ declared }) => opened.some((key) => declared.has(key))).map(({ uid }) => uid),
   ];
 }
 
 /** The grants that the address has once the admitted parties' differences are made good. */
-function resolve(difference: Difference, admitted: ReadonlySet<string>): [string, Grant[]][] {
-  const { address, rules, stakes, excess } = difference;
-  const acting = new Set(partiesTo(difference)).intersection(admitted);
+function resolve(difference: Difference, admitted: ReadonlySet<string>): [string, RuleSpec[]][] {
+  const { address, rules, uses, excess } = difference;
+  const acting = new Set(requestersFor(difference)).intersection(admitted);
   if (acting.size === 0) return [];
   // Each Service gets a rule of its own ports, as it would from the Go controller.
-  const fresh = stakes.flatMap(({ uid, wants = [] }) => (acting.has(uid) ? wants : []));
-  const others = stakes.flatMap(({ uid, wants = [] }) => (acting.has(uid) ? [] : wants));
-  const covers = (grants: readonly Grant[], rule: Grant, port: string) =>
-    grants.some(({ effect, ports }) => effect === rule.effect && ports.includes(port));
-  const remaining = rules.flatMap((rule): Grant[] => {
+  const fresh = uses.flatMap(({ uid, wants = [] }) => (acting.has(uid) ? wants : []));
+  const others = uses.flatMap(({ uid, wants = [] }) => (acting.has(uid) ? [] : wants));
+  const covers = (ruleSpecs: readonly RuleSpec[], rule: RuleSpec, port: string) =>
+    ruleSpecs.some(({ effect, ports }) => effect === rule.effect && ports.includes(port));
+  const remaining = rules.flatMap((rule): RuleSpec[] => {
     const ports = rule.ports.filter(
       (port) =>
         !excess.some(
           (item) =>
-            item.rule === rule && item.port === port && item.parties.some((party) => acting.has(party)),
+            item.rule === rule &&
+            item.port === port &&
+            item.requesters.some((requester) => acting.has(requester)),
         ) &&
         (!covers(fresh, rule, port) || covers(others, rule, port)),
     );
     if (ports.length === rule.ports.length) return [rule];
-    return ports.length > 0 && rule.allow
-      ? [allowGrant(rule.family, rule.protocol, rule.sources, ports)]
-      : [];
+    return ports.length > 0 && rule.allow ? [allowSpec(rule.family, rule.protocol, rule.sources, ports)] : [];
   });
   return [[address, [...remaining, ...fresh]]];
 }

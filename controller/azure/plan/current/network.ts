@@ -1,12 +1,12 @@
 // The network resources that every Service is planned against.
 import { collectionOf, keyOf, nameOf, same } from "../../../../shared/azure/resource-id.ts";
 import { canonicalAddress } from "../../../../shared/cidr.ts";
-import type { Frontend, LoadBalancer, PublicIp, SecurityGroup } from "../../model/resources.ts";
+import type { Frontend, LoadBalancerResource, PublicIp, SecurityGroup } from "../../model/resources.ts";
 import { isManagedIp, taggedServices } from "../../model/tags.ts";
-import { Balancer } from "../../model/load-balancer.ts";
-import { listOf, single, type Pass } from "../builder.ts";
+import { LoadBalancer } from "../../model/load-balancer.ts";
+import { listOf, single, type PlanBuilder } from "../builder.ts";
 import { isConfiguredName } from "../desired/placement.ts";
-import type { Scope } from "../types.ts";
+import type { ReadTarget } from "../types.ts";
 
 /** The public IPs of one resource group. */
 export interface IpIndex {
@@ -16,62 +16,70 @@ export interface IpIndex {
   readonly byService: ReadonlyMap<string, readonly PublicIp[]>;
 }
 
-export class Site {
-  readonly scopes: { readonly balancers: Scope; readonly securityGroup: Scope; readonly ips: Scope };
+export class Network {
+  readonly scopes: {
+    readonly loadBalancers: ReadTarget;
+    readonly securityGroup: ReadTarget;
+    readonly ips: ReadTarget;
+  };
   /** All that exist in the resource group, whoever made them. */
-  readonly existing: readonly Balancer[];
+  readonly existing: readonly LoadBalancer[];
   readonly securityGroup: SecurityGroup | undefined;
-  readonly #pass: Pass;
-  readonly #balancers = new Map<string, Balancer>();
+  readonly #builder: PlanBuilder;
+  readonly #loadBalancers = new Map<string, LoadBalancer>();
   readonly #ips = new Map<string, IpIndex>();
 
-  constructor(pass: Pass) {
-    const { layout } = pass;
-    this.#pass = pass;
+  constructor(builder: PlanBuilder) {
+    const { ids } = builder;
+    this.#builder = builder;
     this.scopes = {
-      balancers: listOf(layout.loadBalancers),
-      securityGroup: single(layout.securityGroup),
-      ips: listOf(layout.publicIps()),
+      loadBalancers: listOf(ids.loadBalancers),
+      securityGroup: single(ids.securityGroup),
+      ips: listOf(ids.publicIps()),
     };
-    for (const current of pass.read<LoadBalancer>(this.scopes.balancers).items.values()) {
-      this.#balancers.set(
+    for (const current of builder.read<LoadBalancerResource>(this.scopes.loadBalancers).items.values()) {
+      this.#loadBalancers.set(
         keyOf(current.name),
-        new Balancer(`${layout.loadBalancers}/${current.name}`, current),
+        new LoadBalancer(`${ids.loadBalancers}/${current.name}`, current),
       );
     }
-    this.existing = [...this.#balancers.values()].sort((a, b) => (keyOf(a.name) < keyOf(b.name) ? -1 : 1));
-    [this.securityGroup] = pass.read<SecurityGroup>(this.scopes.securityGroup).items.values();
-    this.ipsIn(layout.publicIps());
+    this.existing = [...this.#loadBalancers.values()].sort((a, b) =>
+      keyOf(a.name) < keyOf(b.name) ? -1 : 1,
+    );
+    [this.securityGroup] = builder.read<SecurityGroup>(this.scopes.securityGroup).items.values();
+    this.ipsIn(ids.publicIps());
   }
 
   /** Whether the load balancers and IPs have been read, and every further group of IPs at least tried. */
   get complete(): boolean {
-    const { observed } = this.#pass;
-    const read = [this.scopes.balancers, this.scopes.ips].every(({ id }) => observed.get(keyOf(id))?.items);
+    const { observed } = this.#builder;
+    const read = [this.scopes.loadBalancers, this.scopes.ips].every(
+      ({ id }) => observed.get(keyOf(id))?.items,
+    );
     return read && this.#ips.keys().every((key) => observed.has(key));
   }
 
-  balancer(name: string): Balancer {
+  loadBalancer(name: string): LoadBalancer {
     const found =
-      this.#balancers.get(keyOf(name)) ?? new Balancer(`${this.#pass.layout.loadBalancers}/${name}`);
-    this.#balancers.set(keyOf(name), found);
+      this.#loadBalancers.get(keyOf(name)) ?? new LoadBalancer(`${this.#builder.ids.loadBalancers}/${name}`);
+    this.#loadBalancers.set(keyOf(name), found);
     return found;
   }
 
   /** Whether a frontend's ID is that of a load balancer in our group. */
   holds(frontendId: string): boolean {
-    return same(frontendId.split("/").slice(0, -3).join("/"), this.#pass.layout.loadBalancers);
+    return same(frontendId.split("/").slice(0, -3).join("/"), this.#builder.ids.loadBalancers);
   }
 
   ipsIn(collection: string): IpIndex {
     const known = this.#ips.get(keyOf(collection));
     if (known) return known;
-    const byId = this.#pass.read<PublicIp>(listOf(collection)).items;
+    const byId = this.#builder.read<PublicIp>(listOf(collection)).items;
     const byAddress = new Map<string, PublicIp>();
     const byService = new Map<string, PublicIp[]>();
     for (const ip of byId.values()) {
       if (ip.properties.ipAddress) byAddress.set(canonicalAddress(ip.properties.ipAddress), ip);
-      for (const key of isManagedIp(ip.tags, this.#pass.clusterName)
+      for (const key of isManagedIp(ip.tags, this.#builder.clusterName)
         ? taggedServices(ip.tags).map(keyOf)
         : []) {
         byService.set(key, [...(byService.get(key) ?? []), ip]);
@@ -88,7 +96,7 @@ export class Site {
 
   /** Managed IPs in other groups that happen to have been read, by the lower-case key of each Service in the tag. */
   ipsElsewhere(): Map<string, { service: string; ip: PublicIp }[]> {
-    const { observed, clusterName } = this.#pass;
+    const { observed, clusterName } = this.#builder;
     const entries = Array.from(observed)
       .filter(([key]) => same(nameOf(key), "publicIPAddresses") && key !== keyOf(this.scopes.ips.id))
       .flatMap(([, { items }]) => [...(items?.values() ?? [])])
@@ -99,7 +107,7 @@ export class Site {
 
   /** Whether a load balancer of ours has an operation failed or running. Rules that it no longer shows may still forward. */
   get inDoubt(): boolean {
-    const { config, clusterName } = this.#pass;
+    const { config, clusterName } = this.#builder;
     return this.existing.some(
       ({ name, confirmed }) => !confirmed && isConfiguredName(config, clusterName, name),
     );
@@ -113,10 +121,10 @@ export class Site {
   }
 
   /** The frontend that has a public IP (by ID) or a private address, on whichever load balancer. */
-  frontendAt(ipOrAddress: string): { balancer: Balancer; frontend: Frontend } | undefined {
-    for (const balancer of this.existing) {
-      const frontend = balancer.frontendAt(ipOrAddress);
-      if (frontend) return { balancer, frontend };
+  frontendAt(ipOrAddress: string): { loadBalancer: LoadBalancer; frontend: Frontend } | undefined {
+    for (const loadBalancer of this.existing) {
+      const frontend = loadBalancer.frontendAt(ipOrAddress);
+      if (frontend) return { loadBalancer, frontend };
     }
     return undefined;
   }

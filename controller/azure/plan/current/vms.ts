@@ -10,18 +10,19 @@ import type { Exclusion, Node } from "../../../cluster/node.ts";
 import { computeOf, machineNamed, mayHaveInstance, type NamedMachine } from "../../model/node-vms.ts";
 import { primaryOf, type ScaleSet, type VirtualMachine } from "../../model/resources.ts";
 import { instancesOf } from "../../model/pool-members.ts";
-import { listOf, type Pass, type Stop } from "../builder.ts";
-import type { Scope } from "../types.ts";
+import { listOf, type PlanBuilder, type Blocker } from "../builder.ts";
+import type { ReadTarget } from "../types.ts";
 
 export interface Machine {
   /** What holds its pool memberships: a scale set instance, or a VM's primary interface. */
-  readonly carrier: string;
+  readonly poolMember: string;
   readonly scaleSetId: string | undefined;
   /** The name of its scale set or availability set. */
   readonly setName: string | undefined;
 }
 
-export type Location = { machine: Machine } | { stop: Stop } | { exclusion: Exclusion; missingFrom?: Scope };
+export type Location =
+  { machine: Machine } | { blocker: Blocker } | { exclusion: Exclusion; missingFrom?: ReadTarget };
 
 export const NO_MACHINE: Exclusion = { reason: "has no VM in Azure" };
 
@@ -29,54 +30,54 @@ export const NO_MACHINE: Exclusion = { reason: "has no VM in Azure" };
 const references = new WeakMap<Node, MachineRef | undefined>();
 
 /** Finds a node's machine. A scale set instance needs no read; VMs need one list for each resource group. */
-export function locate(pass: Pass, node: Node): Location {
+export function locate(builder: PlanBuilder, node: Node): Location {
   if (!references.has(node))
-    references.set(node, parseProviderId(node.providerId, pass.config.subscriptionId));
+    references.set(node, parseProviderId(node.providerId, builder.config.subscriptionId));
   const ref = references.get(node);
-  if (ref) return locateRef(pass, node, ref);
-  if (!node.providerId) return locateByName(pass, node);
+  if (ref) return locateRef(builder, node, ref);
+  if (!node.providerId) return locateByName(builder, node);
   return {
     exclusion: { reason: `has the provider ID ${quote(node.providerId)}, which is not an Azure VM's` },
   };
 }
 
 /** For a Node that its agent has yet to initialise. Its provider ID will come, so a failed read is no fault. */
-function locateByName(pass: Pass, node: Node): Location {
-  const { config, history } = pass;
+function locateByName(builder: PlanBuilder, node: Node): Location {
+  const { config, history } = builder;
   const compute = computeOf(config, node);
   const since = history.seenAt(node.uid);
   const scaleSets =
     config.vmType === "standard"
       ? undefined
-      : pass.read<ScaleSet>(listOf(`${compute}/virtualMachineScaleSets`), since);
+      : builder.read<ScaleSet>(listOf(`${compute}/virtualMachineScaleSets`), since);
   const likely = [...(scaleSets?.items.values() ?? [])].filter((scaleSet) =>
     mayHaveInstance(scaleSet, node.name),
   );
-  let stop = scaleSets?.stop;
+  let blocker = scaleSets?.blocker;
   for (const scope of [
     ...likely.map(({ id }) => instancesOf(config, id)),
     listOf(`${compute}/virtualMachines`),
   ]) {
-    const reading = pass.read<NamedMachine>(scope, since);
+    const reading = builder.read<NamedMachine>(scope, since);
     const machine = machineNamed([...reading.items.values()], node.name);
     const ref = machine && parseProviderId(`azure://${machine.id}`, config.subscriptionId);
-    if (ref) return locateRef(pass, node, ref);
-    stop ??= reading.stop;
-    if (stop?.state === "waiting") return { stop };
+    if (ref) return locateRef(builder, node, ref);
+    blocker ??= reading.blocker;
+    if (blocker?.state === "waiting") return { blocker };
   }
   return { exclusion: { reason: "has no provider ID yet", remedy: "run the node agent on it" } };
 }
 
-function locateRef(pass: Pass, node: Node, ref: MachineRef): Location {
+function locateRef(builder: PlanBuilder, node: Node, ref: MachineRef): Location {
   if (ref.kind === "instance")
-    return { machine: { carrier: ref.id, scaleSetId: ref.scaleSetId, setName: nameOf(ref.scaleSetId) } };
+    return { machine: { poolMember: ref.id, scaleSetId: ref.scaleSetId, setName: nameOf(ref.scaleSetId) } };
 
   const scope = listOf(collectionOf(ref.id));
-  const { items, stop } = pass.read<VirtualMachine>(scope, pass.history.seenAt(node.uid));
+  const { items, blocker } = builder.read<VirtualMachine>(scope, builder.history.seenAt(node.uid));
   const properties = items.get(keyOf(ref.id))?.properties;
-  const carrier = primaryOf(properties?.networkProfile?.networkInterfaces)?.id;
-  if (!carrier) {
-    if (stop) return { stop };
+  const poolMember = primaryOf(properties?.networkProfile?.networkInterfaces)?.id;
+  if (!poolMember) {
+    if (blocker) return { blocker };
     return {
       exclusion: properties ? { reason: "has no primary network interface" } : NO_MACHINE,
       missingFrom: scope,
@@ -86,8 +87,8 @@ function locateRef(pass: Pass, node: Node, ref: MachineRef): Location {
   const setId = scaleSetId ?? properties?.availabilitySet?.id;
   return {
     machine: {
-      carrier,
-      scaleSetId: pass.config.vmType === "standard" ? undefined : scaleSetId,
+      poolMember,
+      scaleSetId: builder.config.vmType === "standard" ? undefined : scaleSetId,
       setName: setId && nameOf(setId),
     },
   };

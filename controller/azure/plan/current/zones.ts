@@ -1,8 +1,8 @@
 import type { ArmResource } from "../../../../shared/azure/arm/arm.ts";
 import { isAzureStack, type AzureConfig } from "../../../../shared/azure/config/config.ts";
 import { same } from "../../../../shared/azure/resource-id.ts";
-import { single, type Pass } from "../builder.ts";
-import type { Scope } from "../types.ts";
+import { single, type PlanBuilder } from "../builder.ts";
+import type { ReadTarget } from "../types.ts";
 
 interface Provider extends ArmResource {
   readonly resourceTypes?: readonly {
@@ -17,19 +17,17 @@ export function placeOf({ location, extendedLocationName: name, extendedLocation
 }
 
 /** Undefined where there are no zones to ask about. */
-export function zoneScope({ config, layout }: Pass): Scope | undefined {
-  return isAzureStack(config) || placeOf(config).extendedLocation
-    ? undefined
-    : single(layout.computeProvider);
+export function zoneScope({ config, ids }: PlanBuilder): ReadTarget | undefined {
+  return isAzureStack(config) || placeOf(config).extendedLocation ? undefined : single(ids.computeProvider);
 }
 
 /** Zones cannot be changed later, so a failed read stops a creation rather than make it zoneless. */
-export function regionZones(pass: Pass): readonly string[] {
-  const scope = zoneScope(pass);
-  const [provider] = scope ? pass.require<Provider>(scope).values() : [];
+export function regionZones(builder: PlanBuilder): readonly string[] {
+  const scope = zoneScope(builder);
+  const [provider] = scope ? builder.require<Provider>(scope).values() : [];
   const mappings = provider?.resourceTypes?.find(({ resourceType }) =>
     same(resourceType, "virtualMachines"),
   )?.zoneMappings;
-  const here = pass.config.location.replaceAll(" ", "");
+  const here = builder.config.location.replaceAll(" ", "");
   return mappings?.find(({ location }) => same(location?.replaceAll(" ", ""), here))?.zones?.toSorted() ?? [];
 }

@@ -7,25 +7,25 @@ import {
   parseCidr,
   type Family,
 } from "../../../../shared/cidr.ts";
-import { baseOf, familySuffix, frontendStem, isValidName } from "../../model/names.ts";
+import { namePrefixOf, familySuffix, frontendStem, isValidName } from "../../model/names.ts";
 import type { Frontend, IpTag, PublicIp } from "../../model/resources.ts";
 import { isManagedIp, taggedServices } from "../../model/tags.ts";
-import type { Balancer } from "../../model/load-balancer.ts";
-import type { Bookings } from "./reservations.ts";
-import type { Claim, Front, WantedIp } from "./service.ts";
+import type { LoadBalancer } from "../../model/load-balancer.ts";
+import type { Reservations } from "./reservations.ts";
+import type { ServiceModel, DesiredFrontend, WantedIp } from "./service.ts";
 import { chooseIp, familyOfIp } from "./public-ip.ts";
-import { listOf, Obstacle, single, type Pass } from "../builder.ts";
-import { linkOn } from "../changes/private-links.ts";
+import { listOf, BlockedError, single, type PlanBuilder } from "../builder.ts";
+import { privateLinkOn } from "../changes/private-links.ts";
 import { requireSubnet } from "../current/subnets.ts";
-import type { Site } from "../current/network.ts";
+import type { Network } from "../current/network.ts";
 import { regionZones } from "../current/zones.ts";
 
 interface Context {
-  readonly pass: Pass;
-  readonly site: Site;
-  readonly claim: Claim;
-  readonly balancer: Balancer;
-  readonly bookings: Bookings;
+  readonly builder: PlanBuilder;
+  readonly network: Network;
+  readonly model: ServiceModel;
+  readonly loadBalancer: LoadBalancer;
+  readonly reservations: Reservations;
 }
 
 export function sameIpTags(a: readonly IpTag[] = [], b: readonly IpTag[] = []): boolean {
@@ -34,34 +34,35 @@ export function sameIpTags(a: readonly IpTag[] = [], b: readonly IpTag[] = []): 
   return same(spell(a), spell(b));
 }
 
-export function publicFronts(context: Context): Front[] {
-  const { site, claim, balancer, bookings } = context;
-  const wanted = claim.service.spec.families
+export function publicFrontends(context: Context): DesiredFrontend[] {
+  const { network, model, loadBalancer, reservations } = context;
+  const wanted = model.service.spec.families
     .toSorted()
     .map((family) => ({ family, ip: wantedIp(context, family) }));
-  const kept = wanted.flatMap(({ ip }) => balancer.frontendAt(ip.id) ?? []);
-  return wanted.map(({ family, ip }): Front => {
+  const kept = wanted.flatMap(({ ip }) => loadBalancer.frontendAt(ip.id) ?? []);
+  return wanted.map(({ family, ip }): DesiredFrontend => {
     const known = ip.recreate ? undefined : ip.current?.properties.ipAddress;
-    const front = { family, ip, address: known && canonicalAddress(known) };
-    const holder = site.frontendAt(ip.id);
-    if (holder && (holder.balancer !== balancer || ip.recreate))
-      requireMovable(context, holder.balancer, holder.frontend);
-    if (holder?.balancer === balancer) return { ...front, name: holder.frontend.name, missing: undefined };
-    const missing = bookings.frontendFor(ip.id) ?? {
+    const desiredFrontend = { family, ip, address: known && canonicalAddress(known) };
+    const holder = network.frontendAt(ip.id);
+    if (holder && (holder.loadBalancer !== loadBalancer || ip.recreate))
+      requireMovable(context, holder.loadBalancer, holder.frontend);
+    if (holder?.loadBalancer === loadBalancer)
+      return { ...desiredFrontend, name: holder.frontend.name, missing: undefined };
+    const missing = reservations.frontendFor(ip.id) ?? {
       name: newName(context, family, kept),
       properties: { publicIPAddress: { id: ip.id } },
     };
-    return { ...front, name: missing.name, missing, movingFrom: holder?.balancer };
+    return { ...desiredFrontend, name: missing.name, missing, movingFrom: holder?.loadBalancer };
   });
 }
 
-function wantedIp({ pass, site, claim }: Context, family: Family): WantedIp {
-  const { settings } = claim;
-  const { id, current } = chooseIp(pass, site, claim, family);
-  const collection = pass.layout.publicIps(settings.pipGroup);
+function wantedIp({ builder, network, model }: Context, family: Family): WantedIp {
+  const { settings } = model;
+  const { id, current } = chooseIp(builder, network, model, family);
+  const collection = builder.ids.publicIps(settings.pipGroup);
   const refuse = (message: string): never => {
-    pass.recheck(listOf(collection));
-    throw new Obstacle("held", message);
+    builder.recheck(listOf(collection));
+    throw new BlockedError("held", message);
   };
   if (!current) {
     const { pipName, pinned } = settings.address[family];
@@ -79,51 +80,60 @@ function wantedIp({ pass, site, claim }: Context, family: Family): WantedIp {
     refuse(`Public IP ${current.name} is ${familyOfIp(current)}, and the Service needs ${family} from it.`);
   if (same(current.sku?.name, "Basic"))
     refuse(`Public IP ${current.name} has the Basic SKU, which Azure has retired. Upgrade it to Standard.`);
-  if (user && !site.holds(user.id))
+  if (user && !network.holds(user.id))
     refuse(`Public IP ${current.name} is in use by ${user.id}. Detach it, or choose another.`);
-  return { id: current.id, current, recreate: id !== undefined && needsRecreating(pass, claim, current) };
+  return { id: current.id, current, recreate: id !== undefined && needsRecreating(builder, model, current) };
 }
 
-function needsRecreating({ config, clusterName }: Pass, { settings, service }: Claim, ip: PublicIp): boolean {
+function needsRecreating(
+  { config, clusterName }: PlanBuilder,
+  { settings, service }: ServiceModel,
+  ip: PublicIp,
+): boolean {
   if (!settings.ipTags || config.enableIPTagMutationForExistingPublicIP) return false;
   const alone =
     isManagedIp(ip.tags, clusterName) && taggedServices(ip.tags).every((key) => same(key, service.key));
   return alone && !sameIpTags(settings.ipTags, ip.properties.ipTags);
 }
 
-export function internalFronts(context: Context): Front[] {
-  const { claim, balancer } = context;
-  const families = claim.service.spec.families.toSorted();
+export function internalFrontends(context: Context): DesiredFrontend[] {
+  const { model, loadBalancer } = context;
+  const families = model.service.spec.families.toSorted();
   const kept = families.map((family) => keptInternalFrontend(context, family));
-  return families.map((family, at): Front => {
+  return families.map((family, at): DesiredFrontend => {
     const frontend = kept[at];
     if (frontend)
-      return { family, name: frontend.name, missing: undefined, address: context.site.addressOf(frontend) };
+      return {
+        family,
+        name: frontend.name,
+        missing: undefined,
+        address: context.network.addressOf(frontend),
+      };
     const { missing, address } = newInternalFrontend(
       context,
       family,
       kept.filter((item) => item !== undefined),
     );
-    const holder = address === undefined ? undefined : context.site.frontendAt(address);
-    if (holder) requireMovable(context, holder.balancer, holder.frontend);
+    const holder = address === undefined ? undefined : context.network.frontendAt(address);
+    if (holder) requireMovable(context, holder.loadBalancer, holder.frontend);
     return {
       family,
       name: missing.name,
       missing,
       address,
-      movingFrom: holder?.balancer === balancer ? undefined : holder?.balancer,
+      movingFrom: holder?.loadBalancer === loadBalancer ? undefined : holder?.loadBalancer,
     };
   });
 }
 
-function keptInternalFrontend({ claim, balancer }: Context, family: Family): Frontend | undefined {
-  const { base, settings } = claim;
+function keptInternalFrontend({ model, loadBalancer }: Context, family: Family): Frontend | undefined {
+  const { namePrefix, settings } = model;
   const { pinned } = settings.address[family];
-  const holder = pinned === undefined ? undefined : balancer.frontendAt(pinned);
-  if (holder && baseOf(holder.name) !== base) return holder;
-  const stem = frontendStem(base, settings.subnet);
+  const holder = pinned === undefined ? undefined : loadBalancer.frontendAt(pinned);
+  if (holder && namePrefixOf(holder.name) !== namePrefix) return holder;
+  const stem = frontendStem(namePrefix, settings.subnet);
   return [stem, `${stem}-${family}`]
-    .map((name) => balancer.frontend(name))
+    .map((name) => loadBalancer.frontend(name))
     .find(
       (frontend) =>
         frontend !== undefined &&
@@ -141,44 +151,47 @@ function familyOfFrontend({ properties }: Frontend): Family {
 }
 
 function newInternalFrontend(context: Context, family: Family, kept: readonly Frontend[]) {
-  const { pass, site, claim, bookings } = context;
-  const { pinned } = claim.settings.address[family];
-  const booked = pinned === undefined ? undefined : bookings.frontendFor(pinned);
-  if (booked) return { missing: booked, address: pinned };
+  const { builder, network, model, reservations } = context;
+  const { pinned } = model.settings.address[family];
+  const reserved = pinned === undefined ? undefined : reservations.frontendFor(pinned);
+  if (reserved) return { missing: reserved, address: pinned };
 
-  const name = claim.settings.subnet || pass.config.subnetName;
-  const subnet = requireSubnet(pass, claim, name);
+  const name = model.settings.subnet || builder.config.subnetName;
+  const subnet = requireSubnet(builder, model, name);
   const prefixes = [subnet.properties.addressPrefix ?? [], subnet.properties.addressPrefixes ?? []].flat();
   const ranges = prefixes
     .flatMap((prefix) => parseCidr(prefix) ?? [])
     .filter((range) => range.family === family);
   const inSubnet = (address: string) => ranges.some((range) => containsAddress(range, address));
   if (ranges.length === 0 || (pinned && !inSubnet(pinned))) {
-    pass.recheck(single(pass.layout.subnet(name)));
+    builder.recheck(single(builder.ids.subnet(name)));
     const problem =
       ranges.length === 0 ? `has no ${family} range` : `does not contain the address ${pinned ?? ""}`;
-    throw new Obstacle(
+    throw new BlockedError(
       "held",
       `Subnet ${name} (${prefixes.join(", ")}) ${problem}. Name another in annotation azure-load-balancer-internal-subnet.`,
     );
   }
 
-  const own = claim.holdings
+  const own = model.currents
     .flatMap(({ frontends }) => frontends)
     .filter(
       (item) =>
-        baseOf(item.name) === claim.base &&
+        namePrefixOf(item.name) === model.namePrefix &&
         !item.properties.publicIPAddress &&
         familyOfFrontend(item) === family,
     );
-  const reported = claim.service.ingress
+  const reported = model.service.ingress
     .map(({ ip = "" }) => canonicalAddress(ip))
     .filter(
-      (ip) => !claim.settings.additionalIps.includes(ip) && !site.frontendAt(ip) && !bookings.frontendFor(ip),
+      (ip) =>
+        !model.settings.additionalIps.includes(ip) &&
+        !network.frontendAt(ip) &&
+        !reservations.frontendFor(ip),
     );
   const address =
-    pinned ?? [...own.flatMap((item) => site.addressOf(item) ?? []), ...reported].find(inSubnet);
-  const zones = own[0] ? own[0].zones : regionZones(pass);
+    pinned ?? [...own.flatMap((item) => network.addressOf(item) ?? []), ...reported].find(inSubnet);
+  const zones = own[0] ? own[0].zones : regionZones(builder);
   const missing: Frontend = {
     name: newName(context, family, kept),
     ...(zones?.length && { zones }),
@@ -194,29 +207,29 @@ function newInternalFrontend(context: Context, family: Family, kept: readonly Fr
 
 /** The usual name, unless the Service's other family got it first. Taking a name replaces the frontend that has it. */
 function newName(context: Context, family: Family, kept: readonly Frontend[]): string {
-  const { claim, balancer } = context;
-  const stem = frontendStem(claim.base, claim.settings.subnet);
-  const usual = stem + familySuffix(claim.service.spec.families, family);
+  const { model, loadBalancer } = context;
+  const stem = frontendStem(model.namePrefix, model.settings.subnet);
+  const usual = stem + familySuffix(model.service.spec.families, family);
   const name = kept.some((frontend) => keyOf(frontend.name) === keyOf(usual)) ? `${stem}-${family}` : usual;
-  const replaced = balancer.frontend(name);
-  if (replaced) requireMovable(context, balancer, replaced);
+  const replaced = loadBalancer.frontend(name);
+  if (replaced) requireMovable(context, loadBalancer, replaced);
   return name;
 }
 
-function requireMovable({ pass, claim }: Context, balancer: Balancer, frontend: Frontend): void {
-  const link = linkOn(pass, claim, balancer, frontend);
+function requireMovable({ builder, model }: Context, loadBalancer: LoadBalancer, frontend: Frontend): void {
+  const link = privateLinkOn(builder, model, loadBalancer, frontend);
   const user =
-    balancer.otherUserOf(frontend.name, claim.base) ??
+    loadBalancer.otherUserOf(frontend.name, model.namePrefix) ??
     (link?.ours === false ? link.resource.name : undefined);
-  const holding = claim.holdings.find((item) => item.balancer === balancer);
+  const current = model.currents.find((item) => item.loadBalancer === loadBalancer);
   const ours =
-    baseOf(frontend.name) === claim.base ||
-    (baseOf(frontend.name) !== undefined && Boolean(holding?.rules.length));
+    namePrefixOf(frontend.name) === model.namePrefix ||
+    (namePrefixOf(frontend.name) !== undefined && Boolean(current?.rules.length));
   if (!user && ours) return;
-  pass.recheck(listOf(pass.layout.loadBalancers));
-  throw new Obstacle(
+  builder.recheck(listOf(builder.ids.loadBalancers));
+  throw new BlockedError(
     "held",
-    `Frontend ${frontend.name} of load balancer ${balancer.name} would have to go, but ${user ? `${user} uses it` : "it is not this Service's"}. ` +
+    `Frontend ${frontend.name} of load balancer ${loadBalancer.name} would have to go, but ${user ? `${user} uses it` : "it is not this Service's"}. ` +
       "Undo the change, or move the other user off it first.",
   );
 }

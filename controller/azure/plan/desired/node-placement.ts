@@ -5,9 +5,9 @@ import { canonicalAddress, FAMILIES } from "../../../../shared/cidr.ts";
 import type { Node } from "../../../cluster/node.ts";
 import { clusterPoolName, INTERNAL_SUFFIX } from "../../model/names.ts";
 import { locate } from "../current/vms.ts";
-import type { Pass, Stop } from "../builder.ts";
+import type { PlanBuilder, Blocker } from "../builder.ts";
 import { isEmptySelector, selects } from "../../model/label-selector.ts";
-import type { Site } from "../current/network.ts";
+import type { Network } from "../current/network.ts";
 
 export interface NodePlacement {
   /** The lower-case name of each node's entry. A node that none takes is absent. */
@@ -15,23 +15,23 @@ export interface NodePlacement {
   readonly homeless: readonly Node[];
   readonly spreadOver: ReadonlySet<string>;
   /** Set while some node's VM could not be read. That node stays where it is. */
-  readonly stop: Stop | undefined;
+  readonly blocker: Blocker | undefined;
 }
 
 /** Only load balancers that exist count, so that no node leaves a pool for one that may never come. */
-export function placeNodes(pass: Pass, site: Site, nodes: readonly Node[]): NodePlacement {
-  const entries = pass.config.multipleStandardLoadBalancerConfigurations
+export function placeNodes(builder: PlanBuilder, network: Network, nodes: readonly Node[]): NodePlacement {
+  const entries = builder.config.multipleStandardLoadBalancerConfigurations
     .map((entry) => ({
       entry,
-      balancers: [entry.name, entry.name + INTERNAL_SUFFIX].map((name) => site.balancer(name)),
+      loadBalancers: [entry.name, entry.name + INTERNAL_SUFFIX].map((name) => network.loadBalancer(name)),
     }))
     .filter(
-      ({ entry, balancers }) =>
-        pass.history.spreadOver?.has(keyOf(entry.name)) ?? balancers.some(({ current }) => current),
+      ({ entry, loadBalancers }) =>
+        builder.history.spreadOver?.has(keyOf(entry.name)) ?? loadBalancers.some(({ current }) => current),
     )
-    .map(({ entry, balancers }) => {
-      const pools = balancers.flatMap((balancer) =>
-        FAMILIES.flatMap((family) => balancer.pool(clusterPoolName(pass.clusterName, family)) ?? []),
+    .map(({ entry, loadBalancers }) => {
+      const pools = loadBalancers.flatMap((loadBalancer) =>
+        FAMILIES.flatMap((family) => loadBalancer.pool(clusterPoolName(builder.clusterName, family)) ?? []),
       );
       const members = pools.flatMap(({ properties }) => properties.loadBalancerBackendAddresses ?? []);
       return {
@@ -47,18 +47,18 @@ export function placeNodes(pass: Pass, site: Site, nodes: readonly Node[]): Node
     entryOf.set(node, keyOf(slot.entry.name));
   };
 
-  let stop: Stop | undefined;
+  let blocker: Blocker | undefined;
   const unplaced: { node: Node; choices: Slot[] }[] = [];
   for (const node of nodes) {
-    const location = locate(pass, node);
+    const location = locate(builder, node);
     const holds = ({ addresses }: Slot) =>
       node.internalIps.some((address) => addresses.has(canonicalAddress(address)));
     const allowed =
-      "stop" in location
+      "blocker" in location
         ? undefined
         : choicesFor(node, "machine" in location ? location.machine.setName : undefined, entries);
     const present = (allowed ?? entries).find(holds);
-    if ("stop" in location) stop = location.stop;
+    if ("blocker" in location) blocker = location.blocker;
     if (present) assign(node, present);
     else if (allowed) unplaced.push({ node, choices: allowed });
   }
@@ -75,7 +75,7 @@ export function placeNodes(pass: Pass, site: Site, nodes: readonly Node[]): Node
     entries.length === 0
       ? []
       : unplaced.filter(({ choices }) => choices.length === 0).map(({ node }) => node);
-  return { entryOf, homeless, stop, spreadOver: new Set(entries.map(({ entry }) => keyOf(entry.name))) };
+  return { entryOf, homeless, blocker, spreadOver: new Set(entries.map(({ entry }) => keyOf(entry.name))) };
 }
 
 function choicesFor<T extends { entry: LoadBalancerEntry }>(

@@ -12,41 +12,43 @@ import {
   SHARED_PROBE,
 } from "../../model/names.ts";
 import type { Probe, Rule } from "../../model/resources.ts";
-import { poolsOf, targetOf, type Balancer } from "../../model/load-balancer.ts";
-import type { Claim, Front, Target } from "./service.ts";
-import { Obstacle, type Pass } from "../builder.ts";
-import { hasSeveralBalancers } from "./placement.ts";
+import { poolsOf, targetOf, type LoadBalancer } from "../../model/load-balancer.ts";
+import type { ServiceModel, DesiredFrontend, Desired } from "./service.ts";
+import { BlockedError, type PlanBuilder } from "../builder.ts";
+import { hasSeveralLoadBalancers } from "./placement.ts";
 
 export const RULE_PROTOCOLS = { TCP: "Tcp", UDP: "Udp", SCTP: "All" } as const;
 
 export function planRules(
-  pass: Pass,
-  claim: Claim,
-  balancer: Balancer,
-  fronts: readonly Front[],
-): Pick<Target, "rules" | "probes" | "pools"> {
-  const { service, settings, base } = claim;
+  builder: PlanBuilder,
+  model: ServiceModel,
+  loadBalancer: LoadBalancer,
+  frontends: readonly DesiredFrontend[],
+): Pick<Desired, "rules" | "probes" | "pools"> {
+  const { service, settings, namePrefix } = model;
   const probes = new Map<string, Probe>();
-  const pools = fronts.map(({ family }) => ({ family, name: poolName(pass, claim, family) }));
-  const rules = fronts.flatMap(({ family, name: frontend }) => {
+  const pools = frontends.map(({ family }) => ({ family, name: poolName(builder, model, family) }));
+  const rules = frontends.flatMap(({ family, name: frontend }) => {
     const nameFor = (protocol: string, port: number) =>
-      ruleStem(base, settings.subnet, protocol, port) + familySuffix(service.spec.families, family);
+      ruleStem(namePrefix, settings.subnet, protocol, port) + familySuffix(service.spec.families, family);
     return settings.ruled.map((port): Rule => {
       const name = nameFor(port.protocol, port.port);
-      const probe = probeOf(pass, claim, port, nameFor);
+      const probe = probeOf(builder, model, port, nameFor);
       if (probe) probes.set(probe.name, probe);
       return {
         name,
         properties: {
-          ...forwarding(claim, port, family),
-          frontendIPConfiguration: { id: balancer.idOf("frontendIPConfigurations", frontend) },
-          backendAddressPool: { id: balancer.idOf("backendAddressPools", poolName(pass, claim, family)) },
+          ...forwarding(model, port, family),
+          frontendIPConfiguration: { id: loadBalancer.idOf("frontendIPConfigurations", frontend) },
+          backendAddressPool: {
+            id: loadBalancer.idOf("backendAddressPools", poolName(builder, model, family)),
+          },
           backendAddressPools: undefined,
-          probe: probe && { id: balancer.idOf("probes", probe.name) },
+          probe: probe && { id: loadBalancer.idOf("probes", probe.name) },
           loadDistribution: service.spec.clientIpAffinity ? "SourceIP" : "Default",
           idleTimeoutInMinutes: settings.idleTimeout,
           enableTcpReset: settings.haPorts || port.protocol === "TCP" ? settings.tcpReset : undefined,
-          disableOutboundSnat: pass.config.disableOutboundSNAT,
+          disableOutboundSnat: builder.config.disableOutboundSNAT,
         },
       };
     });
@@ -54,7 +56,7 @@ export function planRules(
   return { rules, probes: [...probes.values()], pools };
 }
 
-function forwarding({ settings }: Claim, { protocol, port, nodePort }: PortSettings, family: Family) {
+function forwarding({ settings }: ServiceModel, { protocol, port, nodePort }: PortSettings, family: Family) {
   if (settings.haPorts)
     return { protocol: "All", frontendPort: 0, backendPort: 0, enableFloatingIP: family === "IPv4" };
   // Azure has no floating IP for internal IPv6.
@@ -68,8 +70,8 @@ function forwarding({ settings }: Claim, { protocol, port, nodePort }: PortSetti
 }
 
 function probeOf(
-  { config }: Pass,
-  { settings }: Claim,
+  { config }: PlanBuilder,
+  { settings }: ServiceModel,
   port: PortSettings,
   nameFor: (protocol: string, port: number) => string,
 ): Probe | undefined {
@@ -92,12 +94,12 @@ function toProbe(name: string, { protocol, port, path, interval, count }: ProbeS
   };
 }
 
-function poolName(pass: Pass, { service }: Claim, family: Family): string {
-  const clusterPool = clusterPoolName(pass.clusterName, family);
-  if (!service.spec.local || !hasSeveralBalancers(pass.config)) return clusterPool;
+function poolName(builder: PlanBuilder, { service }: ServiceModel, family: Family): string {
+  const clusterPool = clusterPoolName(builder.clusterName, family);
+  if (!service.spec.local || !hasSeveralLoadBalancers(builder.config)) return clusterPool;
   const name = localPoolName(service, family);
   if (isValidName(name) && !same(name, clusterPool)) return name;
-  throw new Obstacle(
+  throw new BlockedError(
     "held",
     `A Local Service's backend pool is named after it, and ${name} is over 80 characters or is the cluster's own pool. Rename the Service.`,
   );

@@ -3,11 +3,11 @@ import type { Family } from "../../../../shared/cidr.ts";
 import type { Service } from "../../../cluster/service.ts";
 import type { Settings } from "../../annotations/settings.ts";
 import type { Frontend, Probe, PublicIp, Rule } from "../../model/resources.ts";
-import type { Balancer } from "../../model/load-balancer.ts";
+import type { LoadBalancer } from "../../model/load-balancer.ts";
 
 /** What a Service has on one load balancer. */
-export interface Holding {
-  readonly balancer: Balancer;
+export interface Current {
+  readonly loadBalancer: LoadBalancer;
   /** Those that bear its name, carry its rules, or have the address that it pins. */
   readonly frontends: readonly Frontend[];
   readonly rules: readonly Rule[];
@@ -15,7 +15,7 @@ export interface Holding {
 }
 
 /** The way in for one address family. */
-export interface Front {
+export interface DesiredFrontend {
   readonly family: Family;
   readonly name: string;
   /** Set while the frontend has to be made or replaced. */
@@ -24,7 +24,7 @@ export interface Front {
   readonly address: string | undefined;
   readonly ip?: WantedIp;
   /** A frontend on another load balancer that must give the address up first. */
-  readonly movingFrom?: Balancer;
+  readonly movingFrom?: LoadBalancer;
 }
 
 export interface WantedIp {
@@ -34,22 +34,22 @@ export interface WantedIp {
   readonly recreate: boolean;
 }
 
-export interface Target {
-  readonly balancer: Balancer;
-  readonly fronts: readonly Front[];
+export interface Desired {
+  readonly loadBalancer: LoadBalancer;
+  readonly frontends: readonly DesiredFrontend[];
   readonly rules: readonly Rule[];
   readonly probes: readonly Probe[];
   readonly pools: readonly { readonly name: string; readonly family: Family }[];
 }
 
-export interface Claim {
+export interface ServiceModel {
   readonly service: Service;
   readonly uid: string;
-  readonly base: string;
+  readonly namePrefix: string;
   readonly settings: Settings;
   /** When the Service last changed; see `History.seenAt`. */
   readonly since: number;
-  readonly holdings: readonly Holding[];
+  readonly currents: readonly Current[];
   /** The managed public IPs that are tagged for it. */
   readonly taggedIps: readonly PublicIp[];
   /** The existing public IPs that its settings point at. */
@@ -57,22 +57,23 @@ export interface Claim {
   /** A frozen Service keeps exactly what it has. */
   readonly mode: "ensure" | "release" | "frozen";
   /** Present in mode "ensure". */
-  readonly target?: Target;
+  readonly target?: Desired;
 }
 
 /**
  * Whether a Service on node ports is on its way to a new address. A load balancer in doubt may then be the one
  * that it has left and still forward to those ports, so they cannot be opened to new sources yet.
  */
-export function isMovingOnNodePorts({ service, settings, target }: Claim): boolean {
+export function isMovingOnNodePorts({ service, settings, target }: ServiceModel): boolean {
   const isOld = (ip = "") =>
-    !settings.additionalIps.includes(ip) && !target?.fronts.some(({ address }) => address === ip);
+    !settings.additionalIps.includes(ip) && !target?.frontends.some(({ address }) => address === ip);
   return target !== undefined && !settings.floatingIp && service.ingress.some(({ ip }) => isOld(ip));
 }
 
 /** Whether Azure has confirmed every frontend that the Service should have. */
-export function isMade({ target }: Claim): boolean {
+export function isMade({ target }: ServiceModel): boolean {
   return (
-    target?.balancer.confirmed === true && target.fronts.every(({ missing, ip }) => !missing && !ip?.recreate)
+    target?.loadBalancer.confirmed === true &&
+    target.frontends.every(({ missing, ip }) => !missing && !ip?.recreate)
   );
 }
