@@ -14,7 +14,7 @@ import {
 import { operationFailures, operationSeconds } from "./metrics.ts";
 import type { AzureContext } from "./context.ts";
 import { locate } from "./instances/locate.ts";
-import { Survey } from "./instances/batch-reader.ts";
+import { BatchReader } from "./instances/batch-reader.ts";
 import { isValidName } from "./model/names.ts";
 import { isManaged } from "./model/node-vms.ts";
 import { stateOf, type Child, type Ref, type Resource } from "./model/resources.ts";
@@ -64,15 +64,15 @@ export function azureRoutes(azure: AzureContext): RouteTable {
         : `Azure allows 80 characters in a route's name, and ${name} has ${name.length}. Give the node a shorter name`,
     read: async (signal) => snapshotOf(azure, id, await azure.arm.get<ArmRouteTable>(id, signal)),
     nextHops(nodes, signal) {
-      const survey = new Survey(azure.arm, signal, azure.clock);
-      return new Map(nodes.map((node) => [node.name, nextHopsOf(azure, survey, node)]));
+      const reader = new BatchReader(azure.arm, signal, azure.clock);
+      return new Map(nodes.map((node) => [node.name, nextHopsOf(azure, reader, node)]));
     },
   };
 }
 
-async function nextHopsOf({ config }: AzureContext, survey: Survey, node: Node): Promise<NextHops> {
-  const machine = await locate(survey, config, node);
-  const nic = await survey.primaryInterface(machine);
+async function nextHopsOf({ config }: AzureContext, reader: BatchReader, node: Node): Promise<NextHops> {
+  const machine = await locate(reader, config, node);
+  const nic = await reader.primaryInterface(machine);
   if (!nic)
     throw new Error(
       `Azure has no primary network interface for ${machine.id}. If the VM is gone, delete the Node`,

@@ -22,7 +22,7 @@ export type MachineInterface = NetworkInterface & {
   readonly properties: { readonly networkSecurityGroup?: Ref; readonly enableIPForwarding?: boolean };
 };
 
-export class Survey {
+export class BatchReader {
   readonly #arm: Arm;
   readonly #signal: AbortSignal;
   readonly #clock: Clock;

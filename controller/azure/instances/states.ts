@@ -7,7 +7,7 @@ import type { InstanceState } from "../../cloud/instances.ts";
 import type { AzureContext } from "../context.ts";
 import { computeOf, isManaged } from "../model/node-vms.ts";
 import { findByName } from "./locate.ts";
-import { Survey, WITH_INSTANCE_VIEW, type Machine } from "./batch-reader.ts";
+import { BatchReader, WITH_INSTANCE_VIEW, type Machine } from "./batch-reader.ts";
 
 /** As the agent writes it. A provider ID in any other form was set by someone whose node it is. */
 const OWN_PROVIDER_ID =
@@ -20,14 +20,14 @@ export async function machineStates(
   nodes: readonly Node[],
   signal: AbortSignal,
 ): Promise<Map<string, InstanceState>> {
-  const survey = new Survey(azure.arm, signal, azure.clock);
+  const reader = new BatchReader(azure.arm, signal, azure.clock);
   const graceMs = azure.config.nodeInstanceNotFoundGracePeriodInSeconds * 1000;
   const states = new Map<string, InstanceState>();
   const failures: { node: string; error: string }[] = [];
   await Promise.all(
     nodes.filter(isManaged).map(async (node) => {
       try {
-        const state = await stateOfNode(azure, survey, node, signal);
+        const state = await stateOfNode(azure, reader, node, signal);
         const young = graceMs > 0 && azure.clock.date().getTime() - node.createdAt < graceMs;
         states.set(node.name, state === "gone" && young ? "unknown" : state);
       } catch (error) {
@@ -44,7 +44,7 @@ export async function machineStates(
 
 async function stateOfNode(
   azure: AzureContext,
-  survey: Survey,
+  reader: BatchReader,
   node: Node,
   signal: AbortSignal,
 ): Promise<InstanceState> {
@@ -53,20 +53,20 @@ async function stateOfNode(
     const machine = parseProviderId(node.providerId, config.subscriptionId);
     // Absence from our subscription says nothing about a VM in another.
     const ours = same(OWN_PROVIDER_ID.exec(node.providerId)?.[1], config.subscriptionId);
-    return machine && ours ? stateOfMachine(await read(azure, survey, machine, signal), machine) : "unknown";
+    return machine && ours ? stateOfMachine(await read(azure, reader, machine, signal), machine) : "unknown";
   }
-  const machine = await findByName(survey, config, node.name, computeOf(config, node));
-  if (machine) return stateOfMachine(await read(azure, survey, machine, signal), machine);
+  const machine = await findByName(reader, config, node.name, computeOf(config, node));
+  if (machine) return stateOfMachine(await read(azure, reader, machine, signal), machine);
   // Until the agent has run, nothing says which resource group a new node is in.
   const anywhere = `/subscriptions/${config.subscriptionId}/providers/Microsoft.Compute`;
-  const searchable = await survey.list(`${anywhere}/virtualMachines`);
-  return searchable && !(await findByName(survey, config, node.name, anywhere)) ? "gone" : "unknown";
+  const searchable = await reader.list(`${anywhere}/virtualMachines`);
+  return searchable && !(await findByName(reader, config, node.name, anywhere)) ? "gone" : "unknown";
 }
 
-async function read(azure: AzureContext, survey: Survey, { id, kind }: MachineRef, signal: AbortSignal) {
+async function read(azure: AzureContext, reader: BatchReader, { id, kind }: MachineRef, signal: AbortSignal) {
   // Only a scale set's list can carry power states. Lists lag, so absence from one is checked by a GET.
   const listable = kind === "instance" && !azure.config.listVmssVirtualMachinesWithoutInstanceView;
-  const listed = listable ? await survey.read<Machine>(id, WITH_INSTANCE_VIEW) : undefined;
+  const listed = listable ? await reader.read<Machine>(id, WITH_INSTANCE_VIEW) : undefined;
   return listed ?? azure.arm.get<Machine>(id, signal, WITH_INSTANCE_VIEW);
 }
 

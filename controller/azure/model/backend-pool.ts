@@ -1,9 +1,8 @@
 import { keyOf, parentOf } from "../../../shared/azure/resource-id.ts";
 import type { Family } from "../../../shared/cidr.ts";
-import type { Exclusion, Node } from "../../cluster/node.ts";
+import type { Node } from "../../cluster/node.ts";
 import type { BackendAddress, BackendPool } from "./resources.ts";
 import type { LoadBalancer } from "./load-balancer.ts";
-import type { Blocker } from "../plan/builder.ts";
 
 /** A backend pool of ours, existing or not. */
 export interface Pool {
@@ -13,32 +12,6 @@ export interface Pool {
   readonly loadBalancer: LoadBalancer;
   readonly current: BackendPool | undefined;
   readonly wanted: readonly Node[];
-}
-
-/** How far a pool is from having its nodes. */
-export interface PoolProgress {
-  /** The nodes that are in it. */
-  readonly present: Node[];
-  /** The nodes that a planned write puts in. */
-  readonly joining: Set<Node>;
-  /** Wanted nodes that cannot join as things are. */
-  readonly unable: Map<Node, Exclusion>;
-  /** Whether a node is still on its way in. */
-  pending: boolean;
-  failure: Blocker | undefined;
-}
-
-export const newPoolProgress = (): PoolProgress => ({
-  present: [],
-  joining: new Set(),
-  unable: new Map(),
-  pending: false,
-  failure: undefined,
-});
-
-export function note(progress: PoolProgress, blocker: Blocker): void {
-  if (blocker.state === "waiting") progress.pending = true;
-  else progress.failure ??= blocker;
 }
 
 /** Entries without an address only mirror the members that are interfaces. */

@@ -1,18 +1,18 @@
 // Reading and writing the three kinds of resource that hold pool memberships.
 import type { AzureConfig } from "../../../shared/azure/config/config.ts";
 import { collectionOf, keyOf, parentOf, same } from "../../../shared/azure/resource-id.ts";
+import type { ArmWrite } from "../../../shared/azure/arm/arm.ts";
 import type { Exclusion } from "../../cluster/node.ts";
-import type { Instance, InterfaceProperties, NetworkInterface, ScaleSet } from "./resources.ts";
+import type { Instance, InterfaceProperties, NetworkInterface, ScaleSet, Kind } from "./resources.ts";
 import { tagValue } from "./tags.ts";
+import { listOf, type ReadTarget } from "./read-targets.ts";
 import {
   interfacesOf,
   primaryInterfaceOf,
-  profileWithMemberships,
   withMemberships,
+  profileWithMemberships,
   type MembershipChange,
-} from "../plan/changes/memberships.ts";
-import { listOf } from "../plan/builder.ts";
-import type { Kind, ReadTarget, Write } from "../plan/types.ts";
+} from "./memberships.ts";
 
 export type PoolMember = Instance & NetworkInterface & ScaleSet;
 
@@ -95,7 +95,7 @@ export function bodyOf(poolMember: PoolMember, change: MembershipChange, { again
 }
 
 /** A scale set takes its instances' requests one at a time, unless it is tagged to coordinate them. */
-export function laneOf(config: AzureConfig, id: string, scaleSet: ScaleSet | undefined): Write["lane"] {
+export function laneOf(config: AzureConfig, id: string, scaleSet: ScaleSet | undefined): ArmWrite["lane"] {
   if (kindOf(id) !== "scale set instance") return undefined;
   const coordinated = tagValue(scaleSet?.tags, "aks-managed-coordination") !== undefined;
   return { name: keyOf(parentOf(id)), width: coordinated ? config.putVMSSVMBatchSize : 1 };

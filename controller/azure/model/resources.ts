@@ -179,3 +179,14 @@ export function stateOf({ properties }: ArmResource): "succeeded" | "failed" | "
   const state = properties.provisioningState?.toLowerCase() ?? "succeeded";
   return state === "succeeded" ? state : state === "failed" || state === "canceled" ? "failed" : "busy";
 }
+
+export type Kind =
+  | "public IP"
+  | "load balancer"
+  | "backend pool"
+  | "security group"
+  | "subnet"
+  | "Private Link service"
+  | "scale set"
+  | "scale set instance"
+  | "network interface";

@@ -2,17 +2,15 @@
 import { createHash } from "node:crypto";
 import { keyOf, same } from "../../../shared/azure/resource-id.ts";
 import { aggregate, canonicalAddress, formatCidr, parseCidr, type Family } from "../../../shared/cidr.ts";
-import type { ServiceSpec } from "../../cluster/service.ts";
-import type { Settings } from "../annotations/settings.ts";
 import { LIMITS } from "./limits.ts";
 import { allowRuleName, denyRuleName } from "./names.ts";
 import type { SecurityRule } from "./resources.ts";
 
 const FIRST_PRIORITY = 500;
 const LAST_PRIORITY = 4096;
-const PROTOCOLS = { TCP: "Tcp", UDP: "Udp", SCTP: "*" } as const;
+export const SECURITY_PROTOCOLS = { TCP: "Tcp", UDP: "Udp", SCTP: "*" } as const;
 
-/** A rule without its destinations. Services that want the same grant share a rule. */
+/** A rule without its destinations. Services that want the same spec share a rule. */
 export interface RuleSpec {
   readonly name: string;
   readonly family: Family;
@@ -20,7 +18,7 @@ export interface RuleSpec {
   readonly protocol: string;
   readonly sources: readonly string[];
   readonly ports: readonly string[];
-  /** Equal for grants that differ only in their ports, however they are spelt. */
+  /** Equal for rule specs that differ only in their ports, however they are spelt. */
   readonly effect: string;
 }
 
@@ -29,7 +27,8 @@ export interface ManagedRule extends RuleSpec {
   readonly destinations: readonly string[];
 }
 
-export const securityProtocol = (protocol: keyof typeof PROTOCOLS): string => PROTOCOLS[protocol];
+export const securityProtocol = (protocol: keyof typeof SECURITY_PROTOCOLS): string =>
+  SECURITY_PROTOCOLS[protocol];
 
 const merged = (one: string | undefined, many: readonly string[] = []): string[] => [
   ...(one ? [one] : []),
@@ -81,27 +80,6 @@ const denySpec = (family: Family): RuleSpec => ({
 
 export const DENY = { IPv4: denySpec("IPv4"), IPv6: denySpec("IPv6") };
 
-const wantedSpecs = new WeakMap<Settings, Record<Family, RuleSpec[]>>();
-
-/** What a Service wants at each of its destinations. */
-export function ruleSpecsOf({ ports }: ServiceSpec, settings: Settings, family: Family): readonly RuleSpec[] {
-  const build = (of: Family) => [
-    ...Object.entries(PROTOCOLS).flatMap(([given, protocol]) => {
-      const numbers = ports
-        .filter((port) => port.protocol === given)
-        .map((port) => (settings.floatingIp ? port.port : port.nodePort));
-      const open = numbers.filter((port) => port > 0).map(String);
-      return open.length === 0
-        ? []
-        : settings.access.sources[of].map((sources) => allowSpec(of, protocol, sources, open));
-    }),
-    ...(settings.access.denyOthers ? [DENY[of]] : []),
-  ];
-  const ruleSpecs = wantedSpecs.get(settings) ?? { IPv4: build("IPv4"), IPv6: build("IPv6") };
-  wantedSpecs.set(settings, ruleSpecs);
-  return ruleSpecs[family];
-}
-
 const managedRules = new WeakMap<SecurityRule, ManagedRule>();
 
 /** Undefined for a rule that is someone else's. */
@@ -142,16 +120,7 @@ export function rulesByAddress(managed: readonly ManagedRule[]): Map<string, Man
   return new Map(groups.entries().map(([address, group]) => [address, group.map(({ rule }) => rule)]));
 }
 
-/** A Service's grants in the order in which new rules take their priorities. */
-export function inPriorityOrder(spec: ServiceSpec, settings: Settings): RuleSpec[] {
-  const rank = ({ protocol }: RuleSpec) => Object.values<string>(PROTOCOLS).indexOf(protocol);
-  return spec.families
-    .toSorted()
-    .flatMap((family) => ruleSpecsOf(spec, settings, family))
-    .sort((a, b) => rank(a) - rank(b));
-}
-
-/** The group's rules, after giving each address in `changes` exactly those grants. A `ManagedRule` there stays as it is. */
+/** The group's rules, after giving each address in `changes` exactly those rule specs. A `ManagedRule` there stays as it is. */
 export function renderRules(
   current: readonly SecurityRule[],
   changes: ReadonlyMap<string, readonly (RuleSpec | ManagedRule)[]>,

@@ -1,24 +1,13 @@
-import type { ArmResource, Query } from "../../../shared/azure/arm/arm.ts";
+import type { ArmResource } from "../../../shared/azure/arm/arm.ts";
 import type { AzureConfig } from "../../../shared/azure/config/config.ts";
 import { keyOf, nameOf } from "../../../shared/azure/resource-id.ts";
 import type { ClusterState, Notice } from "../../cloud/load-balancers.ts";
 import { resourceIdsOf, type ResourceIds } from "../model/resource-ids.ts";
-import { stateOf } from "../model/resources.ts";
-import type {
-  History,
-  Kind,
-  CacheEntry,
-  ReadRequest,
-  Observed,
-  PlanInput,
-  ReadTarget,
-  Write,
-} from "./types.ts";
+import { stateOf, type Kind } from "../model/resources.ts";
+import type { ReadTarget } from "../model/read-targets.ts";
+import type { History, CacheEntry, ReadRequest, Observed, PlanInput, Write } from "./types.ts";
 
-export const listOf = (id: string, query?: Query): ReadTarget => ({ id, list: true, query });
-export const single = (id: string): ReadTarget => ({ id, list: false });
-
-/** Why a party is not done. `message` completes "Waiting for ..." in that state, and is a sentence otherwise. */
+/** Why a requester is not done. `message` completes "Waiting for ..." in that state, and is a sentence otherwise. */
 export interface Blocker {
   readonly state: "waiting" | "failed" | "held";
   readonly message: string;
@@ -38,7 +27,7 @@ export interface Reading<T> {
   readonly items: ReadonlyMap<string, T>;
   /** Set unless a recent enough read has succeeded. `items` is then whatever was known before. */
   readonly blocker: Blocker | undefined;
-  /** The HTTP status, if the stop is a refusal. */
+  /** The HTTP status, if the blocker is a refusal. */
   readonly status?: number;
 }
 
@@ -69,18 +58,18 @@ export class PlanBuilder {
     this.ids = resourceIdsOf(config);
   }
 
-  /** Looking is asking: whatever a pass reads is what the engine fetches and keeps. */
+  /** Looking is asking: whatever a pass reads is what the reconciler fetches and keeps. */
   read<T extends ArmResource>(scope: ReadTarget, since = 0): Reading<T> {
     const key = keyOf(scope.id);
     const need = this.needs.get(key);
     if (!need || need.since < since) this.needs.set(key, { scope, since, recheck: need?.recheck ?? false });
-    const listing: Partial<CacheEntry> = this.observed.get(key) ?? {};
-    const items = (listing.items ?? NOTHING) as ReadonlyMap<string, T>;
-    if (listing.items && (listing.asOf ?? 0) > since) return { items, blocker: undefined };
-    if (!listing.error || listing.error.asOf <= since) {
+    const entry: Partial<CacheEntry> = this.observed.get(key) ?? {};
+    const items = (entry.items ?? NOTHING) as ReadonlyMap<string, T>;
+    if (entry.items && (entry.asOf ?? 0) > since) return { items, blocker: undefined };
+    if (!entry.error || entry.error.asOf <= since) {
       return { items, blocker: { state: "waiting", message: "an answer from Azure" } };
     }
-    return { items, blocker: unreadable(scope, listing.error.message), status: listing.error.status };
+    return { items, blocker: unreadable(scope, entry.error.message), status: entry.error.status };
   }
 
   /** Like `read`, for a Service that cannot go on without the answer. */
@@ -102,7 +91,7 @@ export class PlanBuilder {
     return true;
   }
 
-  /** Records that the parties need the resource changed, and returns those whose changes may be written now. */
+  /** Records that the requesters need the resource changed, and returns those whose changes may be written now. */
   request(kind: Kind, resource: string, requesters: Iterable<string>): ReadonlySet<string> {
     const key = keyOf(resource);
     const asking = [...new Set(requesters)];
@@ -110,12 +99,12 @@ export class PlanBuilder {
     this.outstanding.set(key, new Set([...(this.outstanding.get(key) ?? []), ...asking]));
     for (const requester of asking) {
       const failure = this.history.failure(key, requester);
-      this.blocker(requester, failure ? { state: "failed", message: failure } : waitingFor(kind, resource));
+      this.block(requester, failure ? { state: "failed", message: failure } : waitingFor(kind, resource));
     }
     return new Set(this.history.selectBatch(key, asking));
   }
 
-  /** `request`, and the write if it is admitted, for a change that is not divided among its parties. */
+  /** `request`, and the write if it is admitted, for a change that is not divided among its requesters. */
   propose(write: Write): void {
     const requesters = [...this.request(write.kind, write.id, write.requesters)];
     if (requesters.length > 0) this.writes.push({ ...write, requesters });
@@ -127,20 +116,20 @@ export class PlanBuilder {
     if (at >= 0) this.writes.splice(at, 1);
   }
 
-  /** The gravest stop is the one reported; among equals, the first. */
-  blocker(requester: string, { state, message }: Blocker): void {
+  /** The gravest blocker is the one reported; among equals, the first. */
+  block(requester: string, { state, message }: Blocker): void {
     const earlier = this.blockers.get(requester);
     if (!earlier || GRAVITY[state] > GRAVITY[earlier.state]) this.blockers.set(requester, { state, message });
   }
 
-  /** Runs a step for one party, and returns whether it got through. */
+  /** Runs a step for one requester, and returns whether it got through. */
   attempt(requester: string, step: () => void): boolean {
     try {
       step();
       return true;
     } catch (error) {
       if (!(error instanceof BlockedError)) throw error;
-      this.blocker(requester, error);
+      this.block(requester, error);
       return false;
     }
   }

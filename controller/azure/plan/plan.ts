@@ -53,7 +53,7 @@ export function plan(input: PlanInput): WorkedPlan {
 }
 
 function verdictOn(builder: PlanBuilder, pools: Pools, model: ServiceModel): Verdict {
-  const { uid, service, settings, target } = model;
+  const { uid, service, settings, desired } = model;
   const ensuring = service.spec.intent === "ensure";
   const common = {
     notices: [...(ensuring ? settings.notices : []), ...(builder.notices.get(uid) ?? [])],
@@ -61,11 +61,11 @@ function verdictOn(builder: PlanBuilder, pools: Pools, model: ServiceModel): Ver
   };
   const blocker = builder.blockers.get(uid);
   if (blocker) return { ...blocker, ...common };
-  if (!target) return { state: "released", ...common };
-  const addresses = target.frontends.flatMap(({ address }) => address ?? []);
-  if (addresses.length < target.frontends.length || !pools.hasArrived(model)) {
+  if (!desired) return { state: "released", ...common };
+  const addresses = desired.frontends.flatMap(({ address }) => address ?? []);
+  if (addresses.length < desired.frontends.length || !pools.hasArrived(model)) {
     builder.recheck({ id: builder.ids.loadBalancers, list: true });
-    return { ...waitingFor("load balancer", target.loadBalancer.id), ...common };
+    return { ...waitingFor("load balancer", desired.loadBalancer.id), ...common };
   }
   return {
     state: "ready",

@@ -1,15 +1,10 @@
 // What the planner takes and gives. All of it is data, or a lookup in data.
-import type { ArmResource, ArmWrite, Query } from "../../../shared/azure/arm/arm.ts";
+import type { ArmResource, ArmWrite } from "../../../shared/azure/arm/arm.ts";
 import type { AzureConfig } from "../../../shared/azure/config/config.ts";
 import type { ClusterState, Verdict } from "../../cloud/load-balancers.ts";
 import type { Node } from "../../cluster/node.ts";
-
-/** One read: a whole collection, or a single resource. */
-export interface ReadTarget {
-  readonly id: string;
-  readonly list: boolean;
-  readonly query?: Query;
-}
+import type { Kind } from "../model/resources.ts";
+import type { ReadTarget } from "../model/read-targets.ts";
 
 /** Times here are ticks of a counter. They only say what happened before what. */
 export interface CacheEntry {
@@ -27,7 +22,7 @@ export type Observed = ReadonlyMap<string, CacheEntry>;
 export const NODES = "@nodes";
 export const UPKEEP = "@upkeep";
 
-/** What only a running engine knows. */
+/** What only a running reconciler knows. */
 export interface History {
   /** When this Service or Node last changed. Nothing is concluded about it from an earlier read. */
   seenAt(uid: string): number;
@@ -38,23 +33,23 @@ export interface History {
   writing(resource: string): boolean;
   /** The load balancer that a running write puts the Service on. */
   placedOn(uid: string): string | undefined;
-  /** Which of the parties that want to change a resource may be in its next write. */
+  /** Which of the requesters that want to change a resource may be in its next write. */
   selectBatch(resource: string, requesters: readonly string[]): readonly string[];
-  /** Why the party's last write to the resource failed. */
+  /** Why the requester's last write to the resource failed. */
   failure(resource: string, requester: string): string | undefined;
   /** Resources whose last write for `NODES` failed, and that are worth another try. */
   readonly failedNodeWrites: readonly string[];
   /** The entries, by lower-case name, that nodes stay spread over until it is time to spread them anew. */
   readonly spreadOver: ReadonlySet<string> | undefined;
   /** Whether we made this pool and have yet to fill it. */
-  progress(pool: string): boolean;
+  isFilling(pool: string): boolean;
   /** Nodes that were deleted while we ran. */
   readonly departed: readonly Node[];
   /** Whether to clear away harmless leftovers. Not at first, so that a takeover writes nothing. */
   readonly removeOrphans: boolean;
 }
 
-/** For a single look at the cloud, with no engine. */
+/** For a single look at the cloud, with no reconciler. */
 export const NO_HISTORY: History = {
   seenAt: () => 0,
   hasOlderWrite: () => false,
@@ -63,7 +58,7 @@ export const NO_HISTORY: History = {
   placedOn: () => undefined,
   selectBatch: (_, requesters) => requesters,
   failure: () => undefined,
-  progress: () => false,
+  isFilling: () => false,
   failedNodeWrites: [],
   spreadOver: undefined,
   departed: [],
@@ -77,17 +72,6 @@ export interface PlanInput {
   readonly observed: Observed;
   readonly history: History;
 }
-
-export type Kind =
-  | "public IP"
-  | "load balancer"
-  | "backend pool"
-  | "security group"
-  | "subnet"
-  | "Private Link service"
-  | "scale set"
-  | "scale set instance"
-  | "network interface";
 
 export interface Write extends ArmWrite {
   readonly kind: Kind;

@@ -9,7 +9,7 @@ const PATIENCE = { race: 8, unclear: 3 };
 interface Failure {
   readonly message: string;
   readonly rejections: number;
-  /** Unset if the party was not to blame. */
+  /** Unset if the requester was not to blame. */
   readonly retryAt: number | undefined;
 }
 
@@ -42,7 +42,7 @@ export class Batches {
     return this.#states.get(resource)?.failures.get(requester)?.message;
   }
 
-  /** The resources on which the party has failed, short of those where trying again has not helped. */
+  /** The resources on which the requester has failed, short of those where trying again has not helped. */
   failing(requester: string): string[] {
     const hopeful = ({ failures }: State) =>
       (failures.get(requester)?.rejections ?? Infinity) < PATIENCE.unclear;
@@ -108,7 +108,7 @@ export class Batches {
     return 0;
   }
 
-  /** Forgets the parties that no longer want anything, so that a corrected Service starts afresh. */
+  /** Forgets the requesters that no longer want anything, so that a corrected Service starts afresh. */
   retain(outstanding: ReadonlyMap<string, ReadonlySet<string>>): void {
     for (const [resource, state] of this.#states) {
       const wanting = outstanding.get(resource);
@@ -121,7 +121,7 @@ export class Batches {
     }
   }
 
-  /** The time until a party's wait ends. */
+  /** The time until a requester's wait ends. */
   nextRetry(now: number): number {
     const waits = this.#states
       .values()

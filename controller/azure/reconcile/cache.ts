@@ -3,7 +3,8 @@ import type { Arm, ArmResource } from "../../../shared/azure/arm/arm.ts";
 import { collectionOf, keyOf, same } from "../../../shared/azure/resource-id.ts";
 import type { Logger } from "../../../shared/log.ts";
 import { backoff, pause } from "../../../shared/time.ts";
-import type { CacheEntry, ReadRequest, Observed, ReadTarget, Write } from "../plan/types.ts";
+import type { CacheEntry, ReadRequest, Observed, Write } from "../plan/types.ts";
+import type { ReadTarget } from "../model/read-targets.ts";
 import { fetchScope, readError } from "./fetch.ts";
 import { Staleness } from "./stale-reads.ts";
 
@@ -32,11 +33,11 @@ interface PendingWrite {
 }
 
 export class Cache {
-  /** Resources that changed without a write of ours. The engine clears what it has dealt with. */
+  /** Resources that changed without a write of ours. The reconciler clears what it has dealt with. */
   readonly changedByOthers = new Set<string>();
-  readonly #listings = new Map<string, CacheEntry>();
+  readonly #entries = new Map<string, CacheEntry>();
   readonly #readers = new Map<string, Reader>();
-  readonly #pins = new Map<string, PendingWrite>();
+  readonly #pending = new Map<string, PendingWrite>();
   readonly #staleness = new Staleness();
   readonly #context: { arm: Arm; log: Logger; signal: AbortSignal; onChange: () => void };
   #clock = 0;
@@ -46,12 +47,12 @@ export class Cache {
   }
 
   get observed(): Observed {
-    return this.#listings;
+    return this.#entries;
   }
 
   /** The writes that are running, or whose result has yet to be read. */
   get writes(): Write[] {
-    return Array.from(this.#pins.values(), ({ write }) => write);
+    return Array.from(this.#pending.values(), ({ write }) => write);
   }
 
   tick(): number {
@@ -59,7 +60,7 @@ export class Cache {
   }
 
   writing(resource: string): boolean {
-    return this.#pins.has(keyOf(resource));
+    return this.#pending.has(keyOf(resource));
   }
 
   /** Starts the reads that are due and forgets what is no longer needed. Returns the time until it is due again. */
@@ -81,7 +82,7 @@ export class Cache {
       if (reader.reading) continue;
       if (!needed.has(key)) {
         this.#readers.delete(key);
-        this.#listings.delete(key);
+        this.#entries.delete(key);
       } else if (this.#dueAt(reader) <= now) void this.#read(key, reader);
       else next = Math.min(next, this.#dueAt(reader) - now);
     }
@@ -103,19 +104,19 @@ export class Cache {
   begin(write: Write): void {
     const key = keyOf(write.resource);
     const scopeKey = keyOf(write.outdates[0].id);
-    const listing = this.#listings.get(scopeKey);
-    const current = listing?.items?.get(key);
-    this.#pins.set(key, { write });
+    const entry = this.#entries.get(scopeKey);
+    const current = entry?.items?.get(key);
+    this.#pending.set(key, { write });
     if (write.create) this.#staleness.forget(key);
-    if (!listing || !current || write.method !== "DELETE" || !same(write.id, write.resource)) return;
+    if (!entry || !current || write.method !== "DELETE" || !same(write.id, write.resource)) return;
     // So that nothing is planned onto a resource that is on its way out.
     const deleting = { ...current, properties: { ...current.properties, provisioningState: "Deleting" } };
-    this.#listings.set(scopeKey, { ...listing, items: new Map(listing.items).set(key, deleting) });
+    this.#entries.set(scopeKey, { ...entry, items: new Map(entry.items).set(key, deleting) });
   }
 
   end(write: Write, succeeded: boolean): void {
-    const pin = this.#pins.get(keyOf(write.resource));
-    if (pin) pin.ended = { at: this.tick(), succeeded };
+    const pending = this.#pending.get(keyOf(write.resource));
+    if (pending) pending.ended = { at: this.tick(), succeeded };
     if (succeeded) this.#staleness.wrote(write);
     this.#readerOf(write.outdates[0]);
     for (const reader of write.outdates.flatMap(({ id }) => this.#readers.get(keyOf(id)) ?? [])) {
@@ -163,10 +164,10 @@ export class Cache {
     } catch (cause) {
       if (signal.aborted) return;
       const error = readError(cause, asOf);
-      const known = this.#listings.get(key);
+      const known = this.#entries.get(key);
       if (error?.message !== known?.error?.message)
         log.warn({ resource: reader.scope.id }, `Cannot read from Azure: ${error?.message ?? ""}`);
-      this.#listings.set(key, { items: known?.items, asOf: known?.asOf ?? 0, error });
+      this.#entries.set(key, { items: known?.items, asOf: known?.asOf ?? 0, error });
       reader.notBefore = Date.now() + backoff(++reader.failures, 1000, 60_000);
     }
     reader.lastReadAt = Date.now();
@@ -177,23 +178,23 @@ export class Cache {
   /** Azure's lists can lag. Where one contradicts what we know, the resource itself is asked. */
   async #fetch(key: string, scope: ReadTarget, asOf: number): Promise<Map<string, ArmResource>> {
     const { arm, signal } = this.#context;
-    if (!scope.list && this.#staleness.deleted(key) && !this.#pins.has(key)) return new Map();
+    if (!scope.list && this.#staleness.deleted(key) && !this.#pending.has(key)) return new Map();
     const items = await fetchScope(arm, scope, signal);
     if (!/\/Microsoft\.Network\/(?!networkInterfaces)/i.test(scope.id)) return items;
 
     const expected = new Map(
-      this.#listings
+      this.#entries
         .get(key)
         ?.items?.entries()
         .map(([id, item]) => [id, item.id]),
     );
-    for (const [id, { write, ended }] of this.#pins) {
+    for (const [id, { write, ended }] of this.#pending) {
       if (!same(write.outdates[0].id, key)) continue;
       if (!ended || ended.at > asOf || this.#staleness.deleted(id)) expected.delete(id);
       else if (ended.succeeded || write.create) expected.set(id, write.resource);
     }
     const doubtful = new Map([
-      ...expected.entries().filter(([id]) => !items.has(id) && (scope.list || this.#pins.has(id))),
+      ...expected.entries().filter(([id]) => !items.has(id) && (scope.list || this.#pending.has(id))),
       ...items
         .entries()
         .filter(([, item]) => this.#staleness.isOutdated(item))
@@ -215,13 +216,13 @@ export class Cache {
   }
 
   #store(key: string, { scope }: Reader, items: Map<string, ArmResource>, asOf: number): void {
-    const before = this.#listings.get(key)?.items;
+    const before = this.#entries.get(key)?.items;
     const ours = new Set<string>();
-    for (const [id, { write, ended }] of this.#pins) {
+    for (const [id, { write, ended }] of this.#pending) {
       if (!same(scope.list ? collectionOf(id) : id, key) || !same(write.outdates[0].id, key)) continue;
       ours.add(id);
       const shown = before?.get(id);
-      if (ended && ended.at < asOf) this.#pins.delete(id);
+      if (ended && ended.at < asOf) this.#pending.delete(id);
       else if (shown) items.set(id, shown);
       else items.delete(id);
     }
@@ -229,6 +230,6 @@ export class Cache {
       const now = items.get(id);
       if (!ours.has(id) && now?.etag !== old.etag) this.changedByOthers.add(id);
     }
-    this.#listings.set(key, { items, asOf });
+    this.#entries.set(key, { items, asOf });
   }
 }

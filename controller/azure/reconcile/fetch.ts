@@ -1,7 +1,8 @@
 import { ArmError, type Arm, type ArmResource } from "../../../shared/azure/arm/arm.ts";
 import { keyOf } from "../../../shared/azure/resource-id.ts";
 import { describeError } from "../../../shared/errors.ts";
-import type { CacheEntry, ReadTarget } from "../plan/types.ts";
+import type { CacheEntry } from "../plan/types.ts";
+import type { ReadTarget } from "../model/read-targets.ts";
 
 /** Reads a scope. Only a definite 404 gives an empty result; anything else throws. */
 export async function fetchScope(

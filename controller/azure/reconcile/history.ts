@@ -9,7 +9,7 @@ const DEPARTED_MS = 60 * 60_000;
 const LAG_MS = 3000;
 
 /** When each Service and Node last changed in a way that calls for a new look at Azure. */
-export class ClusterMemory {
+export class ClusterHistory {
   /** Whether anything has changed since the first look. */
   stirred = false;
   departed: readonly Node[] = [];

@@ -6,13 +6,14 @@ import type { ClusterExtras, ClusterState, LoadBalancerHost, Verdict } from "../
 import type { Service, ServiceSpec } from "../../cluster/service.ts";
 import type { AzureContext } from "../context.ts";
 import { unreadable, type Blocker } from "../plan/builder.ts";
-import { hasSeveralLoadBalancers } from "../plan/desired/placement.ts";
 import { plan } from "../plan/plan.ts";
-import { NODES, type History, type Plan, type ReadTarget, type Write } from "../plan/types.ts";
-import { ClusterMemory } from "./history.ts";
+import { NODES, type History, type Plan, type Write } from "../plan/types.ts";
+import { operationFailures, operationSeconds } from "../metrics.ts";
+import { hasSeveralLoadBalancers } from "../model/load-balancer-config.ts";
+import type { ReadTarget } from "../model/read-targets.ts";
+import { ClusterHistory } from "./history.ts";
 import { Cache } from "./cache.ts";
 import { Locker, LOCKER } from "./locker.ts";
-import { operationFailures, operationSeconds } from "../metrics.ts";
 import { Writer } from "./writer.ts";
 
 /** How long the locker Lease is kept after the last write, to span the gaps between stages. */
@@ -46,13 +47,13 @@ class Reconciler {
   readonly #host: LoadBalancerHost;
   readonly #signal: AbortSignal;
   readonly #trigger = new Trigger();
-  readonly #memory = new ClusterMemory();
+  readonly #memory = new ClusterHistory();
   readonly #cache: Cache;
   readonly #writer: Writer;
   readonly #locker: Locker;
   /** The version of each Service that was last seen through. */
   readonly #served = new WeakSet<ServiceSpec>();
-  readonly #progress = new Set<string>();
+  readonly #filling = new Set<string>();
   /** Services that were up when a pool last began to change. */
   readonly #awaitingNodes = new Set<ServiceSpec>();
   /** A load balancer that comes or goes moves no node by itself: it may be about to be undone. */
@@ -155,7 +156,7 @@ class Reconciler {
         writesFor(uid).find(({ kind, method }) => kind === "load balancer" && method === "PUT")?.id,
       selectBatch: (resource, requesters) => batches.selectBatch(resource, requesters, now),
       failure: (resource, requester) => batches.failure(resource, requester),
-      progress: (pool) => this.#progress.has(pool),
+      isFilling: (pool) => this.#filling.has(pool),
       failedNodeWrites: batches.failing(NODES),
       spreadOver: this.#spreadOver,
       departed: memory.departed,
@@ -171,7 +172,7 @@ class Reconciler {
       : [];
     const up = requesters.has(NODES) ? services.filter(({ spec }) => this.#served.has(spec)) : [];
     this.#removeOrphans = true;
-    for (const pool of write.createsPools ?? []) this.#progress.add(keyOf(pool));
+    for (const pool of write.createsPools ?? []) this.#filling.add(keyOf(pool));
     if (!(await this.#writer.run(write))) {
       if (drifted.length > 0) this.#cache.changedByOthers.add(keyOf(write.resource));
       this.#memory.doubt(concerned.filter(({ spec }) => spec.intent === "ensure"));
@@ -210,7 +211,7 @@ class Reconciler {
     }
     if (!quiet) return;
     this.#awaitingNodes.clear();
-    this.#progress.clear();
+    this.#filling.clear();
   }
 
   /** Why a write that has ended cannot be confirmed. */

@@ -58,7 +58,7 @@ export const node = (index, labels = {}) =>
     },
   });
 
-function resources() {
+function baseResources() {
   const ipConfigurations = ["IPv4", "IPv6"].map((name) => ({
     name,
     properties: { privateIPAddressVersion: name },
@@ -94,7 +94,9 @@ export class Model {
       ...network,
       ...config,
     }).config;
-    this.seeded = [...new Map([...resources(), ...resources].map((item) => [item.id.toLowerCase(), item]))];
+    this.seeded = [
+      ...new Map([...baseResources(), ...resources].map((item) => [item.id.toLowerCase(), item])),
+    ];
     this.cloud = new Simulation(new Map());
   }
 

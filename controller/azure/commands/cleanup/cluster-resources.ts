@@ -9,7 +9,7 @@ import {
 } from "../../../../shared/azure/resource-id.ts";
 import type { AzureContext } from "../../context.ts";
 import { resourceIdsOf } from "../../model/resource-ids.ts";
-import { Survey } from "../../instances/batch-reader.ts";
+import { BatchReader } from "../../instances/batch-reader.ts";
 import type {
   Instance,
   LoadBalancerResource,
@@ -40,8 +40,8 @@ export async function readClusterResources(
 ): Promise<ClusterResources> {
   const { arm, config } = azure;
   const ids = resourceIdsOf(config);
-  const survey = new Survey(arm, signal);
-  const list = async <T>(collection: string): Promise<T[]> => (await survey.list<T>(collection)) ?? [];
+  const reader = new BatchReader(arm, signal);
+  const list = async <T>(collection: string): Promise<T[]> => (await reader.list<T>(collection)) ?? [];
   /** For places that the controller's role need not cover. What is hidden there can't be removed anyway. */
   const listIfAllowed = <T>(collection: string): Promise<T[]> =>
     list<T>(collection).catch((error: unknown) => {
@@ -84,12 +84,12 @@ export async function readClusterResources(
       listIfAllowed(everywhere(config.subscriptionId, SCALE_SETS)),
       ...[ids.scaleSets(), ...nicIds.map(setsIn)].map(listIfAllowed<ScaleSet>),
     ]),
-    Promise.all(instanceIds.map((id) => survey.read<Instance>(id))),
+    Promise.all(instanceIds.map((id) => reader.read<Instance>(id))),
     Promise.all(
       nicIds.map(async (id) => {
-        if (!isInstanceInterface(id)) return survey.read<NetworkInterface>(id);
+        if (!isInstanceInterface(id)) return reader.read<NetworkInterface>(id);
         const [instance, scaleSetId] = [parentOf(id), parentOf(parentOf(id))];
-        return survey.primaryInterface({ kind: "instance", id: instance, group: groupOf(id), scaleSetId });
+        return reader.primaryInterface({ kind: "instance", id: instance, group: groupOf(id), scaleSetId });
       }),
     ),
   ]);

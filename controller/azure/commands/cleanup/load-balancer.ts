@@ -2,8 +2,6 @@
 import { keyOf, nameOf, same } from "../../../../shared/azure/resource-id.ts";
 import { canonicalAddress } from "../../../../shared/cidr.ts";
 import { namePrefixOf, isInternalName, SHARED_PROBE } from "../../model/names.ts";
-import { hasSeveralLoadBalancers } from "../../plan/desired/placement.ts";
-import { isPreconfigured } from "../../plan/changes/backend-pools.ts";
 import type {
   ForeignRule,
   Frontend,
@@ -13,6 +11,7 @@ import type {
   Rule,
 } from "../../model/resources.ts";
 import { CLUSTER_TAG, tagValue } from "../../model/tags.ts";
+import { isPreconfigured, hasSeveralLoadBalancers } from "../../model/load-balancer-config.ts";
 import { clusterPools, frontendsOf, ourPrefixes, poolsOf } from "./ownership.ts";
 import { deletion, update, type Kept, type CleanupScope, type Step } from "./types.ts";
 

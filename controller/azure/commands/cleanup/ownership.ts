@@ -2,7 +2,6 @@
 import type { AzureConfig } from "../../../../shared/azure/config/config.ts";
 import { nameOf, same } from "../../../../shared/azure/resource-id.ts";
 import { namePrefixOf, clusterPoolName } from "../../model/names.ts";
-import { hasSeveralLoadBalancers, isConfiguredName } from "../../plan/desired/placement.ts";
 import type {
   BackendPool,
   ForeignRule,
@@ -12,6 +11,7 @@ import type {
   Rule,
 } from "../../model/resources.ts";
 import { CLUSTER_TAG, ownershipTag, taggedServices } from "../../model/tags.ts";
+import { isConfiguredName, hasSeveralLoadBalancers } from "../../model/load-balancer-config.ts";
 
 export interface Identity {
   readonly config: AzureConfig;

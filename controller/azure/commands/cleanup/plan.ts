@@ -4,8 +4,8 @@ import { keyOf, nameOf, parentOf } from "../../../../shared/azure/resource-id.ts
 import { canonicalAddress } from "../../../../shared/cidr.ts";
 import { namePrefixOf } from "../../model/names.ts";
 import { bodyOf, interfacesIn, kindOf, laneOf, type PoolMember } from "../../model/pool-members.ts";
-import { poolsHeldBy } from "../../plan/changes/memberships.ts";
 import type { Frontend, LoadBalancerResource } from "../../model/resources.ts";
+import { poolsHeldBy } from "../../model/memberships.ts";
 import { stripLoadBalancer } from "./load-balancer.ts";
 import { isInstanceInterface, type ClusterResources } from "./cluster-resources.ts";
 import { clusterPools, isOurName, type Identity } from "./ownership.ts";

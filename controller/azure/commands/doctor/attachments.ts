@@ -6,7 +6,7 @@ import type { Finding } from "../../../cloud/inspector.ts";
 import type { AzureContext } from "../../context.ts";
 import { resourceIdsOf } from "../../model/resource-ids.ts";
 import { isManaged } from "../../model/node-vms.ts";
-import { Survey, type MachineInterface } from "../../instances/batch-reader.ts";
+import { BatchReader, type MachineInterface } from "../../instances/batch-reader.ts";
 import { primaryOf, type Ref, type Resource } from "../../model/resources.ts";
 import { routeTableId } from "../../routes.ts";
 
@@ -25,11 +25,11 @@ export async function readAttachments(
   signal: AbortSignal,
 ): Promise<Attachment[]> {
   const { arm, config } = azure;
-  const survey = new Survey(arm, signal);
+  const reader = new BatchReader(arm, signal);
   const plugs = await Promise.all(
     nodes.filter(isManaged).map(async ({ name, providerId }) => {
       const machine = parseProviderId(providerId, config.subscriptionId);
-      const nic = machine && (await survey.primaryInterface(machine));
+      const nic = machine && (await reader.primaryInterface(machine));
       const subnetId = primaryOf(nic?.properties.ipConfigurations)?.properties.subnet?.id;
       return subnetId ? [{ node: name, nic, subnetId }] : [];
     }),

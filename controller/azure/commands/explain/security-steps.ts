@@ -21,7 +21,7 @@ const isForeign = (rule: SecurityRule | undefined): rule is SecurityRule => !!ru
 const moveOrNarrow = (rule: SecurityRule): string =>
   `Rule ${rule.name} is not the controller's. Narrow it, remove it, or give it a priority number above the controller's rule`;
 
-/** Each of the Service's grants for this traffic, and whatever someone else's rules make of it. */
+/** Each of the Service's rule specs for this traffic, and whatever someone else's rules make of it. */
 export function securityLinks(
   group: SecurityGroup,
   ruleSpecs: readonly RuleSpec[],

@@ -6,17 +6,18 @@ import type { Node } from "../../../cluster/node.ts";
 import type { Service } from "../../../cluster/service.ts";
 import { NOT_YET_WRITTEN, type PathStep } from "../../../cloud/inspector.ts";
 import { describeNoBackends } from "../../../cloud/no-backends.ts";
-import type { LoadBalancerPreview } from "../preview/preview.ts";
 import { poolsOf, targetOf, type LoadBalancer } from "../../model/load-balancer.ts";
 import type { ServiceModel } from "../../plan/desired/service.ts";
 import { addressOfNode } from "../../plan/desired/nodes.ts";
 import type { WorkedPlan } from "../../plan/plan.ts";
 import { addressMembers, attachedMembers, hasMembers } from "../../model/backend-pool.ts";
 import { sameProbe, sameRule } from "../../plan/desired/rules.ts";
-import { ruleSpecsOf, securityProtocol } from "../../model/security-rules.ts";
+import { securityProtocol } from "../../model/security-rules.ts";
 import { stateOf, type Frontend, type Rule } from "../../model/resources.ts";
-import { probeBlock, securityLinks } from "./security-steps.ts";
+import { ruleSpecsOf } from "../../plan/desired/allowed-traffic.ts";
+import type { LoadBalancerPreview } from "../preview/preview.ts";
 import { describeFrontend, describeProbe, describeRule, differences, hideStandIns } from "../wording.ts";
+import { probeBlock, securityLinks } from "./security-steps.ts";
 
 type PoolView = ReturnType<WorkedPlan["pools"]["describe"]>[number];
 

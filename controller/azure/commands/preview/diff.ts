@@ -2,12 +2,11 @@
 import type { ArmResource } from "../../../../shared/azure/arm/arm.ts";
 import { keyOf, nameOf, parentOf } from "../../../../shared/azure/resource-id.ts";
 import type { Change } from "../../../cloud/inspector.ts";
-import type { ResourceChange } from "./preview.ts";
 import { interfacesIn } from "../../model/pool-members.ts";
-import { poolsHeldBy } from "../../plan/changes/memberships.ts";
 import { addressMembers } from "../../model/backend-pool.ts";
 import type { Child, LoadBalancerResource, PublicIp, SecurityGroup } from "../../model/resources.ts";
 import { taggedServices } from "../../model/tags.ts";
+import { poolsHeldBy } from "../../model/memberships.ts";
 import {
   describeFrontend,
   describeProbe,
@@ -16,6 +15,7 @@ import {
   differences,
   hideStandIns,
 } from "../wording.ts";
+import type { ResourceChange } from "./preview.ts";
 
 export function toChange(change: ResourceChange): Change {
   const { kind, id, before, after } = change;

@@ -1,13 +1,14 @@
-// The engine's work without its writes: reads Azure, and plays the plan forward on a copy until nothing is left to do.
+// The reconciler's work without its writes: reads Azure, and plays the plan forward on a copy until nothing is left to do.
 import type { ArmResource } from "../../../../shared/azure/arm/arm.ts";
 import { keyOf } from "../../../../shared/azure/resource-id.ts";
 import { UsageError } from "../../../../shared/errors.ts";
 import type { ClusterState } from "../../../cloud/load-balancers.ts";
 import type { AzureContext } from "../../context.ts";
-import { Simulation } from "./simulation.ts";
 import { plan, type WorkedPlan } from "../../plan/plan.ts";
-import { NO_HISTORY, type Kind, type CacheEntry, type Observed } from "../../plan/types.ts";
+import { NO_HISTORY, type CacheEntry, type Observed } from "../../plan/types.ts";
 import { fetchScope, readError } from "../../reconcile/fetch.ts";
+import type { Kind } from "../../model/resources.ts";
+import { Simulation } from "./simulation.ts";
 
 /** No change has nearly this many stages, so reaching it means that the plan does not settle. */
 const MAX_STAGES = 40;
@@ -40,13 +41,13 @@ export async function previewLoadBalancers(
   };
   const read = new Map<string, CacheEntry>();
   const simulation = new Simulation(read);
-  const progress = new Set<string>();
+  const filling = new Set<string>();
   const touched = new Map<string, { kind: Kind; id: string }>();
   const planOn = (observed: Observed) => {
     const history = {
       ...NO_HISTORY,
       removeOrphans: touched.size > 0,
-      progress: (pool: string) => progress.has(pool),
+      isFilling: (pool: string) => filling.has(pool),
     };
     return plan({ config, clusterName, cluster, observed, history });
   };
@@ -56,11 +57,11 @@ export async function previewLoadBalancers(
       const unread = result.needs.map(({ scope }) => scope).filter(({ id }) => !read.has(keyOf(id)));
       if (unread.length === 0) return result;
       const fetches = unread.map(async (scope) => {
-        const listing = await fetchScope(arm, scope, signal).then(
+        const entry = await fetchScope(arm, scope, signal).then(
           (items): CacheEntry => ({ items, asOf: Infinity }),
           (error: unknown): CacheEntry => ({ items: undefined, asOf: 0, error: readError(error, Infinity) }),
         );
-        read.set(keyOf(scope.id), listing);
+        read.set(keyOf(scope.id), entry);
       });
       await Promise.all(fetches);
       signal.throwIfAborted();
@@ -80,7 +81,7 @@ export async function previewLoadBalancers(
       throw new Error(`The plan for ${last.writes[0]?.id ?? ""} does not settle`);
     for (const write of oneForEachResource(last.writes)) {
       simulation.apply(write);
-      for (const pool of write.createsPools ?? []) progress.add(keyOf(pool));
+      for (const pool of write.createsPools ?? []) filling.add(keyOf(pool));
       if (!touched.has(keyOf(write.resource)))
         touched.set(keyOf(write.resource), {
           kind: write.kind === "backend pool" ? "load balancer" : write.kind,

@@ -9,8 +9,8 @@ import type {
   PublicIp,
 } from "../../model/resources.ts";
 import { interfacesIn, type PoolMember } from "../../model/pool-members.ts";
-import { poolsHeldBy } from "../../plan/changes/memberships.ts";
 import type { Observed, Write } from "../../plan/types.ts";
+import { poolsHeldBy } from "../../model/memberships.ts";
 
 /** Stand-ins for addresses that Azure has yet to choose, from ranges that are reserved. */
 export const STAND_IN_ADDRESS = /\b(?:240(?:\.\d+){3}|100::[\da-f]+)\b/g;
@@ -29,7 +29,7 @@ export class Simulation {
 
   /** Takes in the reads that it does not have yet. */
   learn(observed: Observed): void {
-    for (const [key, listing] of observed) if (!this.#observed.has(key)) this.#observed.set(key, listing);
+    for (const [key, entry] of observed) if (!this.#observed.has(key)) this.#observed.set(key, entry);
   }
 
   find(id: string): ArmResource | undefined {
@@ -81,12 +81,12 @@ export class Simulation {
     { resource, outdates }: Pick<Write, "resource"> & Partial<Write>,
     value: ArmResource | undefined,
   ): void {
-    for (const [key, listing] of this.#observed) {
-      if (!listing.items?.has(keyOf(resource)) && !same(key, outdates?.[0].id)) continue;
-      const items = new Map(listing.items);
+    for (const [key, entry] of this.#observed) {
+      if (!entry.items?.has(keyOf(resource)) && !same(key, outdates?.[0].id)) continue;
+      const items = new Map(entry.items);
       if (value) items.set(keyOf(resource), value);
       else items.delete(keyOf(resource));
-      this.#observed.set(key, { ...listing, items });
+      this.#observed.set(key, { ...entry, items });
     }
   }
 

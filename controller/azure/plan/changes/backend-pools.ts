@@ -1,37 +1,28 @@
 // Backend pools: which there are, which nodes each should have, and what that means for its Services.
-import type { AzureConfig } from "../../../../shared/azure/config/config.ts";
 import { keyOf, same } from "../../../../shared/azure/resource-id.ts";
 import { canonicalAddress, FAMILIES, type Family } from "../../../../shared/cidr.ts";
 import { summarise } from "../../../../shared/text.ts";
 import type { ExcludedNode } from "../../../cloud/load-balancers.ts";
 import type { Exclusion, Node } from "../../../cluster/node.ts";
 import { clusterPoolName, pairName } from "../../model/names.ts";
-import { clearAddresses, convertInPlace, fillWithAddresses } from "./ip-pools.ts";
 import { poolsOf, type LoadBalancer } from "../../model/load-balancer.ts";
-import { isMade, type ServiceModel } from "../desired/service.ts";
-import { addressOfNode, poolExclusions, usesAddresses } from "../desired/nodes.ts";
-import { locate } from "../current/vms.ts";
-import { InterfacePools } from "./nic-pools.ts";
-import { placeNodes, type NodePlacement } from "../desired/node-placement.ts";
-import { listOf, type PlanBuilder, type Blocker } from "../builder.ts";
-import { hasSeveralLoadBalancers, isConfiguredName } from "../desired/placement.ts";
+import { addressMembers, attachedMembers, hasMembers, type Pool } from "../../model/backend-pool.ts";
 import {
-  addressMembers,
-  attachedMembers,
-  hasMembers,
-  newPoolProgress,
-  note,
-  type PoolProgress,
-  type Pool,
-} from "../../model/backend-pool.ts";
+  hasSeveralLoadBalancers,
+  usesAddresses,
+  isConfiguredName,
+  isPreconfigured,
+} from "../../model/load-balancer-config.ts";
+import { listOf } from "../../model/read-targets.ts";
+import { isMade, type ServiceModel } from "../desired/service.ts";
+import { addressOfNode, poolExclusions } from "../desired/nodes.ts";
+import { locate } from "../current/vms.ts";
+import { placeNodes, type NodePlacement } from "../desired/node-placement.ts";
+import type { PlanBuilder, Blocker } from "../builder.ts";
 import type { Network } from "../current/network.ts";
-
-export function isPreconfigured(
-  { preConfiguredBackendPoolLoadBalancerTypes: types }: AzureConfig,
-  { internal }: Pick<LoadBalancer, "internal">,
-): boolean {
-  return types === "all" || types === (internal ? "internal" : "external");
-}
+import { clearAddresses, convertInPlace, fillWithAddresses } from "./ip-pools.ts";
+import { InterfacePools } from "./nic-pools.ts";
+import { newPoolProgress, note, type PoolProgress } from "./pool-progress.ts";
 
 interface Entry {
   readonly pool: Pool;
@@ -93,7 +84,7 @@ export class Pools {
     });
     if (lists.every((list) => list !== undefined)) return lists.flat();
     const failure = this.#byModel.get(model)?.find(({ progress }) => progress.failure)?.progress.failure;
-    this.#builder.blocker(model.uid, failure ?? { state: "waiting", message: "the list of VMs" });
+    this.#builder.block(model.uid, failure ?? { state: "waiting", message: "the list of VMs" });
     return undefined;
   }
 
@@ -184,14 +175,14 @@ export class Pools {
     return [...this.#entries.values()].some(({ progress }) => progress.pending);
   }
 
-  /** A frozen Service's pools are kept up too: it keeps what it has, and that includes its nodes. */
+  /** An unchanged Service's pools are kept up too: it keeps what it has, and that includes its nodes. */
   #poolsUsedBy({
-    target,
+    desired,
     currents,
     mode,
     service,
   }: ServiceModel): { loadBalancer: LoadBalancer; name: string; family: Family }[] {
-    if (target) return target.pools.map((pool) => ({ ...pool, loadBalancer: target.loadBalancer }));
+    if (desired) return desired.pools.map((pool) => ({ ...pool, loadBalancer: desired.loadBalancer }));
     if (mode === "release" || service.spec.intent === "release") return [];
     return currents.flatMap(({ loadBalancer, rules }) =>
       [...new Set(loadBalancer.basic ? [] : rules.flatMap(poolsOf))]
@@ -259,7 +250,7 @@ export class Pools {
       wanted = wanted.filter((node) => entryOf.get(node) === entry);
       if (blocker) note(progress, blocker);
     }
-    const managed = !current || !isPreconfigured(config, loadBalancer) || history.progress(keyOf(id));
+    const managed = !current || !isPreconfigured(config, loadBalancer) || history.isFilling(keyOf(id));
     return { pool: { id, name, family, loadBalancer, current, wanted }, users, progress, managed };
   }
 
@@ -314,7 +305,7 @@ export class Pools {
     for (const model of users.filter(({ mode }) => mode === "ensure")) {
       if (blocker) this.#unserved.add(model);
       // A pool that does not exist yet waits for its load balancer, which says so itself.
-      if (blocker && pool.current) builder.blocker(model.uid, blocker);
+      if (blocker && pool.current) builder.block(model.uid, blocker);
     }
     // One Service is told, as the fault is the same for all.
     const [oldest] = users;

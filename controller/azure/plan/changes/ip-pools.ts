@@ -4,11 +4,13 @@ import { canonicalAddress } from "../../../../shared/cidr.ts";
 import { hasTaint, OUT_OF_SERVICE_TAINT, type Node } from "../../../cluster/node.ts";
 import { LIMITS } from "../../model/limits.ts";
 import type { BackendAddress, BackendPool } from "../../model/resources.ts";
+import { addressMembers, type Pool } from "../../model/backend-pool.ts";
+import { hasSeveralLoadBalancers } from "../../model/load-balancer-config.ts";
+import { listOf } from "../../model/read-targets.ts";
 import { addressOfNode } from "../desired/nodes.ts";
-import { listOf, type PlanBuilder } from "../builder.ts";
-import { hasSeveralLoadBalancers } from "../desired/placement.ts";
-import { addressMembers, note, type PoolProgress, type Pool } from "../../model/backend-pool.ts";
+import type { PlanBuilder } from "../builder.ts";
 import { NODES } from "../types.ts";
+import { note, type PoolProgress } from "./pool-progress.ts";
 
 const isLeaving = (node: Node): boolean =>
   hasTaint(node, OUT_OF_SERVICE_TAINT) ||

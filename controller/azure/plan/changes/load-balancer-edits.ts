@@ -20,12 +20,12 @@ export const NO_DROPS: Edit["drop"] = { frontends: [], rules: [], probes: [], po
 
 const namesOf = (items: readonly { name: string }[] = []): string[] => items.map(({ name }) => keyOf(name));
 
-/** `target` is what the Service should have here; without it, all that it holds goes. */
+/** `desired` is what the Service should have here; without it, all that it holds goes. */
 export function editOf(
   model: ServiceModel,
   loadBalancer: LoadBalancer,
   current: Current | undefined,
-  target: Desired | undefined,
+  desired: Desired | undefined,
 ): Edit {
   const lacking = <T extends { name: string }>(
     wanted: readonly T[] = [],
@@ -41,23 +41,23 @@ export function editOf(
   const surplus = (present: readonly { name: string }[] = [], wanted: readonly { name: string }[] = []) => [
     ...new Set(namesOf(present)).difference(new Set(namesOf(wanted))),
   ];
-  const sharedProbe = target?.probes.some(({ name }) => name === SHARED_PROBE)
+  const sharedProbe = desired?.probes.some(({ name }) => name === SHARED_PROBE)
     ? loadBalancer.probes.filter(({ name }) => keyOf(name) === SHARED_PROBE)
     : [];
   return {
     model,
-    frontends: target?.frontends.flatMap(({ missing }) => missing ?? []) ?? [],
-    rules: lacking(target?.rules, current?.rules ?? [], sameRule),
-    probes: lacking(target?.probes, [...(current?.probes ?? []), ...sharedProbe], sameProbe),
-    pools: target?.pools.map(({ name }) => name).filter((name) => !loadBalancer.pool(name)) ?? [],
+    frontends: desired?.frontends.flatMap(({ missing }) => missing ?? []) ?? [],
+    rules: lacking(desired?.rules, current?.rules ?? [], sameRule),
+    probes: lacking(desired?.probes, [...(current?.probes ?? []), ...sharedProbe], sameProbe),
+    pools: desired?.pools.map(({ name }) => name).filter((name) => !loadBalancer.pool(name)) ?? [],
     drop: {
       // A frontend that is not named after a Service is someone else's, even if only our rules use it.
       frontends: surplus(
         current?.frontends.filter(({ name }) => namePrefixOf(name)),
-        target?.frontends,
+        desired?.frontends,
       ),
-      rules: surplus(current?.rules, target?.rules),
-      probes: surplus(current?.probes, target?.probes),
+      rules: surplus(current?.rules, desired?.rules),
+      probes: surplus(current?.probes, desired?.probes),
       pools: [],
     },
   };

@@ -4,19 +4,24 @@ import { FAMILIES } from "../../../../shared/cidr.ts";
 import { namePrefixOf, clusterPoolName, localPoolName } from "../../model/names.ts";
 import { stateOf, type Frontend } from "../../model/resources.ts";
 import { withClusterTags } from "../../model/tags.ts";
-import { applyEdits, editOf, isEmpty, NO_DROPS, type Edit } from "./load-balancer-edits.ts";
 import { poolsOf, targetOf, type LoadBalancer } from "../../model/load-balancer.ts";
-import { isMovingOnNodePorts, type ServiceModel, type Current } from "../desired/service.ts";
-import { isUsable } from "./public-ips.ts";
-import { waitingFor, type PlanBuilder } from "../builder.ts";
-import { hasSeveralLoadBalancers, isConfiguredName } from "../desired/placement.ts";
 import { hasMembers } from "../../model/backend-pool.ts";
-import { isPreconfigured, type Pools } from "./backend-pools.ts";
-import { privateLinkOn, removeLink } from "./private-links.ts";
-import type { SecurityState } from "./security-group.ts";
+import {
+  hasSeveralLoadBalancers,
+  isConfiguredName,
+  isPreconfigured,
+} from "../../model/load-balancer-config.ts";
+import { isMovingOnNodePorts, type ServiceModel, type Current } from "../desired/service.ts";
+import { waitingFor, type PlanBuilder } from "../builder.ts";
 import type { Network } from "../current/network.ts";
 import { UPKEEP } from "../types.ts";
 import { placeOf } from "../current/zones.ts";
+import { privateLinkOn } from "../current/private-link.ts";
+import { applyEdits, editOf, isEmpty, NO_DROPS, type Edit } from "./load-balancer-edits.ts";
+import { isUsable } from "./public-ips.ts";
+import type { Pools } from "./backend-pools.ts";
+import { removeLink } from "./private-links.ts";
+import type { SecurityState } from "./security-group.ts";
 
 interface Context {
   readonly builder: PlanBuilder;
@@ -31,7 +36,7 @@ export function planLoadBalancers(context: Context): Set<string> {
   const { network, models } = context;
   const loadBalancers = new Set([
     ...network.existing,
-    ...models.flatMap(({ target }) => target?.loadBalancer ?? []),
+    ...models.flatMap(({ desired }) => desired?.loadBalancer ?? []),
   ]);
   return new Set(
     [...loadBalancers].flatMap((loadBalancer) => new LoadBalancerPlan(context, loadBalancer).run()),
@@ -55,24 +60,24 @@ class LoadBalancerPlan {
     this.#loadBalancer = loadBalancer;
     this.#members = context.models
       .map((model) => ({ model, current: model.currents.find((item) => item.loadBalancer === loadBalancer) }))
-      .filter(({ model, current }) => current ?? model.target?.loadBalancer === loadBalancer);
+      .filter(({ model, current }) => current ?? model.desired?.loadBalancer === loadBalancer);
     for (const family of FAMILIES)
       this.#kept.pools.add(keyOf(clusterPoolName(this.#builder.clusterName, family)));
     for (const { model, current } of this.#members) {
-      const target = this.#targetOf(model);
-      const unchanged = model.mode === "frozen";
-      for (const { name } of (unchanged ? current?.frontends : target?.frontends) ?? []) {
+      const desired = this.#desiredHere(model);
+      const unchanged = model.mode === "unchanged";
+      for (const { name } of (unchanged ? current?.frontends : desired?.frontends) ?? []) {
         const frontend = loadBalancer.frontend(name);
         if (!frontend || this.#isUsing(model, frontend)) this.#kept.frontends.add(keyOf(name));
         else if (!unchanged) this.#awaited.add(keyOf(name));
       }
-      for (const { name } of target?.pools ?? []) this.#kept.pools.add(keyOf(name));
+      for (const { name } of desired?.pools ?? []) this.#kept.pools.add(keyOf(name));
     }
   }
 
   run(): string[] {
     const [builder, loadBalancer] = [this.#builder, this.#loadBalancer];
-    const active = this.#members.filter(({ model }) => model.mode !== "frozen");
+    const active = this.#members.filter(({ model }) => model.mode !== "unchanged");
     const edits: Edit[] = [];
     for (const { model, current } of active) {
       if (!builder.attempt(model.uid, () => edits.push(...[this.#dueEdit(model, current) ?? []].flat())))
@@ -88,7 +93,7 @@ class LoadBalancerPlan {
     for (const requester of doubtful) requesters.add(requester);
 
     const admitted = builder.request("load balancer", loadBalancer.id, requesters);
-    for (const uid of this.#unfinished) builder.blocker(uid, waitingFor("load balancer", loadBalancer.id));
+    for (const uid of this.#unfinished) builder.block(uid, waitingFor("load balancer", loadBalancer.id));
     if (
       !builder.busy(loadBalancer.current, this.#context.network.scopes.loadBalancers) &&
       admitted.size > 0
@@ -134,27 +139,27 @@ class LoadBalancerPlan {
   /** Whether the Service is on this load balancer, rather than pointing at an address on someone else's. */
   #isOn(model: ServiceModel): boolean {
     const { frontends, rules } = this.#loadBalancer.namedFor(model.namePrefix);
-    return model.target?.loadBalancer === this.#loadBalancer || frontends.length + rules.length > 0;
+    return model.desired?.loadBalancer === this.#loadBalancer || frontends.length + rules.length > 0;
   }
 
   /** What the Service should have here. An IP that must be made anew first has to leave its frontend. */
-  #targetOf({ target }: ServiceModel) {
-    return target?.loadBalancer === this.#loadBalancer && !target.frontends.some(({ ip }) => ip?.recreate)
-      ? target
+  #desiredHere({ desired }: ServiceModel) {
+    return desired?.loadBalancer === this.#loadBalancer && !desired.frontends.some(({ ip }) => ip?.recreate)
+      ? desired
       : undefined;
   }
 
   #dueEdit(model: ServiceModel, current: Current | undefined): Edit | undefined {
     const { security, pools } = this.#context;
-    const target = this.#targetOf(model);
-    const wanted = editOf(model, this.#loadBalancer, current, target);
+    const desired = this.#desiredHere(model);
+    const wanted = editOf(model, this.#loadBalancer, current, desired);
     const drop = { ...wanted.drop, frontends: this.#freed(wanted), pools: this.#freedPools(model, current) };
     const edit = { ...wanted, drop };
     if (isEmpty(edit)) return undefined;
     this.#unfinished.add(model.uid);
 
-    if (!target) {
-      const mustGoFirst = model.target?.frontends.some(
+    if (!desired) {
+      const mustGoFirst = model.desired?.frontends.some(
         ({ movingFrom, ip }) => movingFrom === this.#loadBalancer || ip?.recreate,
       );
       const replaced = model.mode === "release" || mustGoFirst === true || pools.hasArrived(model);
@@ -162,11 +167,13 @@ class LoadBalancerPlan {
       return replaced && !security.unsettled.has(model.uid) ? this.#withoutLinks(edit) : undefined;
     }
     if (
-      target.frontends.some(({ ip, movingFrom }) => movingFrom ?? (ip && !isUsable(this.#builder, model, ip)))
+      desired.frontends.some(
+        ({ ip, movingFrom }) => movingFrom ?? (ip && !isUsable(this.#builder, model, ip)),
+      )
     )
       return undefined;
     if (security.exposed.has(model.uid)) return undefined;
-    if (model.settings.access.denyOthers && target.frontends.some(({ address }) => address === undefined)) {
+    if (model.settings.access.denyOthers && desired.frontends.some(({ address }) => address === undefined)) {
       // The deny rule needs the address, and must be there before any traffic is forwarded.
       return edit.frontends.length > 0
         ? this.#withoutLinks({ ...edit, rules: [], probes: [], drop: NO_DROPS })
@@ -243,7 +250,7 @@ class LoadBalancerPlan {
     const configured = isConfiguredName(builder.config, builder.clusterName, loadBalancer.name);
     const concerned = this.#context.models.filter(
       (model) =>
-        model.mode !== "frozen" &&
+        model.mode !== "unchanged" &&
         (this.#isOn(model) ||
           (configured && isMovingOnNodePorts(model)) ||
           // Whatever it asks for now, the failed write may be the one that took it off.
@@ -288,7 +295,7 @@ class LoadBalancerPlan {
       const isDue = (model: ServiceModel) => !keptOut.has(model.uid) && this.#isComing(model);
       if (loadBalancer.confirmed && this.#context.models.some(isDue)) return;
       const blocker = pools.vacate(loadBalancer);
-      if (blocker) for (const requester of requesters) builder.blocker(requester, blocker);
+      if (blocker) for (const requester of requesters) builder.block(requester, blocker);
       else builder.writes.push({ ...common, method: "DELETE" });
       return;
     }
@@ -316,11 +323,11 @@ class LoadBalancerPlan {
   }
 
   #isComing(model: ServiceModel): boolean {
-    const target = this.#targetOf(model);
+    const desired = this.#desiredHere(model);
     if (model.service.spec.intent !== "ensure" || this.#builder.blockers.get(model.uid)?.state !== "waiting")
       return false;
-    if (model.mode === "frozen")
+    if (model.mode === "unchanged")
       return model.settings.internal === this.#loadBalancer.internal && !this.#isOn(model);
-    return target?.frontends.every(({ movingFrom }) => !movingFrom) ?? false;
+    return desired?.frontends.every(({ movingFrom }) => !movingFrom) ?? false;
   }
 }

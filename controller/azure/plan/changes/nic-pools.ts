@@ -5,12 +5,14 @@ import { isManaged } from "../../model/node-vms.ts";
 import { stateOf } from "../../model/resources.ts";
 import * as poolMembers from "../../model/pool-members.ts";
 import { kindOf, scopeOf, type PoolMember } from "../../model/pool-members.ts";
+import { attachedMembers, type Pool } from "../../model/backend-pool.ts";
+import { poolsHeldBy, joinObstacle } from "../../model/memberships.ts";
+import { listOf } from "../../model/read-targets.ts";
 import { evictions } from "../desired/nodes.ts";
 import { locate, NO_MACHINE, type Machine } from "../current/vms.ts";
-import { joinObstacle, poolsHeldBy } from "./memberships.ts";
-import { listOf, type PlanBuilder, type Blocker } from "../builder.ts";
-import { attachedMembers, note, type PoolProgress, type Pool } from "../../model/backend-pool.ts";
+import type { PlanBuilder, Blocker } from "../builder.ts";
 import { NODES } from "../types.ts";
+import { note, type PoolProgress } from "./pool-progress.ts";
 
 interface MembershipChange {
   readonly poolMember: PoolMember;

@@ -19,46 +19,26 @@ import {
   withTags,
 } from "../../model/tags.ts";
 import type { LoadBalancer } from "../../model/load-balancer.ts";
+import { listOf, single } from "../../model/read-targets.ts";
 import { isMade, type ServiceModel } from "../desired/service.ts";
-import { listOf, BlockedError, single, waitingFor, type PlanBuilder } from "../builder.ts";
+import { BlockedError, waitingFor, type PlanBuilder } from "../builder.ts";
 import { requireSubnet } from "../current/subnets.ts";
 import { placeOf } from "../current/zones.ts";
+import { privateLinkOn, linkedFrontends } from "../current/private-link.ts";
 
 const KIND = "Private Link service";
-
-const frontendsOf = ({ properties }: PrivateLink) =>
-  (properties.loadBalancerFrontendIpConfigurations ?? []).map(({ id }) => keyOf(id));
-
-/** If the links cannot be read, none is assumed: Azure itself refuses to remove a frontend that has one. */
-export function privateLinkOn(
-  builder: PlanBuilder,
-  model: ServiceModel,
-  loadBalancer: LoadBalancer,
-  frontend: Frontend,
-): { resource: PrivateLink; ours: boolean } | undefined {
-  const id = keyOf(loadBalancer.idOf("frontendIPConfigurations", frontend.name));
-  const readings = [...new Set([model.settings.privateLinkGroup, undefined])].map((group) =>
-    builder.read<PrivateLink>(listOf(builder.ids.privateLinks(group)), model.since),
-  );
-  const pending = readings.find(({ blocker }) => blocker?.state === "waiting")?.blocker;
-  if (pending) throw new BlockedError(pending.state, pending.message);
-  const resource = readings
-    .flatMap(({ items }) => [...items.values()])
-    .find((link) => frontendsOf(link).includes(id));
-  return resource && { resource, ours: same(tagValue(resource.tags, CLUSTER_TAG), builder.clusterName) };
-}
 
 /** Its connections go first, one at a time. */
 export function removeLink(builder: PlanBuilder, { uid }: ServiceModel, link: PrivateLink): void {
   const scope = listOf(collectionOf(link.id));
   const connection = link.properties.privateEndpointConnections?.[0];
-  builder.blocker(uid, waitingFor(KIND, link.id));
+  builder.block(uid, waitingFor(KIND, link.id));
   if (builder.busy(link, scope)) return;
-  const target = connection ? { id: connection.id } : { id: link.id, etag: link.etag };
+  const path = connection ? { id: connection.id } : { id: link.id, etag: link.etag };
   builder.propose({
     kind: KIND,
     method: "DELETE",
-    ...target,
+    ...path,
     resource: link.id,
     requesters: [uid],
     outdates: [scope, listOf(builder.ids.loadBalancers)],
@@ -69,17 +49,17 @@ export function planPrivateLinks(builder: PlanBuilder, models: readonly ServiceM
   /** Links that earlier Services of this pass are about to create, by frontend. */
   const promised = new Map<string, { loadBalancer: LoadBalancer; id: string }>();
   for (const model of models) {
-    const { target, settings } = model;
-    const desiredFrontend = target?.frontends.find(({ family }) => family === "IPv4");
+    const { desired, settings } = model;
+    const desiredFrontend = desired?.frontends.find(({ family }) => family === "IPv4");
     const wanted = settings.privateLink;
-    if (!target || !desiredFrontend || !wanted) continue;
+    if (!desired || !desiredFrontend || !wanted) continue;
     builder.read(listOf(builder.ids.privateLinks(settings.privateLinkGroup)), model.since);
-    const frontend = target.loadBalancer.frontend(desiredFrontend.name);
+    const frontend = desired.loadBalancer.frontend(desiredFrontend.name);
     if (frontend && isMade(model))
       builder.attempt(model.uid, () =>
-        planLink(builder, model, wanted, target.loadBalancer, frontend, promised),
+        planLink(builder, model, wanted, desired.loadBalancer, frontend, promised),
       );
-    else builder.blocker(model.uid, waitingFor("load balancer", target.loadBalancer.id));
+    else builder.block(model.uid, waitingFor("load balancer", desired.loadBalancer.id));
   }
 }
 
@@ -121,14 +101,14 @@ function planLink(
     );
   if (!current) {
     const earlier = promised.get(keyOf(frontendId));
-    if (earlier) return builder.blocker(uid, waitingFor(KIND, earlier.id));
+    if (earlier) return builder.block(uid, waitingFor(KIND, earlier.id));
     const others = [...promised.values()];
     if (links.has(keyOf(id)) || others.some((other) => same(other.id, id)))
       refuse(
         `The name ${nameOf(id)} is taken by another Private Link service. Choose another in annotation azure-pls-name.`,
       );
     const beside = [...links.values()].filter((link) =>
-      frontendsOf(link).some((item) => item.startsWith(`${keyOf(loadBalancer.id)}/`)),
+      linkedFrontends(link).some((item) => item.startsWith(`${keyOf(loadBalancer.id)}/`)),
     );
     if (
       beside.length + others.filter((other) => other.loadBalancer === loadBalancer).length >=
@@ -140,7 +120,7 @@ function planLink(
     }
     promised.set(keyOf(frontendId), { loadBalancer, id });
   }
-  if (builder.busy(current, scope)) return builder.blocker(uid, waitingFor(KIND, id));
+  if (builder.busy(current, scope)) return builder.block(uid, waitingFor(KIND, id));
 
   const subnet = requireSubnet(
     builder,
@@ -192,7 +172,7 @@ function allowsLinks(builder: PlanBuilder, uid: string, subnet: Subnet): boolean
   const scope = single(subnet.id);
   const off = same(subnet.properties.privateLinkServiceNetworkPolicies, "Disabled");
   if (off && stateOf(subnet) === "succeeded") return true;
-  builder.blocker(uid, waitingFor("subnet", subnet.id));
+  builder.block(uid, waitingFor("subnet", subnet.id));
   if (builder.busy(subnet, scope)) return false;
   const body = {
     ...subnet,

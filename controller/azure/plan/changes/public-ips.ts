@@ -14,9 +14,10 @@ import {
   withTags,
   type Tags,
 } from "../../model/tags.ts";
+import { listOf } from "../../model/read-targets.ts";
 import { isMade, type ServiceModel, type WantedIp } from "../desired/service.ts";
 import { sameIpTags } from "../desired/frontends.ts";
-import { listOf, BlockedError, waitingFor, type PlanBuilder } from "../builder.ts";
+import { BlockedError, waitingFor, type PlanBuilder } from "../builder.ts";
 import type { Network } from "../current/network.ts";
 import { UPKEEP, type Write } from "../types.ts";
 import { placeOf, regionZones } from "../current/zones.ts";
@@ -66,7 +67,7 @@ export function isUsable(
 
 export function planWantedIps(builder: PlanBuilder, models: readonly ServiceModel[]): void {
   const users = models.flatMap((model) =>
-    (model.target?.frontends ?? []).flatMap(({ family, ip }): User[] =>
+    (model.desired?.frontends ?? []).flatMap(({ family, ip }): User[] =>
       ip && !ip.recreate ? [{ model, family, ip }] : [],
     ),
   );
@@ -76,7 +77,7 @@ export function planWantedIps(builder: PlanBuilder, models: readonly ServiceMode
     if (current && stateOf(current) === "succeeded" && !current.properties.ipAddress)
       builder.recheck(scopeOf(id));
     for (const { model, ip } of sharers)
-      if (!isUsable(builder, model, ip)) builder.blocker(model.uid, waitingFor("public IP", id));
+      if (!isUsable(builder, model, ip)) builder.block(model.uid, waitingFor("public IP", id));
   }
 }
 
@@ -189,7 +190,7 @@ function managedTags(
     (all, [name, value]) => withTags(all, { [name]: value }),
     tagging.clusterTags(builder.config),
   );
-  // A sharer that is frozen still has wishes, and they are not known here.
+  // A sharer that is unchanged still has wishes, and they are not known here.
   const allHeard = services.every((key) => sharers.some((user) => same(user.model.service.key, key)));
   const own = Object.entries(wanted).filter(
     ([name]) => tagging.tagValue(model.settings.pipTags, name) ?? !tagging.tagValue(tags, name),
@@ -225,14 +226,14 @@ export function planReleasedIps(
   blocked: ReadonlySet<string>,
 ): void {
   const leaving = models.flatMap((model) => {
-    const frontends = model.target?.frontends ?? [];
+    const frontends = model.desired?.frontends ?? [];
     const left =
-      model.mode === "frozen"
+      model.mode === "unchanged"
         ? []
         : model.taggedIps.filter(({ id }) => !frontends.some(({ ip }) => same(ip?.id, id) && !ip?.recreate));
     const moved = model.mode === "release" || isMade(model) || frontends.some(({ ip }) => ip?.recreate);
     if (moved && !blocked.has(model.uid)) return left.map((ip) => ({ model, ip }));
-    for (const ip of left) builder.blocker(model.uid, waitingFor("public IP", ip.id));
+    for (const ip of left) builder.block(model.uid, waitingFor("public IP", ip.id));
     return [];
   });
   for (const [ip, entries] of Map.groupBy(leaving, (entry) => entry.ip)) {
@@ -242,7 +243,7 @@ export function planReleasedIps(
         model.service.spec.intent === "ensure" && !leavers.includes(model) && model.chosenIps.includes(ip),
     );
     for (const { uid } of release(builder, network, ip, leavers, heirs))
-      builder.blocker(uid, waitingFor("public IP", ip.id));
+      builder.block(uid, waitingFor("public IP", ip.id));
   }
 }
 

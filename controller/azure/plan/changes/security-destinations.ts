@@ -1,21 +1,21 @@
-// Which Services have a stake in which destination address, and what each wants there.
+// Which Services use which destination address, and what each wants there.
 import { canonicalAddress, familyOf } from "../../../../shared/cidr.ts";
 import type { Node } from "../../../cluster/node.ts";
 import type { Rule } from "../../model/resources.ts";
 import { targetOf } from "../../model/load-balancer.ts";
-import { isMovingOnNodePorts, type ServiceModel } from "../desired/service.ts";
-import type { PlanBuilder } from "../builder.ts";
-import type { Pools } from "./backend-pools.ts";
 import {
   allowSpec,
   DENY,
-  ruleSpecsOf,
   rulesByAddress,
   securityProtocol,
   type RuleSpec,
   type ManagedRule,
 } from "../../model/security-rules.ts";
+import { isMovingOnNodePorts, type ServiceModel } from "../desired/service.ts";
+import type { PlanBuilder } from "../builder.ts";
 import type { Network } from "../current/network.ts";
+import { ruleSpecsOf } from "../desired/allowed-traffic.ts";
+import type { Pools } from "./backend-pools.ts";
 
 export interface DestinationUse {
   readonly uid: string;
@@ -49,7 +49,7 @@ export function findUses(
     const own = new Map(frontendUses(network, model, pools));
     if (!model.settings.floatingIp || nodePortRules(model).length > 0) {
       atNodes ??= rulesAtNodes(builder, managed);
-      const held = model.mode === "frozen" && builder.blockers.get(model.uid)?.state === "held";
+      const held = model.mode === "unchanged" && builder.blockers.get(model.uid)?.state === "held";
       for (const [address, use] of nodeUses(network, model, atNodes, pools, held)) own.set(address, use);
     }
     for (const [address, use] of own) {
@@ -82,16 +82,16 @@ function wantsAt({ service, settings }: ServiceModel, address: string): readonly
 }
 
 /** Whether Azure may still forward a port that the Service no longer asks for. */
-function forwardsOldPort({ currents, target }: ServiceModel): boolean {
+function forwardsOldPort({ currents, desired }: ServiceModel): boolean {
   const keyOf = ({ properties }: Rule) => portKey(properties.protocol, properties.frontendPort);
-  const wanted = new Set(target?.rules.map(keyOf));
+  const wanted = new Set(desired?.rules.map(keyOf));
   return currents.some(
     ({ loadBalancer, rules }) => !loadBalancer.confirmed || rules.some((rule) => !wanted.has(keyOf(rule))),
   );
 }
 
 function frontendUses(network: Network, model: ServiceModel, pools: Pools): [string, DestinationUse][] {
-  const { uid, service, settings, mode, target, currents } = model;
+  const { uid, service, settings, mode, desired, currents } = model;
   const rules = currents.flatMap((current) => current.rules);
   const forwarded = new Set(
     rules.map(({ properties }) => portKey(properties.protocol, properties.frontendPort)),
@@ -112,8 +112,8 @@ function frontendUses(network: Network, model: ServiceModel, pools: Pools): [str
   const ips = [...model.taggedIps, ...model.chosenIps].map(
     ({ properties }) => properties.ipAddress && canonicalAddress(properties.ipAddress),
   );
-  const exposed = settings.floatingIp ? (target?.frontends ?? []).map(({ address }) => address) : [];
-  const wanted = mode === "ensure" ? [...frontends, ...settings.additionalIps] : [];
+  const addresses = settings.floatingIp ? (desired?.frontends ?? []).map(({ address }) => address) : [];
+  const wanted = mode === "ensure" ? [...addresses, ...settings.additionalIps] : [];
   const all = new Set([
     ...wanted,
     ...reported,
@@ -123,7 +123,7 @@ function frontendUses(network: Network, model: ServiceModel, pools: Pools): [str
   ]);
   // The old address goes on serving until the new one does, unless the new one cannot come before it has gone.
   const bridging =
-    mode === "ensure" && !pools.hasArrived(model) && !target?.frontends.some(({ ip }) => ip?.recreate);
+    mode === "ensure" && !pools.hasArrived(model) && !desired?.frontends.some(({ ip }) => ip?.recreate);
 
   return [...all].flatMap((address): [string, DestinationUse][] => {
     if (!address) return [];
@@ -133,9 +133,9 @@ function frontendUses(network: Network, model: ServiceModel, pools: Pools): [str
       uid,
       needsDeny: there && forwardsOldPort(model),
       forwarded: there ? forwarded : new Set<string>(),
-      declared: there || mode !== "frozen" ? declared : new Set<string>(),
+      declared: there || mode !== "unchanged" ? declared : new Set<string>(),
     };
-    if (mode === "frozen") return [[address, { ...use, wants: undefined, needsDeny: there }]];
+    if (mode === "unchanged") return [[address, { ...use, wants: undefined, needsDeny: there }]];
     if (wanted.includes(address)) return [[address, { ...use, wants: wantsAt(model, address) }]];
     if (bridging && frontend) {
       const alike = frontend.internal === settings.internal && settings.floatingIp;
@@ -150,7 +150,8 @@ function frontendUses(network: Network, model: ServiceModel, pools: Pools): [str
         ],
       ];
     }
-    const current = target?.frontends.some((desiredFrontend) => desiredFrontend.address === address) ?? false;
+    const current =
+      desired?.frontends.some((desiredFrontend) => desiredFrontend.address === address) ?? false;
     const stillForwarding = current
       ? rules.some(({ properties }) => properties.enableFloatingIP)
       : frontend !== undefined;
@@ -189,7 +190,7 @@ function nodeUses(
   const everywhere = (use: DestinationUse) =>
     Array.from(atNodes.keys(), (address): [string, DestinationUse] => [address, use]);
   const backends = (mode === "ensure" && !settings.floatingIp) || held ? pools.backendsOf(model) : [];
-  if (mode === "frozen" || !backends) {
+  if (mode === "unchanged" || !backends) {
     // A held Service's pool follows the nodes, so a new node gets the rules that the others have.
     const standing = held ? standingSpecs(atNodes, ports.forwarded) : [];
     const newcomers = addressesOf(standing.length > 0 ? (backends ?? []) : []).flatMap(

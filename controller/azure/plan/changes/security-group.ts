@@ -5,22 +5,22 @@ import { clusterPoolName } from "../../model/names.ts";
 import { stateOf } from "../../model/resources.ts";
 import { CLUSTER_TAG, ownershipTag, withClusterTags } from "../../model/tags.ts";
 import { poolsOf } from "../../model/load-balancer.ts";
-import type { ServiceModel } from "../desired/service.ts";
-import { waitingFor, type PlanBuilder } from "../builder.ts";
-import type { Pools } from "./backend-pools.ts";
 import {
   allowSpec,
   brokenLimit,
-  inPriorityOrder,
   readManaged,
   renderRules,
   rulesByAddress,
   type RuleSpec,
   type ManagedRule,
 } from "../../model/security-rules.ts";
-import { addressesOf, findUses, isDeny, portKey, type DestinationUse } from "./security-destinations.ts";
+import type { ServiceModel } from "../desired/service.ts";
+import { waitingFor, type PlanBuilder } from "../builder.ts";
 import type { Network } from "../current/network.ts";
 import { UPKEEP } from "../types.ts";
+import { inPriorityOrder } from "../desired/allowed-traffic.ts";
+import type { Pools } from "./backend-pools.ts";
+import { addressesOf, findUses, isDeny, portKey, type DestinationUse } from "./security-destinations.ts";
 
 export interface SecurityState {
   /** Services for which the group is not yet confirmed to be right. */
@@ -50,7 +50,7 @@ export function planSecurityGroup(
   pools: Pools,
 ): SecurityState {
   const group = network.securityGroup;
-  const active = models.filter(({ mode }) => mode !== "frozen");
+  const active = models.filter(({ mode }) => mode !== "unchanged");
   if (!group) return { unsettled: new Set(), exposed: new Set() };
   const current = group.properties.securityRules ?? [];
   const managed = current.flatMap((rule) => readManaged(rule) ?? []);
@@ -65,7 +65,7 @@ export function planSecurityGroup(
   const unsettled = new Set(requesters);
 
   const releasing = active.filter(({ mode }) => mode === "release").map(({ uid }) => uid);
-  // A stray may be all that is left of a Service whose frontend went just before a crash.
+  // An orphan may be all that is left of a Service whose frontend went just before a crash.
   if (orphans.length > 0) for (const requester of releasing) requesters.add(requester);
   if (orphans.length > 0 && builder.history.removeOrphans) requesters.add(UPKEEP);
   const tags = active.length > 0 ? withClusterTags(builder.config, group.tags) : group.tags;
@@ -100,13 +100,13 @@ export function planSecurityGroup(
   for (const { uid, limit } of overLimit(models, requesters, (some) => brokenLimit(render(some), current))) {
     requesters.delete(uid);
     exposed.add(uid);
-    builder.blocker(uid, {
+    builder.block(uid, {
       state: "held",
       message: `Security group ${group.name} has no room for this Service: Azure's limit is ${limit}. Use fewer or wider source ranges, or remove other rules.`,
     });
   }
   const admitted = builder.request("security group", group.id, requesters);
-  for (const uid of unsettled) builder.blocker(uid, waitingFor("security group", group.id));
+  for (const uid of unsettled) builder.block(uid, waitingFor("security group", group.id));
   if (!builder.busy(group, network.scopes.securityGroup) && admitted.size > 0) {
     const body = {
       ...group,
@@ -146,7 +146,7 @@ function overLimit(
   });
 }
 
-/** `strays` are destinations that no Service and no node accounts for. */
+/** `orphans` are destinations that no Service and no node accounts for. */
 function compare(
   builder: PlanBuilder,
   network: Network,
@@ -165,7 +165,7 @@ function compare(
       if (difference.excess.length + difference.missing.length > 0) differences.push(difference);
     } else if (!isAnotherClusters(builder, network, address)) orphans.push(address);
   }
-  // An address that cannot be accounted for is only known to be a stray when every Service has been looked into.
+  // An address that cannot be accounted for is only known to be an orphan when every Service has been looked into.
   return { differences, orphans: network.complete && !inDoubt ? orphans : [] };
 }
 
@@ -232,7 +232,7 @@ function exposedBy({ uses, excess, missing }: Difference): string[] {
   ];
 }
 
-/** The grants that the address has once the admitted parties' differences are made good. */
+/** The rule specs that the address has once the admitted requesters' differences are made good. */
 function resolve(difference: Difference, admitted: ReadonlySet<string>): [string, RuleSpec[]][] {
   const { address, rules, uses, excess } = difference;
   const acting = new Set(requestersFor(difference)).intersection(admitted);

@@ -4,9 +4,9 @@ import { canonicalAddress } from "../../../../shared/cidr.ts";
 import type { Frontend, LoadBalancerResource, PublicIp, SecurityGroup } from "../../model/resources.ts";
 import { isManagedIp, taggedServices } from "../../model/tags.ts";
 import { LoadBalancer } from "../../model/load-balancer.ts";
-import { listOf, single, type PlanBuilder } from "../builder.ts";
-import { isConfiguredName } from "../desired/placement.ts";
-import type { ReadTarget } from "../types.ts";
+import { listOf, single, type ReadTarget } from "../../model/read-targets.ts";
+import { isConfiguredName } from "../../model/load-balancer-config.ts";
+import type { PlanBuilder } from "../builder.ts";
 
 /** The public IPs of one resource group. */
 export interface IpIndex {

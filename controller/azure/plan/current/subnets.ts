@@ -1,8 +1,8 @@
 import type { Subnet } from "../../model/resources.ts";
-import type { ServiceModel } from "../desired/service.ts";
-import { BlockedError, single, type PlanBuilder } from "../builder.ts";
+import { single } from "../../model/read-targets.ts";
+import { BlockedError, type PlanBuilder } from "../builder.ts";
 
-export function requireSubnet(builder: PlanBuilder, { since }: ServiceModel, name: string): Subnet {
+export function requireSubnet(builder: PlanBuilder, { since }: { since: number }, name: string): Subnet {
   const { vnetName, vnetResourceGroup } = builder.config;
   if (!vnetName || !name)
     throw new BlockedError(

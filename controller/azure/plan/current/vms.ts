@@ -10,8 +10,8 @@ import type { Exclusion, Node } from "../../../cluster/node.ts";
 import { computeOf, machineNamed, mayHaveInstance, type NamedMachine } from "../../model/node-vms.ts";
 import { primaryOf, type ScaleSet, type VirtualMachine } from "../../model/resources.ts";
 import { instancesOf } from "../../model/pool-members.ts";
-import { listOf, type PlanBuilder, type Blocker } from "../builder.ts";
-import type { ReadTarget } from "../types.ts";
+import { listOf, type ReadTarget } from "../../model/read-targets.ts";
+import type { PlanBuilder, Blocker } from "../builder.ts";
 
 export interface Machine {
   /** What holds its pool memberships: a scale set instance, or a VM's primary interface. */

@@ -1,8 +1,8 @@
 import type { ArmResource } from "../../../../shared/azure/arm/arm.ts";
 import { isAzureStack, type AzureConfig } from "../../../../shared/azure/config/config.ts";
 import { same } from "../../../../shared/azure/resource-id.ts";
-import { single, type PlanBuilder } from "../builder.ts";
-import type { ReadTarget } from "../types.ts";
+import { single, type ReadTarget } from "../../model/read-targets.ts";
+import type { PlanBuilder } from "../builder.ts";
 
 interface Provider extends ArmResource {
   readonly resourceTypes?: readonly {

@@ -1,4 +1,4 @@
-// Works out each Service's claim, oldest first, so that the earlier Service wins whatever two of them want.
+// Works out each Service's model, oldest first, so that the earlier Service wins whatever two of them want.
 import { collectionOf, groupOf, keyOf, same } from "../../../../shared/azure/resource-id.ts";
 import { canonicalAddress } from "../../../../shared/cidr.ts";
 import type { Service, ServiceSpec } from "../../../cluster/service.ts";
@@ -6,14 +6,15 @@ import { readSettings, type Settings } from "../../annotations/settings.ts";
 import { namePrefixFor } from "../../model/names.ts";
 import type { PublicIp } from "../../model/resources.ts";
 import { targetOf } from "../../model/load-balancer.ts";
+import { listOf, single } from "../../model/read-targets.ts";
+import { BlockedError, type PlanBuilder } from "../builder.ts";
+import type { Network } from "../current/network.ts";
 import { Reservations } from "./reservations.ts";
 import type { ServiceModel, Current, Desired } from "./service.ts";
 import { internalFrontends, publicFrontends } from "./frontends.ts";
 import { findIps, generatedIpId } from "./public-ip.ts";
-import { listOf, BlockedError, single, type PlanBuilder } from "../builder.ts";
 import { place } from "./placement.ts";
 import { planRules } from "./rules.ts";
-import type { Network } from "../current/network.ts";
 
 /** Parsing is the dearest part of a pass, and a spec never changes. */
 const parsed = {
@@ -38,7 +39,7 @@ export function buildModels(builder: PlanBuilder, network: Network): ServiceMode
       .map(({ ip }) => ip)
       .filter((ip) => wasUsedBy(service, ip));
     const { model, groups } = survey(builder, network, service, settings, earlier);
-    let target: Desired | undefined;
+    let desired: Desired | undefined;
     const releasing = service.spec.intent === "release";
     const clear = builder.attempt(service.uid, () => {
       if (!releasing && settings.holds.length > 0) throw new BlockedError("held", settings.holds.join(" "));
@@ -47,9 +48,9 @@ export function buildModels(builder: PlanBuilder, network: Network): ServiceMode
         throw new BlockedError("waiting", "an earlier change to finish");
       requireFreshReads(builder, network, model, groups);
       if (releasing) requireNoUnlistedIp(builder, model);
-      else target = aim(builder, network, model, reservations);
+      else desired = aim(builder, network, model, reservations);
     });
-    return clear ? { ...model, mode: releasing ? "release" : "ensure", target } : model;
+    return clear ? { ...model, mode: releasing ? "release" : "ensure", desired } : model;
   });
 }
 
@@ -62,7 +63,7 @@ function wasUsedBy({ uid, ingress }: Service, { name, properties }: PublicIp): b
   );
 }
 
-/** Finds what a Service has. It works from whatever is known and never fails, as frozen Services need it too. */
+/** Finds what a Service has. It works from whatever is known and never fails, as unchanged Services need it too. */
 function survey(
   builder: PlanBuilder,
   network: Network,
@@ -109,7 +110,7 @@ function survey(
     currents,
     taggedIps,
     chosenIps,
-    mode: "frozen",
+    mode: "unchanged",
   };
   const groups = Array.from(collections.values(), (collection) => ({
     collection,
@@ -210,7 +211,7 @@ function aim(
     loadBalancer,
     reservations,
   });
-  const target = { loadBalancer, frontends, ...planRules(builder, model, loadBalancer, frontends) };
-  reservations.book(model, target);
-  return target;
+  const desired = { loadBalancer, frontends, ...planRules(builder, model, loadBalancer, frontends) };
+  reservations.book(model, desired);
+  return desired;
 }

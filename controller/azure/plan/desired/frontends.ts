@@ -11,14 +11,15 @@ import { namePrefixOf, familySuffix, frontendStem, isValidName } from "../../mod
 import type { Frontend, IpTag, PublicIp } from "../../model/resources.ts";
 import { isManagedIp, taggedServices } from "../../model/tags.ts";
 import type { LoadBalancer } from "../../model/load-balancer.ts";
-import type { Reservations } from "./reservations.ts";
-import type { ServiceModel, DesiredFrontend, WantedIp } from "./service.ts";
-import { chooseIp, familyOfIp } from "./public-ip.ts";
-import { listOf, BlockedError, single, type PlanBuilder } from "../builder.ts";
-import { privateLinkOn } from "../changes/private-links.ts";
+import { listOf, single } from "../../model/read-targets.ts";
+import { BlockedError, type PlanBuilder } from "../builder.ts";
 import { requireSubnet } from "../current/subnets.ts";
 import type { Network } from "../current/network.ts";
 import { regionZones } from "../current/zones.ts";
+import { privateLinkOn } from "../current/private-link.ts";
+import type { Reservations } from "./reservations.ts";
+import type { ServiceModel, DesiredFrontend, WantedIp } from "./service.ts";
+import { chooseIp, familyOfIp } from "./public-ip.ts";
 
 interface Context {
   readonly builder: PlanBuilder;

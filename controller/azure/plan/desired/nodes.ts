@@ -11,6 +11,7 @@ import {
   type Node,
 } from "../../../cluster/node.ts";
 import { GROUP_LABEL, isManaged, MANAGED_LABEL } from "../../model/node-vms.ts";
+import { usesAddresses } from "../../model/load-balancer-config.ts";
 
 const UNMANAGED: Exclusion = { reason: `has the label ${MANAGED_LABEL}=false` };
 const OTHER_GROUP: Exclusion = { reason: `is in another resource group (label ${GROUP_LABEL})` };
@@ -21,9 +22,6 @@ const CONTROL_PLANE: Exclusion = {
 const CONTROL_PLANE_BY_ADDRESS: Exclusion = {
   reason: "is a control-plane node, which a nodeIP pool never holds",
 };
-
-export const usesAddresses = (config: AzureConfig): boolean =>
-  config.loadBalancerBackendPoolConfigurationType === "nodeIP";
 
 export function addressOfNode({ internalIps }: Node, family: Family): string | undefined {
   const address = internalIps.find((item) => familyOf(item) === family);

@@ -1,28 +1,17 @@
 // Which load balancer a Service belongs on. Nothing is stored: where it is now is read back from Azure.
-import type { AzureConfig, LoadBalancerEntry } from "../../../../shared/azure/config/config.ts";
+import type { LoadBalancerEntry } from "../../../../shared/azure/config/config.ts";
 import { nameOf, same } from "../../../../shared/azure/resource-id.ts";
 import { nearest } from "../../../../shared/spelling.ts";
 import { quote } from "../../../../shared/text.ts";
 import { placement } from "../../annotations/catalogue.ts";
 import { namePrefixOf, INTERNAL_SUFFIX } from "../../model/names.ts";
 import type { LoadBalancer } from "../../model/load-balancer.ts";
+import { selects } from "../../model/label-selector.ts";
+import { hasSeveralLoadBalancers } from "../../model/load-balancer-config.ts";
+import { BlockedError, type PlanBuilder } from "../builder.ts";
+import type { Network } from "../current/network.ts";
 import type { Reservations } from "./reservations.ts";
 import type { ServiceModel } from "./service.ts";
-import { BlockedError, type PlanBuilder } from "../builder.ts";
-import { selects } from "../../model/label-selector.ts";
-import type { Network } from "../current/network.ts";
-
-export function hasSeveralLoadBalancers(config: AzureConfig): boolean {
-  return config.multipleStandardLoadBalancerConfigurations.length > 0;
-}
-
-/** Whether the config gives a load balancer of this name, public or internal, to the cluster. */
-export function isConfiguredName(config: AzureConfig, clusterName: string, name: string): boolean {
-  const names = hasSeveralLoadBalancers(config)
-    ? config.multipleStandardLoadBalancerConfigurations.map((entry) => entry.name)
-    : [config.loadBalancerName || clusterName];
-  return names.some((ours) => same(ours, name) || same(ours + INTERNAL_SUFFIX, name));
-}
 
 export function place(
   builder: PlanBuilder,

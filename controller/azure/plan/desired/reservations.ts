@@ -46,7 +46,7 @@ export class Reservations {
     return loadBalancer.rules.length + (this.#added.get(loadBalancer)?.rules ?? 0);
   }
 
-  /** Takes all that the target needs, or throws and takes nothing. */
+  /** Takes all that the desired needs, or throws and takes nothing. */
   book(model: ServiceModel, { loadBalancer, frontends, rules }: Desired): void {
     const { service, settings } = model;
     const fresh = frontends.filter(

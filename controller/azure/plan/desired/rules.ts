@@ -13,9 +13,9 @@ import {
 } from "../../model/names.ts";
 import type { Probe, Rule } from "../../model/resources.ts";
 import { poolsOf, targetOf, type LoadBalancer } from "../../model/load-balancer.ts";
-import type { ServiceModel, DesiredFrontend, Desired } from "./service.ts";
+import { hasSeveralLoadBalancers } from "../../model/load-balancer-config.ts";
 import { BlockedError, type PlanBuilder } from "../builder.ts";
-import { hasSeveralLoadBalancers } from "./placement.ts";
+import type { ServiceModel, DesiredFrontend, Desired } from "./service.ts";
 
 export const RULE_PROTOCOLS = { TCP: "Tcp", UDP: "Udp", SCTP: "All" } as const;
 

@@ -54,26 +54,26 @@ export interface ServiceModel {
   readonly taggedIps: readonly PublicIp[];
   /** The existing public IPs that its settings point at. */
   readonly chosenIps: readonly PublicIp[];
-  /** A frozen Service keeps exactly what it has. */
-  readonly mode: "ensure" | "release" | "frozen";
+  /** An unchanged Service keeps exactly what it has. */
+  readonly mode: "ensure" | "release" | "unchanged";
   /** Present in mode "ensure". */
-  readonly target?: Desired;
+  readonly desired?: Desired;
 }
 
 /**
  * Whether a Service on node ports is on its way to a new address. A load balancer in doubt may then be the one
  * that it has left and still forward to those ports, so they cannot be opened to new sources yet.
  */
-export function isMovingOnNodePorts({ service, settings, target }: ServiceModel): boolean {
+export function isMovingOnNodePorts({ service, settings, desired }: ServiceModel): boolean {
   const isOld = (ip = "") =>
-    !settings.additionalIps.includes(ip) && !target?.frontends.some(({ address }) => address === ip);
-  return target !== undefined && !settings.floatingIp && service.ingress.some(({ ip }) => isOld(ip));
+    !settings.additionalIps.includes(ip) && !desired?.frontends.some(({ address }) => address === ip);
+  return desired !== undefined && !settings.floatingIp && service.ingress.some(({ ip }) => isOld(ip));
 }
 
 /** Whether Azure has confirmed every frontend that the Service should have. */
-export function isMade({ target }: ServiceModel): boolean {
+export function isMade({ desired }: ServiceModel): boolean {
   return (
-    target?.loadBalancer.confirmed === true &&
-    target.frontends.every(({ missing, ip }) => !missing && !ip?.recreate)
+    desired?.loadBalancer.confirmed === true &&
+    desired.frontends.every(({ missing, ip }) => !missing && !ip?.recreate)
   );
 }

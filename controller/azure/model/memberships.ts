@@ -1,15 +1,15 @@
 // Pool memberships as instances, interfaces and scale set models hold them: in an IP configuration.
-import { keyOf, nameOf, parentOf, same } from "../../../../shared/azure/resource-id.ts";
-import { familyOf, type Family } from "../../../../shared/cidr.ts";
-import type { Exclusion } from "../../../cluster/node.ts";
-import { pairName } from "../../model/names.ts";
+import { keyOf, same, nameOf, parentOf } from "../../../shared/azure/resource-id.ts";
+import { familyOf, type Family } from "../../../shared/cidr.ts";
+import type { Exclusion } from "../../cluster/node.ts";
+import type { Pool } from "./backend-pool.ts";
 import {
   primaryOf,
-  type InterfaceProperties,
   type IpConfiguration,
   type NetworkProfile,
-} from "../../model/resources.ts";
-import type { Pool } from "../../model/backend-pool.ts";
+  type InterfaceProperties,
+} from "./resources.ts";
+import { pairName } from "./names.ts";
 
 export interface MembershipChange {
   readonly join: readonly Pool[];

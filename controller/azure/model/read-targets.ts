@@ -1,0 +1,13 @@
+// What one read of Azure covers.
+import type { Query } from "../../../shared/azure/arm/arm.ts";
+
+/** One read: a whole collection, or a single resource. */
+export interface ReadTarget {
+  readonly id: string;
+  readonly list: boolean;
+  readonly query?: Query;
+}
+
+export const listOf = (id: string, query?: Query): ReadTarget => ({ id, list: true, query });
+
+export const single = (id: string): ReadTarget => ({ id, list: false });
