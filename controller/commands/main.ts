@@ -46,7 +46,7 @@ export async function runCommand(
       "Every flag of the controller is accepted. Those left out are taken from the running controller.\n" +
       `Exit codes: 0 done, 1 failed, 2 bad command line${subcommand.found ? `, ${FOUND} ${subcommand.found}` : ""}.`,
   };
-  const parsed = await readCommandLine(command, rest.map(spellOutOutput));
+  const parsed = await readCommandLine(command, rest);
   if (!parsed) return 0;
 
   const report = await Session.start(definition, parsed, signal)
@@ -61,11 +61,6 @@ export async function runCommand(
       : report.text(painter(process.stdout));
   process.stdout.write(`${lines.join("\n")}\n`);
   return report.exitCode;
-}
-
-/** kubectl's users type -o json, -o=json or -ojson. */
-function spellOutOutput(word: string): string {
-  return word === "-o" ? "--output" : word.replace(/^-o=?(json|text)$/, "--output=$1");
 }
 
 /** All are accepted, so that a command can go in front of the controller's command line. Help shows those that matter. */
@@ -86,7 +81,7 @@ function flagsOf(definition: CloudDefinition, subcommand: Subcommand, forHelp: b
       "",
       "Path of a kubeconfig. Otherwise KUBECONFIG, ~/.kube/config or the pod's account.",
     ),
-    output: flag.choice(["text", "json"], "The format of the report."),
+    output: { ...flag.choice(["text", "json"], "The format of the report."), short: "o" },
     ...definition.commandFlags,
     ...subcommand.flags,
   };

@@ -13,6 +13,8 @@ export interface Flag<T> {
   readonly expected: string;
   /** Undefined for a bad value. */
   readonly parse: (text: string) => T | undefined;
+  /** A letter that stands for it: -o json, -o=json or -ojson. */
+  readonly short?: string;
   /** Repeats are joined by commas. For any other flag the last one wins. */
   readonly accumulates?: boolean;
   /** Accepted only so that the Go programs' command lines keep working. */
@@ -135,36 +137,21 @@ export function parseFlags<Table extends FlagTable>(
   argv: readonly string[],
   maxPositionals = 0,
 ): ParsedFlags<Table> {
-  const names = Object.keys(table);
-  const { known, problems } = screen(table, argv);
-  const { _: rest, ...found } = parseArguments(known, {
-    string: names,
-    narg: Object.fromEntries(names.map((name) => [name, 1])),
-    configuration: {
-      "boolean-negation": false,
-      "camel-case-expansion": false,
-      "dot-notation": false,
-      "nargs-eats-options": true,
-      "parse-numbers": false,
-      "parse-positional-numbers": false,
-    },
-  });
-
+  const { found, positionals, problems } = readWords(table, argv);
   const flags: Record<string, unknown> = {};
   for (const [name, { defaultValue, parse, expected, accumulates }] of Object.entries(table)) {
-    const texts = [(found[name] as string | string[] | undefined) ?? defaultValue].flat();
+    const texts = found.get(name) ?? [defaultValue];
     for (const text of accumulates ? [texts.join(",")] : texts) {
       flags[name] = parse(text);
       if (flags[name] === undefined) problems.push(`--${name} is ${quote(text)}, but must be ${expected}`);
     }
   }
-  const positionals = rest.map(String);
   for (const text of positionals.slice(maxPositionals)) {
     const hint = parseBool(text) === undefined ? "" : `. A switch takes its value after "=": --flag=${text}`;
     problems.push(`unexpected argument ${quote(text)}${hint}`);
   }
   if (problems.length > 0) throw new CommandLineError(problems);
-  return { flags: flags as FlagValues<Table>, given: new Set(Object.keys(found)), positionals };
+  return { flags: flags as FlagValues<Table>, given: new Set(found.keys()), positionals };
 }
 
 export class CommandLineError extends UsageError {
@@ -173,28 +160,55 @@ export class CommandLineError extends UsageError {
   }
 }
 
-/** Sets unknown flags aside, and spells out what yargs would read differently from Go: switches and "-v5". */
-function screen(table: FlagTable, argv: readonly string[]) {
-  const known: string[] = [];
-  const problems: string[] = [];
-  const rest = [...argv];
-  for (let word = rest.shift(); word !== undefined; word = rest.shift()) {
-    if (word === "--") return { known: [...known, word, ...rest], problems };
-    const [, typed, inline] = /^--?(?=.)([^=]*)(?:=(.*))?$/s.exec(word.replace(/^-v(?=\d)/, "-v=")) ?? [];
+/** Put where Go knows that a name ends and yargs would not: after a switch, and in "-v5". No argument can hold it. */
+const NAME_END = "=\0";
+
+const GO_SYNTAX = {
+  "boolean-negation": false,
+  "camel-case-expansion": false,
+  "dot-notation": false,
+  "nargs-eats-options": true,
+  "parse-numbers": false,
+  "parse-positional-numbers": false,
+  "short-option-groups": false,
+  "strip-aliased": true,
+};
+
+function readWords(table: FlagTable, argv: readonly string[]) {
+  const names = Object.keys(table);
+  const alias: Record<string, string[]> = {};
+  const nameOf = (typed: string) => {
     // Kubernetes programs take "_" for "-".
-    const name = typed?.replaceAll("_", "-");
-    if (name === undefined) {
-      known.push(word);
-    } else if (Object.hasOwn(table, name)) {
-      const value = inline ?? (table[name]?.type === "bool" ? "true" : rest.shift());
-      if (value === undefined) problems.push(`--${name} needs a value`);
-      else known.push(`--${name}`, value);
+    const name = names.find((each) => each === typed.replaceAll("_", "-") || table[each]?.short === typed);
+    if (name && name !== typed) (alias[name] ??= []).push(typed);
+    return name;
+  };
+  const marked = argv.map((word) => {
+    const name = nameOf(/^--?([^=]+)/.exec(word)?.[1] ?? "");
+    if (name) return table[name]?.type === "bool" && !word.includes("=") ? word + NAME_END : word;
+    const letter = /^-(v(?=\d)|[^-v](?=[^=]+$))/.exec(word)?.[1];
+    return letter && nameOf(letter) ? `-${letter}${NAME_END}${word.slice(2)}` : word;
+  });
+  const unmark = (value: unknown) => {
+    const text = String(value);
+    return text.startsWith("\0") ? text.slice(1) || "true" : text.replace(NAME_END, "");
+  };
+  const narg = Object.fromEntries(names.map((name) => [name, 1]));
+  const parsed = parseArguments.detailed(marked, { string: names, narg, alias, configuration: GO_SYNTAX });
+
+  const { _: rest, ...given } = parsed.argv;
+  const found = new Map<string, string[]>();
+  const problems: string[] = [];
+  for (const [name, values] of Object.entries(given)) {
+    if (Object.hasOwn(table, name)) {
+      found.set(name, [values].flat().map(unmark));
     } else {
-      const guess = nearest(name, Object.keys(table), name.length > 2 ? undefined : 0);
-      problems.push(`unknown flag ${quote(`--${name}`)}${guess ? `. Did you mean --${guess}?` : ""}`);
       // Its value may be a secret, and is no second mistake.
-      if (inline === undefined && rest[0]?.startsWith("-") === false) rest.shift();
+      const guess = nearest(name.replaceAll("_", "-"), names, name.length > 2 ? undefined : 0);
+      problems.push(`unknown flag ${quote(`--${name}`)}${guess ? `. Did you mean --${guess}?` : ""}`);
     }
   }
-  return { known, problems };
+  // Only the last word can lack its value.
+  if (parsed.error) problems.push(`--${nameOf(argv.at(-1)?.replace(/^--?/, "") ?? "") ?? ""} needs a value`);
+  return { found, positionals: [rest].flat().map(unmark), problems };
 }

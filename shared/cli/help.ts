@@ -21,12 +21,10 @@ export function renderHelp({ name, summary, flags, positionals = [], details }: 
     .wrap(Math.min(process.stdout.columns || 110, 110))
     .updateStrings({ "Options:": "Flags:" });
   const entries = Object.entries(flags);
-  for (const [key, { type, defaultValue, help }] of entries.filter(([, { ignored }]) => !ignored)) {
+  for (const [key, { type, defaultValue, help, short }] of entries.filter(([, { ignored }]) => !ignored)) {
     const label = type === "bool" ? key : `${key} ${type}`;
-    page.describe(
-      label,
-      defaultValue === "" || defaultValue === "false" ? help : `${help} Default: ${defaultValue}`,
-    );
+    const hasDefault = defaultValue !== "" && defaultValue !== "false";
+    page.option(label, { alias: short, describe: hasDefault ? `${help} Default: ${defaultValue}` : help });
   }
   page.describe("help", "Print this page.").describe("version", "Print the version.");
   const ignored = entries.filter(([, { ignored }]) => ignored).map(([key]) => `--${key}`);

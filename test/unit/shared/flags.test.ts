@@ -4,7 +4,7 @@ import { AZURE } from "../../../controller/azure/cloud.ts";
 import { controllerFlags } from "../../../controller/options/flags.ts";
 import { checkOptions } from "../../../controller/options/options.ts";
 import { UsageError } from "../../../shared/errors.ts";
-import { parseDuration, parseFlags } from "../../../shared/cli/flags.ts";
+import { flag, parseDuration, parseFlags } from "../../../shared/cli/flags.ts";
 
 const TABLE = controllerFlags(AZURE);
 const parse = (line: string) => parseFlags(TABLE, line.split(" ").filter(Boolean));
@@ -25,6 +25,8 @@ describe("syntax", () => {
     ["--secure-port=1 --secure-port=2", { "secure-port": 2 }],
     ["--cloud-config=a --cloud-config=", { "cloud-config": "" }],
     ["--controllers -route,* --controllers=service", { controllers: ["-route", "*", "service"] }],
+    ["--cloud_config-key=a --cloud-config-key b --cloud_config_key c", { "cloud-config-key": "c" }],
+    ["-cluster-name a -dry_run -vmodule=x", { "cluster-name": "a", "dry-run": true, vmodule: "x" }],
     ["--cluster_name=007", { "cluster-name": "007" }],
     [
       "--kube-api-qps=50.0 --node-monitor-period=1m30.5s",
@@ -50,12 +52,32 @@ describe("syntax", () => {
     ["-- --v=1", "unexpected argument"],
   ])("%s is refused", (line, message) => expect(() => parse(line)).toThrow(message));
 
+  test.each([["-o", "json"], ["-o=json"], ["-ojson"], ["-o", "text", "--output=json"]])(
+    "%s is a short flag",
+    (...argv) => {
+      const table = {
+        output: { ...flag.choice(["text", "json"], ""), short: "o" },
+        yes: flag.bool(false, ""),
+      };
+      expect(parseFlags(table, [...argv, "--yes", "web"], 1)).toEqual({
+        flags: { output: "json", yes: true },
+        given: new Set(["output", "yes"]),
+        positionals: ["web"],
+      });
+    },
+  );
+
+  test("the value of an unknown flag is not shown", () => {
+    expect(() => parse("--password hunter2")).toThrow(/^bad command line: unknown flag "--password"\n/);
+  });
+
   test("any text is a value, in either form", () => {
     const awkward = fc.constantFrom(
       "",
       "--",
       "--dry-run",
       "-v",
+      "-v5",
       '"a"',
       "'a'",
       "true",
