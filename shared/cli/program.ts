@@ -35,6 +35,8 @@ export async function readCommandLine<Table extends FlagTable>(
 export type Main = (argv: readonly string[], signal: AbortSignal) => Promise<number>;
 
 const SHUTDOWN_LIMIT_MS = 10_000;
+/** Windows has no SIGTERM: a console that closes, or Ctrl-Break, is how a program is asked to stop. */
+const STOP_SIGNALS = ["SIGTERM", "SIGINT", ...(process.platform === "win32" ? ["SIGBREAK", "SIGHUP"] : [])];
 
 /** Runs `main` and exits. `name` is the command's, which starts with its cloud: "azure-cloud-node-manager". */
 export function runProgram(name: string, main: Main): void {
@@ -61,7 +63,7 @@ export function runProgram(name: string, main: Main): void {
 
   const stop = new AbortController();
   setMaxListeners(0, stop.signal);
-  for (const signal of ["SIGTERM", "SIGINT"]) {
+  for (const signal of STOP_SIGNALS) {
     process.on(signal, () => {
       if (stop.signal.aborted) process.exit(1);
       stop.abort();
@@ -82,18 +84,26 @@ function exit(code: number): void {
   process.stdout.write("", () => process.stderr.write("", () => process.exit(code)));
 }
 
-/** Each bundle holds one cloud's code, so --cloud-provider picks a bundle. */
-function siblingFor(name: string, argv: readonly string[]): string | undefined {
+/** The last --cloud-provider, in lower case. "external" is the kubelet's value, often copied from there, and names none. */
+export function wantedProvider(argv: readonly string[]): string | undefined {
   const at = argv.findLastIndex((word) => /^--?cloud[-_]provider(=|$)/.test(word));
   if (at < 0) return undefined;
   const wanted = (/=(.*)/s.exec(argv[at] ?? "")?.[1] ?? argv[at + 1] ?? "").toLowerCase();
+  return wanted === "external" ? undefined : wanted;
+}
+
+/** Each bundle holds one cloud's code, so --cloud-provider picks a bundle. */
+function siblingFor(name: string, argv: readonly string[]): string | undefined {
+  const wanted = wantedProvider(argv);
   const suffix = name.slice(name.indexOf("-"));
-  // "external" is the kubelet's value, and is often copied from there.
-  if (wanted + suffix === name || wanted === "external") return undefined;
-  const folder = dirname(realpathSync(process.argv[1] ?? "."));
-  const sibling = join(folder, wanted + suffix);
-  if (/^[a-z]+$/.test(wanted) && existsSync(sibling)) return sibling;
-  const installed = new Set([name, ...readdirSync(folder).filter((file) => file.endsWith(suffix))]);
+  if (wanted === undefined || wanted + suffix === name) return undefined;
+  // A single-file executable has no folder of bundles.
+  const script = process.argv[1] ?? "";
+  const folder = existsSync(script) ? dirname(realpathSync(script)) : undefined;
+  const files =
+    folder && existsSync(folder) ? readdirSync(folder).filter((file) => file.endsWith(suffix)) : [];
+  if (folder && files.includes(wanted + suffix)) return join(folder, wanted + suffix);
+  const installed = new Set([name, ...files]);
   const clouds = [...installed].map((file) => file.slice(0, -suffix.length));
   throw new CommandLineError([`--cloud-provider is ${quote(wanted)}, but must be ${clouds.join(" or ")}`]);
 }
