@@ -47,6 +47,8 @@ async function runAgent(cloud: AgentCloud, name: string, flags: AgentFlags, sign
   const kube = await connectKube({
     kubeconfig: flags.kubeconfig,
     master: flags.master,
+    // An agent writes to a Node, so it never picks up ~/.kube/config unasked.
+    searchHome: Boolean(process.env.KUBECONFIG) && !process.env.KUBERNETES_SERVICE_HOST,
     qps: flags["kube-api-qps"],
     burst: flags["kube-api-burst"],
     userAgent: `${name}/${VERSION}`,

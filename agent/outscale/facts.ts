@@ -19,13 +19,13 @@ function required(
   throw new Error(`the metadata service gives ${value ? quote(value) : "nothing"} for ${path}`);
 }
 
-/** `hadPublicIp` says that this service has shown a public IP before, so that its silence means there is none. */
-export function factsOf(
-  metadata: Metadata,
-  nodeName: string,
-  templates: LabelTemplates,
-  hadPublicIp: boolean,
-): Facts {
+/** Only the public name is documented, and it spells the address: ows-198-51-100-7.eu-west-2.compute.outscale.com. */
+function publicIpOf(metadata: Metadata): string[] {
+  const spelt = /^ows-([\d-]+)\./.exec(metadata["public-hostname"])?.[1]?.replaceAll("-", ".") ?? "";
+  return [metadata["public-ipv4"], spelt].filter((ip) => isIPv4(ip)).slice(0, 1);
+}
+
+export function factsOf(metadata: Metadata, nodeName: string, templates: LabelTemplates): Facts {
   const id = required(metadata, "instance-id", /^i-[\da-z-]+$/);
   const subregion = required(metadata, "placement/availability-zone", /^[a-z][a-z\d-]*\d[a-z]$/);
   const type = required(metadata, "instance-type", /^[a-z\d][\w.-]*$/i);
@@ -48,16 +48,15 @@ export function factsOf(
   const privateName = hostNames(metadata["local-hostname"]);
   const addresses = [
     ...typed("InternalIP", privateIps),
-    ...typed(
-      "ExternalIP",
-      [metadata["public-ipv4"]].filter((ip) => isIPv4(ip)),
-    ),
+    ...typed("ExternalIP", publicIpOf(metadata)),
     ...typed("InternalDNS", privateName),
     ...typed("Hostname", privateName),
     ...typed("ExternalDNS", hostNames(metadata["public-hostname"])),
   ];
   // Where the service cannot tell, the controller fills in from the API, and that must not be undone.
-  const surelyPrivate = hadPublicIp && !metadata.unreadable.some((path) => path.startsWith("public-"));
+  const surelyPrivate = (["public-ipv4", "public-hostname"] as const).every(
+    (path) => metadata[path] === "" && !metadata.unreadable.includes(path),
+  );
   const doubtful: Address["type"][] = [
     "InternalDNS",
     "Hostname",

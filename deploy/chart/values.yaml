@@ -65,6 +65,16 @@ cloudNodeManager:
     requestsMem: 72Mi
     limitsCPU: "2"
     limitsMem: 512Mi
+    requestsCPUWin: 50m
+    requestsMemWin: 50Mi
+    limitsCPUWin: "2"
+    limitsMemWin: 512Mi
+  # On Azure, a second DaemonSet serves Windows nodes.
+  # windows:
+  #   enabled: true
+  #   runAsUserName: NT AUTHORITY\system
+  #   apiServerHost: the cluster IP of the kubernetes Service
+  #   apiServerPort: 6443
   # Lets each agent change only its own Node, and only the fields that it owns.
   admissionPolicy:
     enabled: true

@@ -31,7 +31,7 @@ rules:
   # RBAC cannot say "its own Node"; the admission policy does.
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [get, list, watch, patch]
+    verbs: [get, list, watch, patch, update]
   - apiGroups: [""]
     resources: [nodes/status]
     verbs: [patch]
@@ -183,6 +183,92 @@ subjects:
     name: cloud-controller-manager
     namespace: kube-system
 ---
+# Source: cloud-provider-ts/templates/agent-windows.yaml
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: cloud-node-manager-windows
+  namespace: kube-system
+  labels:
+    component: cloud-node-manager
+    app.kubernetes.io/part-of: cloud-provider-ts
+    app.kubernetes.io/version: v0.1.0
+spec:
+  selector:
+    matchLabels:
+      k8s-app: cloud-node-manager-windows
+  updateStrategy:
+    rollingUpdate:
+      maxUnavailable: 10%
+    type: RollingUpdate
+  template:
+    metadata:
+      labels:
+        k8s-app: cloud-node-manager-windows
+      annotations:
+        cluster-autoscaler.kubernetes.io/daemonset-pod: "true"
+    spec:
+      serviceAccountName: cloud-node-manager
+      # A new node has no pod network or cluster DNS until these programs have done their work.
+      hostNetwork: true
+      dnsPolicy: Default
+      priorityClassName: "system-node-critical"
+      securityContext:
+        windowsOptions:
+          hostProcess: true
+          runAsUserName: "NT AUTHORITY\\system"
+      os:
+        name: windows
+      nodeSelector:
+        kubernetes.io/os: windows
+      tolerations:
+        - operator: Exists
+      containers:
+        - name: cloud-node-manager
+          image: "localhost/azure-cloud-node-manager:v0.1.0"
+          command: [$env:CONTAINER_SANDBOX_MOUNT_POINT/cloud-node-manager.exe]
+          args:
+            - "--node-name=$(NODE_NAME)"
+            - "--use-instance-metadata=true"
+            - "--wait-routes=true"
+            - "--bind-address=127.0.0.1"
+            - "--secure-port=10263"
+            - "--v=2"
+          env:
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: spec.nodeName
+          imagePullPolicy: IfNotPresent
+          terminationMessagePolicy: FallbackToLogsOnError
+          resources:
+            requests:
+              cpu: 50m
+              memory: 50Mi
+            limits:
+              cpu: "2"
+              memory: 512Mi
+          ports:
+            - name: https
+              containerPort: 10263
+          livenessProbe:
+            httpGet:
+              scheme: HTTPS
+              host: "127.0.0.1"
+              port: 10263
+              path: /healthz
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet:
+              scheme: HTTPS
+              host: "127.0.0.1"
+              port: 10263
+              path: /readyz
+            timeoutSeconds: 5
+            failureThreshold: 6
+
+---
 # Source: cloud-provider-ts/templates/agent.yaml
 apiVersion: apps/v1
 kind: DaemonSet
@@ -212,7 +298,7 @@ spec:
       # A new node has no pod network or cluster DNS until these programs have done their work.
       hostNetwork: true
       dnsPolicy: Default
-      priorityClassName: system-node-critical
+      priorityClassName: "system-node-critical"
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532
@@ -305,7 +391,7 @@ spec:
       # A new node has no pod network or cluster DNS until these programs have done their work.
       hostNetwork: true
       dnsPolicy: Default
-      priorityClassName: system-node-critical
+      priorityClassName: "system-node-critical"
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532

@@ -210,7 +210,7 @@ spec:
       # A new node has no pod network or cluster DNS until these programs have done their work.
       hostNetwork: true
       dnsPolicy: Default
-      priorityClassName: system-node-critical
+      priorityClassName: "system-node-critical"
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532
@@ -304,7 +304,7 @@ spec:
       # A new node has no pod network or cluster DNS until these programs have done their work.
       hostNetwork: true
       dnsPolicy: Default
-      priorityClassName: system-node-critical
+      priorityClassName: "system-node-critical"
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532

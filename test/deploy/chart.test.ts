@@ -109,6 +109,111 @@ test("takes every value of cloud-provider-azure's chart", async () => {
   expect(agent.containers[1].args).toEqual(["--health-check-port=10400", "--target-port=10300"]);
 });
 
+test("null is a way to leave any value unset", async () => {
+  const { properties } = JSON.parse(readFileSync(join(CHART, "values.schema.json"), "utf8"));
+  const nulls = (program) => ({
+    ...Object.fromEntries(Object.keys(properties[program].properties).map((key) => [key, null])),
+    enabled: true,
+  });
+  const { controller, agent, ofKind } = await render({
+    cloudControllerManager: { ...nulls("cloudControllerManager"), cloudConfigSecretName: "azure" },
+    cloudNodeManager: nulls("cloudNodeManager"),
+  });
+  expect(argsOf(controller).toSorted()).toEqual([
+    "--allocate-node-cidrs=true",
+    "--cloud-config-secret-name=azure",
+    "--cloud-provider=azure",
+    "--cluster-name=kubernetes",
+    "--configure-cloud-routes=true",
+    "--enable-dynamic-reloading=true",
+    "--leader-elect=true",
+  ]);
+  expect(ofKind("Deployment")[0].spec.replicas).toBe(1);
+  expect(agent.containers[0].image).toBe(`localhost/azure-cloud-node-manager:v${version}`);
+});
+
+test("so is empty text, which templates of values leave behind", async () => {
+  const image = { imageRepository: "", imageName: "", imageTag: "" };
+  const { objects } = await render({
+    cloudControllerManager: { ...image, cloudConfigSecretName: "" },
+    cloudNodeManager: image,
+  });
+  expect(objects).toEqual((await render()).objects);
+});
+
+test("both programs take the usual values", async () => {
+  const affinity = { podAntiAffinity: { preferredDuringSchedulingIgnoredDuringExecution: [] } };
+  const usual = {
+    podAnnotations: { "example.com/scrape": true },
+    priorityClassName: "high",
+    serviceAccount: { annotations: { "azure.workload.identity/client-id": "id" } },
+    tolerations: [{ key: "dedicated" }],
+    affinity,
+  };
+  const { ofKind } = await render({ cloudControllerManager: usual, cloudNodeManager: usual });
+  for (const { spec } of [...ofKind("Deployment"), ...ofKind("DaemonSet")]) {
+    expect(spec.template).toMatchObject({
+      metadata: { annotations: { "example.com/scrape": "true" } },
+      spec: { priorityClassName: "high", affinity },
+    });
+    const keys = spec.template.spec.tolerations.map(({ key }) => key);
+    expect(keys).toEqual(
+      expect.arrayContaining(["dedicated", "node.cloudprovider.kubernetes.io/uninitialized"]),
+    );
+    expect(keys).not.toContain(undefined);
+  }
+  expect(ofKind("ServiceAccount")).toMatchObject(Array(2).fill({ metadata: usual.serviceAccount }));
+});
+
+test("only useServiceAccountCredentials allows tokens, and only for the loops' accounts", async () => {
+  const on = await render({ cloudControllerManager: { useServiceAccountCredentials: "true" } });
+  expect(rulesFor(on, "serviceaccounts/token")).toMatchObject([
+    { resourceNames: expect.arrayContaining(["service-controller"]) },
+  ]);
+  expect(rulesFor(await render(), "serviceaccounts/token")).toEqual([]);
+});
+
+test("Windows nodes get the agent's flags, and nothing of a Linux host", async () => {
+  const { windows } = await render({
+    cloudNodeManager: {
+      ...GO_AZURE_VALUES.cloudNodeManager,
+      cloudConfigRootOnly: true,
+      useInstanceMetadata: false,
+      nodeSelector: { "kubernetes.io/os": "linux", pool: "a" },
+      containerResourceManagement: { requestsMemWin: "99Mi" },
+      windows: { apiServerHost: "api.example" },
+    },
+  });
+  expect(windows).toMatchObject({
+    hostNetwork: true,
+    nodeSelector: { "kubernetes.io/os": "windows", pool: "a" },
+    securityContext: { windowsOptions: { hostProcess: true, runAsUserName: "NT AUTHORITY\\system" } },
+    containers: [
+      {
+        command: ["$env:CONTAINER_SANDBOX_MOUNT_POINT/cloud-node-manager.exe"],
+        args: expect.arrayContaining(["--use-instance-metadata=true", "--kube-api-burst=100"]),
+        resources: { requests: { memory: "99Mi" } },
+      },
+      {
+        image: "registry.example/proxy-windows:v1",
+        command: ["$env:CONTAINER_SANDBOX_MOUNT_POINT/health-probe-proxy.exe"],
+        args: ["--health-check-port=10400", "--target-port=10300"],
+      },
+    ],
+  });
+  expect(envOf(windows)).toMatchObject({
+    KUBERNETES_SERVICE_HOST: "api.example",
+    KUBERNETES_SERVICE_PORT: "6443",
+  });
+  expect(JSON.stringify(windows)).not.toMatch(/kubeconfig|cloud-config|volume|initContainers/);
+});
+
+test("without our Windows agent, Go's may still update its Node", async () => {
+  const chart = await render({ cloudNodeManager: { windows: { enabled: false } } });
+  expect(chart.windows).toBeUndefined();
+  expect(rulesFor(chart, "nodes")[0].verbs).toContain("update");
+});
+
 test("takes every value of cloud-provider-osc's chart", async () => {
   const { agent, controller, ofKind } = await render({ cloudProvider: "osc", ...GO_OSC_VALUES });
   expect(envOf(controller)).toEqual({
@@ -151,14 +256,15 @@ test("the disruption budget and the PodMonitors select the pods", async () => {
     podMonitor: { enabled: true, labels: { release: "prometheus" } },
     cloudControllerManager: { podDisruptionBudget: { enabled: true } },
   });
-  const [controllerLabels, agentLabels] = ["Deployment", "DaemonSet"].map(
-    (kind) => ofKind(kind)[0].spec.template.metadata.labels,
-  );
-  const [controllerMonitor, agentMonitor] = ofKind("PodMonitor");
-  expect(controllerLabels).toMatchObject(ofKind("PodDisruptionBudget")[0].spec.selector.matchLabels);
-  expect(controllerLabels).toMatchObject(controllerMonitor.spec.selector.matchLabels);
-  expect(agentLabels).toMatchObject(agentMonitor.spec.selector.matchLabels);
-  expect(agentMonitor.metadata.labels.release).toBe("prometheus");
+  const workloads = [...ofKind("Deployment"), ...ofKind("DaemonSet")];
+  const [budget] = ofKind("PodDisruptionBudget");
+  expect(workloads[0].spec.template.metadata.labels).toMatchObject(budget.spec.selector.matchLabels);
+  expect(workloads).toHaveLength(3);
+  for (const { metadata, spec } of workloads) {
+    const monitor = ofKind("PodMonitor").find((monitor) => monitor.metadata.name === metadata.name);
+    expect(spec.template.metadata.labels).toMatchObject(monitor.spec.selector.matchLabels);
+    expect(monitor.metadata.labels.release).toBe("prometheus");
+  }
   expect(argsOf(agent)).toContain("--bind-address=0.0.0.0");
 });
 
@@ -177,6 +283,13 @@ test.each([
   ["cloudNodeManager.securePort=10268", /must differ/],
   ["cloudProvider=osc,cloudControllerManager.configureCloudRoutes=true", /OUTSCALE has no cloud routes/],
   ["cloudProvider=osc,cloudControllerManager.cloudConfigSecretName=a", /is a value for Azure/],
+  ["cloudProvider=osc,cloudNodeManager.windows.enabled=true", /is a value for Azure/],
+  ["cloudControllerManager.imageRepository=mcr.microsoft.com/oss/kubernetes", /Go provider's repository/],
+  [
+    "cloudNodeManager.imageRepository=mcr.microsoft.com/oss/v2/kubernetes",
+    /Set cloudNodeManager.imageRepository/,
+  ],
+  ["cloudProvider=osc,image.repository=outscale/cloud-provider-osc", /Go provider's repository/],
   ["cloudProvider=osc,caBundle.name=ca", /needs caBundle.key/],
 ])("refuses --set %s", async (setting, message) => {
   // The first line of the error is the command, which holds the setting too.

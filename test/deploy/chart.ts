@@ -16,11 +16,14 @@ export async function render(values = {}, args: string[] = []) {
     await outputOf(toolPath("helm"), ["template", "cloud-provider", CHART, "--values", file, ...args]),
   );
   const ofKind = (kind) => objects.filter((object) => object.kind === kind);
+  const podOf = (name) =>
+    ofKind("DaemonSet").find(({ metadata }) => metadata.name === name)?.spec.template.spec;
   return {
     objects,
     ofKind,
     controller: ofKind("Deployment")[0]?.spec.template.spec,
-    agent: ofKind("DaemonSet")[0]?.spec.template.spec,
+    agent: podOf("cloud-node-manager"),
+    windows: podOf("cloud-node-manager-windows"),
   };
 }
 
@@ -58,6 +61,8 @@ export const GO_AZURE_VALUES = (() => {
       controllerStartInterval: "2m",
       enableDynamicReloading: "true",
       federatedTokenPath: "/var/run/tokens",
+      hostNetworking: true,
+      port: 10267,
       http2MaxStreamsPerConnection: "47",
       leaderElect: "true",
       leaderElectLeaseDuration: "30s",

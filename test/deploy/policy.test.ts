@@ -61,6 +61,16 @@ test.each([
   ["its provider ID", NODE, { spec: { providerID: "azure:///vm" } }],
   ["its taint", NODE, { spec: { taints: [DEDICATED] } }],
   ["its zone", NODE, { metadata: { labels: { "topology.kubernetes.io/zone": "eastus-1" } } }],
+  ["its size", NODE, { metadata: { labels: { "node.kubernetes.io/instance-type": "Standard_D2s_v5" } } }],
+  [
+    "a new size",
+    NODE,
+    {
+      metadata: {
+        labels: { "node.kubernetes.io/instance-type": "D4", "beta.kubernetes.io/instance-type": "D4" },
+      },
+    },
+  ],
   [
     "an Azure label",
     NODE,
@@ -100,17 +110,26 @@ test("a token that names no Node changes none", async () => {
   await expect(patch).rejects.toThrow(/only the Node that its pod runs on/);
 });
 
-test("an upgrade from the Go chart never silently drops the agent of Windows nodes", async () => {
+test("an upgrade from the Go chart replaces the agent of Windows nodes, and never silently drops it", async () => {
   await cluster.helm(["uninstall", "cloud-provider"]);
   await cluster.patch(NODE, { spec: { taints: null } });
   await upgrade(goChart());
-  await until("a Windows pod", async () => (await cluster.get(WINDOWS)).status.desiredNumberScheduled);
-  await expect(upgrade(CHART)).rejects.toThrow(/no Windows agent.*resource-policy=keep/);
-
-  await cluster.patch(WINDOWS, { metadata: { annotations: { "helm.sh/resource-policy": "keep" } } });
-  expect(await upgrade(CHART)).toContain("keeps running on the Windows nodes");
-  const images = (await cluster.list("/apis/apps/v1/daemonsets")).map(
-    ({ spec }) => spec.template.spec.containers[0].image,
+  const imageOf = async () =>
+    (await cluster.get(WINDOWS)).spec.template.spec.containers.map(({ image }) => image);
+  const before = await until("a Windows pod", () =>
+    cluster.get(WINDOWS).then((found) => found.status.desiredNumberScheduled && found),
   );
-  expect(images).toEqual([expect.stringContaining("azure-cloud-node-manager"), "go"]);
+  const off = "--set=cloudNodeManager.windows.enabled=false";
+  await expect(upgrade(CHART, off)).rejects.toThrow(/would delete the agent.*resource-policy=keep/);
+
+  const annotate = (policy) =>
+    cluster.patch(WINDOWS, { metadata: { annotations: { "helm.sh/resource-policy": policy } } });
+  await annotate("keep");
+  expect(await upgrade(CHART)).toContain("keeps running on the Windows nodes");
+  expect(await imageOf()).toEqual(["go"]);
+
+  await annotate(null);
+  await upgrade(CHART);
+  expect(await imageOf()).toEqual([expect.stringContaining("azure-cloud-node-manager")]);
+  expect((await cluster.get(WINDOWS)).metadata.uid).toBe(before.metadata.uid);
 });

@@ -1,23 +1,32 @@
 // From "helm install" to a Service with an address, on real control planes.
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import { parse } from "yaml";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { CLOUDS } from "../demo/clouds.ts";
-import { connectApi, startCluster, tempFile, until } from "../support/harness/index.ts";
+import { connectApi, ROOT, startCluster, tempFile, until } from "../support/harness/index.ts";
 import { isInitialised, registerNode } from "../support/harness/nodes.ts";
 import { addressesOf, watchServices } from "../support/harness/services.ts";
 import { CHART } from "./chart.ts";
 import { canRunPods, podToken, runPod } from "./kubelet.ts";
 
-const CONTROL_PLANE = {
-  labels: { "node-role.kubernetes.io/control-plane": "" },
-  taints: [{ key: "node-role.kubernetes.io/control-plane", effect: "NoSchedule" }],
-};
+const controlPlane = (value, ...taints) => ({
+  labels: { "node-role.kubernetes.io/control-plane": value },
+  taints: [{ key: "node-role.kubernetes.io/control-plane", effect: "NoSchedule" }, ...taints],
+});
+
+/** The values that the page gives under a heading. */
+function documentedValues(distribution: string) {
+  const page = readFileSync(join(ROOT, "docs/distributions.md"), "utf8");
+  return parse(/```yaml\n([^`]*)/.exec(page.split(`## ${distribution}\n`)[1])[1]);
+}
 
 async function createSecret(cluster, name, stringData) {
   await cluster.post("/api/v1/namespaces/kube-system/secrets", { metadata: { name }, stringData });
 }
 
 /** A cluster of tainted Nodes that are not Ready, the chart installed on it, and its pods running. */
-async function rollOut({ version, cloudProvider = "azure", nodes, values }) {
+async function rollOut({ version, cloudProvider = "azure", nodes, first = controlPlane(""), values }) {
   const cluster = await startCluster({ version, workloads: true, audit: true });
   const cloud = await CLOUDS[cloudProvider]();
   const running = [];
@@ -29,7 +38,7 @@ async function rollOut({ version, cloudProvider = "azure", nodes, values }) {
 
   const machines = await cloud.addMachines(nodes);
   for (const [index, { name }] of machines.entries()) {
-    await registerNode(cluster, name, { ready: false, ...(index === 0 && CONTROL_PLANE) });
+    await registerNode(cluster, name, { ready: false, ...(index === 0 && first) });
   }
   const file = tempFile("values.json", { cloudProvider, ...(await values(cluster, cloud)) });
   const notes = await cluster.helm(["install", "cloud-provider", CHART, "--values", file]);
@@ -59,32 +68,35 @@ const envList = (env) => Object.entries(env).map(([name, value]) => ({ name, val
 
 describe.skipIf(!canRunPods)("helm install", { timeout: 300_000 }, () => {
   test.each([
+    { distribution: "kubeadm", version: "1.33", routes: 3 },
+    { distribution: "Cluster API", version: "1.34", routes: 3, more: { useServiceAccountCredentials: true } },
     {
-      version: "1.33",
-      source: "a file that the init container copies",
-      settings: async (_, { config }) => ({
-        cloudConfig: tempFile("azure.json", config),
-        cloudConfigRootOnly: true,
-      }),
-    },
-    {
+      distribution: "RKE2",
       version: "1.34",
-      source: "a Secret",
-      async settings(cluster, { config }) {
-        await createSecret(cluster, "azure", { "cloud-config": JSON.stringify(config) });
-        return { cloudConfigSecretName: "azure" };
-      },
+      routes: 0,
+      first: controlPlane("true", { key: "node-role.kubernetes.io/etcd", effect: "NoExecute" }),
     },
-  ])("on Kubernetes $version and Azure, with $source", async ({ version, settings }) => {
-    const { cluster, cloud, notes, services, refusals, agents } = await rollOut({
-      version,
+  ])("on Azure and Kubernetes $version, as documented for $distribution", async (setUp) => {
+    const { infra, cloudControllerManager: documented } = documentedValues(setUp.distribution);
+    const { cluster, cloud, machines, services, refusals, agents } = await rollOut({
+      ...setUp,
       nodes: 3,
-      values: async (cluster, cloud) => ({
-        cloudControllerManager: { ...(await settings(cluster, cloud)), extraEnv: envList(cloud.env) },
-      }),
+      async values(cluster, { config, env }) {
+        const secret = documented.cloudConfigSecretName;
+        if (secret) await createSecret(cluster, secret, { "cloud-config": JSON.stringify(config) });
+        const file = !secret && { cloudConfig: tempFile("azure.json", config) };
+        return {
+          infra,
+          cloudControllerManager: { ...documented, ...file, ...setUp.more, extraEnv: envList(env) },
+        };
+      },
     });
-    expect(notes).toContain("nodeLifecycle=true");
-    await expect.poll(cloud.routes).toHaveLength(3);
+    if (documented.allocateNodeCidrs === false) {
+      for (const [index, { name }] of machines.entries()) {
+        await cluster.patch(`/api/v1/nodes/${name}`, { spec: { podCIDR: `10.244.${index}.0/24` } });
+      }
+    }
+    await expect.poll(cloud.routes).toHaveLength(setUp.routes);
     expect(addressesOf(await services.serve("web"))).toHaveLength(1);
     await services.remove("web");
     expect(refusals()).toEqual([]);

@@ -58,22 +58,47 @@ app.kubernetes.io/version: {{ .Chart.AppVersion }}
 {{ printf "%s/%s:%s" (trimSuffix "/" .imageRepository) .imageName (include "provider.text" .imageTag) }}
 {{- end }}
 
-{{/* Takes the root context. */}}
+{{/* Takes settings, and the labels and annotations that the pod has whatever they say. */}}
+{{- define "provider.podMetadata" -}}
+labels:
+  {{- include "provider.strings" (merge (dict) .labels (.settings.podLabels | default dict)) | nindent 2 }}
+{{- with merge (dict) (.annotations | default dict) (.settings.podAnnotations | default dict) }}
+annotations:
+  {{- include "provider.strings" . | nindent 2 }}
+{{- end }}
+{{- end }}
+
+{{/* Takes root and settings. */}}
 {{- define "provider.podBasics" -}}
 # A new node has no pod network or cluster DNS until these programs have done their work.
 hostNetwork: true
 dnsPolicy: Default
-priorityClassName: system-node-critical
+priorityClassName: {{ .settings.priorityClassName | default "system-node-critical" | quote }}
 securityContext:
+  {{- with .settings.hostProcessUser }}
+  windowsOptions:
+    hostProcess: true
+    runAsUserName: {{ quote . }}
+  {{- else }}
   runAsNonRoot: true
   runAsUser: 65532
   runAsGroup: 65532
   seccompProfile:
     type: RuntimeDefault
-{{- with .Values.imagePullSecrets }}
+  {{- end }}
+{{- with .root.Values.imagePullSecrets }}
 imagePullSecrets:
   {{- toYaml . | nindent 2 }}
 {{- end }}
+{{- end }}
+
+{{/* The taints that a node has until these programs, and then its network plugin, have done their work. */}}
+{{- define "provider.newNodeTolerations" -}}
+{{- range list "node.cloudprovider.kubernetes.io/uninitialized" "node.kubernetes.io/not-ready" "node.kubernetes.io/network-unavailable" "node.cilium.io/agent-not-ready" "node-role.kubernetes.io/control-plane" "node-role.kubernetes.io/master" }}
+- { key: {{ . }}, operator: Exists, effect: NoSchedule }
+{{- end }}
+- { key: node-role.kubernetes.io/etcd, operator: Exists }
+- { key: CriticalAddonsOnly, operator: Exists }
 {{- end }}
 
 {{- define "provider.containerBasics" -}}
@@ -90,11 +115,13 @@ resources:
     {{- include "provider.strings" (dict "cpu" .limitsCPU "memory" .limitsMem) | nindent 4 }}
   {{- end }}
   {{- end }}
+{{- if not .hostProcessUser }}
 securityContext:
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true
   capabilities:
     drop: [ALL]
+{{- end }}
 {{- end }}
 
 {{- define "provider.serving" -}}

@@ -1,10 +1,14 @@
-{{/* A ServiceAccount in kube-system. Takes root and account. */}}
+{{/* A ServiceAccount in kube-system. Takes root, account and perhaps annotations. */}}
 {{- define "provider.account" -}}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: {{ .account }}
   namespace: kube-system
+  {{- with .annotations }}
+  annotations:
+    {{- include "provider.strings" . | nindent 4 }}
+  {{- end }}
   labels:
     {{- include "provider.labels" .root | nindent 4 }}
 {{- end }}

@@ -3,11 +3,15 @@
 {{- define "provider.controller" -}}
 {{- $azure := eq .Values.cloudProvider "azure" }}
 {{- $c := dict "imageName" (printf "%s-cloud-controller-manager" .Values.cloudProvider) "configureCloudRoutes" $azure "allocateNodeCidrs" $azure }}
+{{- $c = merge $c (dict "imageRepository" "localhost" "imagePullPolicy" "IfNotPresent" "replicas" 1 "leaderElect" true) }}
 {{- if $azure }}
   {{- $c = merge $c (dict "cloudConfig" "/etc/kubernetes/azure.json" "caCertDir" "/etc/ssl" "federatedTokenPath" "/var/run/secrets/azure/tokens") }}
 {{- end }}
 {{- range $key, $value := .Values.cloudControllerManager }}
-  {{- $_ := set $c $key $value }}
+  {{- /* An empty value is unset, but for these, where it means "none". */}}
+  {{- if or (include "provider.text" $value) (has $key (list "cloudConfig" "caCertDir" "federatedTokenPath" "affinity")) }}
+    {{- $_ := set $c $key $value }}
+  {{- end }}
 {{- end }}
 
 {{- /* cloud-provider-osc's chart keeps the controller's values at the top level. */}}
@@ -16,7 +20,7 @@
 {{- with $image.tag }}{{ $_ := set $c "imageTag" . }}{{ end }}
 {{- with $image.pullPolicy }}{{ $_ := set $c "imagePullPolicy" . }}{{ end }}
 {{- range $from, $to := dict "verbose" "logVerbosity" "replicaCount" "replicas" "podLabels" "podLabels" "nodeSelector" "nodeSelector" "affinity" "affinity" "tolerations" "tolerations" "resources" "resources" }}
-  {{- if hasKey $.Values $from }}{{ $_ := set $c $to (get $.Values $from) }}{{ end }}
+  {{- if and (hasKey $.Values $from) (or (include "provider.text" (get $.Values $from)) (eq $from "affinity")) }}{{ $_ := set $c $to (get $.Values $from) }}{{ end }}
 {{- end }}
 
 {{- $_ := set $c "imageTag" ($c.imageTag | default .Chart.AppVersion) }}
@@ -35,8 +39,13 @@
 {{- /* The health checks come from the kubelet; only Prometheus needs a way in from outside. */}}
 {{- $_ := set $a "bindAddress" (ternary "0.0.0.0" "127.0.0.1" .Values.podMonitor.enabled) }}
 {{- range $key, $value := .Values.cloudNodeManager }}
-  {{- if ne (toString $value) "" }}{{ $_ := set $a $key $value }}{{ end }}
+  {{- if include "provider.text" $value }}{{ $_ := set $a $key $value }}{{ end }}
 {{- end }}
+{{- $windows := deepCopy ($a.windows | default dict) }}
+{{- if not (kindIs "bool" $windows.enabled) }}
+  {{- $_ := set $windows "enabled" (and (eq .Values.cloudProvider "azure") (ne (include "provider.windowsAgent" .) "kept")) }}
+{{- end }}
+{{- $_ := set $a "windows" $windows }}
 {{- toJson $a }}
 {{- end }}
 
@@ -50,14 +59,18 @@
 {{- if eq (toString .) "true" }}true{{ end }}
 {{- end }}
 
-{{/* "kept" or "dropped" when an upgrade finds cloud-provider-azure's agent running on Windows nodes. */}}
+{{/*
+What Helm can see of an agent on Windows nodes that is not this chart's: "kept" if this release must leave it, and
+"running" if it is the release's to replace or delete. "helm template" sees nothing, so nothing may need the answer.
+*/}}
 {{- define "provider.windowsAgent" -}}
 {{- with lookup "apps/v1" "DaemonSet" "kube-system" "cloud-node-manager-windows" }}
   {{- $annotations := .metadata.annotations | default dict }}
-  {{- if or (eq (get $annotations "helm.sh/resource-policy") "keep") (ne (get $annotations "meta.helm.sh/release-name") $.Release.Name) -}}
+  {{- if eq (get (.metadata.labels | default dict) "app.kubernetes.io/part-of") $.Chart.Name }}
+  {{- else if or (eq (get $annotations "helm.sh/resource-policy") "keep") (ne (get $annotations "meta.helm.sh/release-name") $.Release.Name) -}}
     kept
   {{- else if .status.desiredNumberScheduled -}}
-    dropped
+    running
   {{- end }}
 {{- end }}
 {{- end }}

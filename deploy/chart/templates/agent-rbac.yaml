@@ -1,13 +1,13 @@
 {{- if .Values.cloudNodeManager.enabled }}
-{{- $who := dict "root" . "account" "cloud-node-manager" "name" "cloud-node-manager" }}
+{{- $who := dict "root" . "account" "cloud-node-manager" "name" "cloud-node-manager" "annotations" (.Values.cloudNodeManager.serviceAccount).annotations }}
 {{ include "provider.account" $who }}
 {{ include "provider.grant" $who }}
 rules:
-  {{- /* The Go agent on Windows nodes shares this account, and writes with update. */}}
+  {{- /* Go's agents share this account until the last is replaced, and write with update. It allows no more than patch. */}}
   # RBAC cannot say "its own Node"; the admission policy does.
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [get, list, watch, patch{{ if include "provider.windowsAgent" . }}, update{{ end }}]
+    verbs: [get, list, watch, patch{{ if eq .Values.cloudProvider "azure" }}, update{{ end }}]
   - apiGroups: [""]
     resources: [nodes/status]
     verbs: [patch]

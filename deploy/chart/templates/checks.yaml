@@ -26,6 +26,9 @@
   {{- if include "provider.on" $a.enableHealthProbeProxy }}
     {{- $problems = append $problems "cloudNodeManager.enableHealthProbeProxy is a value for Azure. Remove it." }}
   {{- end }}
+  {{- if $a.windows.enabled }}
+    {{- $problems = append $problems "cloudNodeManager.windows.enabled is a value for Azure. Remove it." }}
+  {{- end }}
   {{- if include "provider.on" $c.configureCloudRoutes }}
     {{- $problems = append $problems "OUTSCALE has no cloud routes. Remove cloudControllerManager.configureCloudRoutes, and use a network plugin that carries pod traffic itself." }}
   {{- end }}
@@ -40,8 +43,14 @@
 {{- if and $c.enabled $a.enabled (int $c.securePort) (eq (int $c.securePort) (int $a.securePort)) }}
   {{- $problems = append $problems "Both programs use the host's network, so their securePort values must differ." }}
 {{- end }}
-{{- if eq (include "provider.windowsAgent" .) "dropped" }}
-  {{- $problems = append $problems "This chart has no Windows agent, and the upgrade would delete the one that your Windows nodes use. To keep it, first run: kubectl -n kube-system annotate daemonset/cloud-node-manager-windows configmap/cloud-provider-azure-scripts helm.sh/resource-policy=keep" }}
+{{- range $key, $program := dict "cloudControllerManager" $c "cloudNodeManager" $a }}
+  {{- $image := include "provider.image" $program }}
+  {{- if and $program.enabled (eq (toString $program.imageTag) $.Chart.AppVersion) (regexMatch "^mcr\\.(microsoft\\.com|azure\\.cn)/|^(docker\\.io/)?outscale/" $image) }}
+    {{- $problems = append $problems (printf "%s has this chart's tag in the Go provider's repository, which has no image of ours. Set %s.imageRepository to the registry that holds them, and take the Go chart's image values out." $image $key) }}
+  {{- end }}
+{{- end }}
+{{- if and (not (and $a.enabled $a.windows.enabled)) (eq (include "provider.windowsAgent" .) "running") }}
+  {{- $problems = append $problems "The upgrade would delete the agent that your Windows nodes use. Replace it, with cloudNodeManager.windows.enabled=true. Or keep it, and first run: kubectl -n kube-system annotate daemonset/cloud-node-manager-windows configmap/cloud-provider-azure-scripts helm.sh/resource-policy=keep" }}
 {{- end }}
 
 {{- with $problems }}{{ fail (printf "\n- %s" (join "\n- " .)) }}{{ end }}

@@ -1,7 +1,7 @@
 {{- $c := include "provider.controller" . | fromJson }}
 {{- if $c.enabled }}
 {{- $azure := eq .Values.cloudProvider "azure" }}
-{{- $who := dict "root" . "account" "cloud-controller-manager" "name" "system:cloud-controller-manager" "user" (and $c.kubeconfig "cloud-controller-manager") }}
+{{- $who := dict "root" . "account" "cloud-controller-manager" "name" "system:cloud-controller-manager" "user" (and $c.kubeconfig "cloud-controller-manager") "annotations" ($c.serviceAccount).annotations }}
 {{ include "provider.account" $who }}
 {{ include "provider.grant" $who }}
 rules:
@@ -53,5 +53,17 @@ rules:
     resources: [secrets]
     resourceNames: [{{ quote . }}]
     verbs: [get, list, watch]
+  {{- end }}
+  {{- if include "provider.on" $c.useServiceAccountCredentials }}
+  # Each loop writes as an account of its own, to which Kubernetes' built-in roles are bound.
+  - apiGroups: [""]
+    resources: [serviceaccounts]
+    verbs: [create]
+  {{- range $resource, $verb := dict "serviceaccounts" "get" "serviceaccounts/token" "create" }}
+  - apiGroups: [""]
+    resources: [{{ $resource }}]
+    resourceNames: [service-controller, route-controller, node-controller]
+    verbs: [{{ $verb }}]
+  {{- end }}
   {{- end }}
 {{- end }}

@@ -29,11 +29,10 @@ spec:
     {{- end }}
   template:
     metadata:
-      labels:
-        {{- include "provider.strings" (merge (dict) $selector ($c.podLabels | default dict)) | nindent 8 }}
+      {{- include "provider.podMetadata" (dict "settings" $c "labels" $selector) | nindent 6 }}
     spec:
       serviceAccountName: cloud-controller-manager
-      {{- include "provider.podBasics" . | nindent 6 }}
+      {{- include "provider.podBasics" (dict "root" . "settings" $c) | nindent 6 }}
       nodeSelector:
         {{- include "provider.strings" (merge (dict "kubernetes.io/os" "linux") ($c.nodeSelector | default dict)) | nindent 8 }}
       {{- if $c.affinity }}
@@ -49,11 +48,7 @@ spec:
                     operator: Exists
       {{- end }}
       tolerations:
-        {{- range list "node.cloudprovider.kubernetes.io/uninitialized" "node.kubernetes.io/not-ready" "node.kubernetes.io/network-unavailable" "node.cilium.io/agent-not-ready" "node-role.kubernetes.io/control-plane" "node-role.kubernetes.io/master" }}
-        - { key: {{ . }}, operator: Exists, effect: NoSchedule }
-        {{- end }}
-        - { key: node-role.kubernetes.io/etcd, operator: Exists }
-        - { key: CriticalAddonsOnly, operator: Exists }
+        {{- include "provider.newNodeTolerations" . | trim | nindent 8 }}
         {{- with $c.tolerations }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
@@ -73,7 +68,7 @@ spec:
               "configure-cloud-routes" $c.configureCloudRoutes
               "contention-profiling" $c.contentionProfiling
               "controller-start-interval" $c.controllerStartInterval
-              "controllers" (ternary "*,-cloud-node" "" $c.nodeLifecycle)
+              "controllers" (ternary "*,-cloud-node" "" ($c.nodeLifecycle | default false))
               "enable-dynamic-reloading" $c.enableDynamicReloading
               "extra-loadbalancer-tags" (include "provider.pairs" .Values.extraLoadBalancerTags)
               "extra-node-labels" (include "provider.pairs" .Values.extraNodeLabels)
@@ -101,7 +96,7 @@ spec:
       volumes:
         {{- trim . | nindent 8 }}
       {{- end }}
-{{- if $c.podDisruptionBudget.enabled }}
+{{- if ($c.podDisruptionBudget).enabled }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

@@ -375,4 +375,10 @@ scenario("outlasts an API server that is down at its start", "restart", async (r
   expect(agent.log().match(/ECONNREFUSED/g)).toHaveLength(1);
   await cluster.startApiserver();
   await rig.initialised();
+
+  scenario("outside a pod, KUBECONFIG names the cluster", "from-variable", async (rig, expect) => {
+    await rig.register();
+    rig.start(["--kubeconfig="], { KUBECONFIG: rig.user.kubeconfig });
+    expect(addressesOf(await rig.initialised())).toContain("InternalIP 10.0.0.4");
+  });
 });
