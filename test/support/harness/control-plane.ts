@@ -82,6 +82,7 @@ export function apiserverStarter({
     "--service-cluster-ip-range=10.96.0.0/16,fd00:96::/108",
     "--enable-priority-and-fairness=false",
     "--profiling=false",
+    "--allow-privileged=true",
     "--feature-gates=APIServerIdentity=false",
     `--runtime-config=${disabledApis.map((api) => `${api}=false`)}`,
     workloads ? [] : `--disable-admission-plugins=${WORKLOAD_ADMISSION}`,

@@ -23,7 +23,7 @@ test.each([
   ["was removed while no agent ran", {}, []],
   ["was replaced", { "public-ipv4": "192.0.2.2" }, ["192.0.2.2", "old.example"]],
   ["was replaced, and only its name shows", { "public-hostname": NEW_NAME }, ["192.0.2.2", NEW_NAME]],
-  ["shows only as a name that spells no address", { "public-hostname": "a.b" }, ["192.0.2.1", "a.b"]],
+  ["shows only as a name that spells no address", { "public-hostname": "a.b" }, ["a.b", "192.0.2.1"]],
   ["cannot be read", { unreadable: ["public-hostname"] }, ["192.0.2.1", "old.example"]],
 ])("when the public IP %s", (_, metadata, external) => {
   const addresses = [
