@@ -1,0 +1,29 @@
+// `make mutate` plants faults in one cloud's planner and runs that cloud's unit tests against each.
+const CLOUDS = { azure: "azure", osc: "outscale" };
+
+const cloud = CLOUDS[process.env.CLOUD ?? "azure"];
+if (!cloud) throw new Error(`CLOUD must be one of ${Object.keys(CLOUDS).join(", ")}`);
+const output = `.mutation/${cloud}`;
+
+export default {
+  mutate: [`controller/${cloud}/plan/**/*.ts`],
+  testRunner: "vitest",
+  plugins: ["@stryker-mutator/vitest-runner"],
+  vitest: { configFile: ".config/vitest.unit.config.ts", related: false },
+  testFiles: [`test/unit/${cloud}/**/*.test.ts`],
+  ignorePatterns: ["/dist", "/.tools", "/docs", "/.mutation"],
+  // Vitest strips types without checking them.
+  disableTypeChecks: false,
+  concurrency: 1,
+  timeoutMS: 20_000,
+  dryRunTimeoutMinutes: 20,
+  incremental: true,
+  incrementalFile: `${output}/incremental.json`,
+  tempDirName: `${output}/sandbox`,
+  cleanTempDir: "always",
+  reporters: ["clear-text", "progress-append-only", "html", "json"],
+  clearTextReporter: { reportTests: false, logTests: false },
+  htmlReporter: { fileName: `${output}/report.html` },
+  jsonReporter: { fileName: `${output}/report.json` },
+  thresholds: { high: 90, low: 85, break: 85 },
+};
