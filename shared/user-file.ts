@@ -1,5 +1,6 @@
-// Files that people save: any common encoding and line ending, and limits on size and depth.
+// Files that people save: their encodings and line endings, and limits on size and depth.
 import { closeSync, openSync, readSync } from "node:fs";
+import { legacyHookDecode } from "@exodus/bytes/encoding-lite.js";
 import { describeError, errorCode, UsageError } from "./errors.ts";
 import { quote } from "./text.ts";
 
@@ -9,6 +10,10 @@ const MAX_DEPTH = 32;
 /** `what` names the file's role in messages: "the cloud config". Failures are UsageErrors with a `cause`. */
 export function readUserFile(path: string, what: string): string {
   return decodeUserText(readUserBytes(path, what), `${what} ${quote(path)}`);
+}
+
+export function readPemFile(path: string, what: string): string {
+  return decodeLeniently(readUserBytes(path, what));
 }
 
 export function readUserBytes(path: string, what: string): Buffer {
@@ -46,28 +51,21 @@ function reasonFor(error: unknown): string {
   }
 }
 
-/** The text without a byte order mark, and with "\n" line endings. */
+/** UTF-8, or UTF-16 with a byte order mark. The text has no mark, and "\n" line endings. */
 export function decodeUserText(bytes: Uint8Array, subject: string): string {
-  const text = decode(Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length));
-  if (text.includes("\0")) throw new UsageError(`${subject} is not text. Save it as UTF-8`);
+  const text = decodeLeniently(bytes);
+  const at = text.search(/[\0\uFFFD]/);
+  if (at < 0) return text;
+  const line = text.slice(0, at).split("\n").length;
+  throw new UsageError(`${subject} is not UTF-8 text, at line ${line}. Save it as UTF-8`);
+}
+
+/** For PEM, where whatever stands between the blocks is ignored, in any encoding. */
+export function decodeLeniently(bytes: Uint8Array): string {
+  const text = legacyHookDecode(bytes, "utf-8");
   // DOS tools end a file with Ctrl-Z.
   const body = text.endsWith("\u001a") ? text.slice(0, -1) : text;
   return body.replace(/^\uFEFF+/, "").replace(/\r+\n|\r/g, "\n");
-}
-
-function decode(bytes: Buffer): string {
-  const [first, second] = bytes;
-  if (bytes.length % 2 === 0) {
-    // Without a mark, UTF-16 shows in the zero half of its first character.
-    if ((first === 0xff && second === 0xfe) || (first && second === 0)) return bytes.toString("utf16le");
-    if ((first === 0xfe && second === 0xff) || (first === 0 && second))
-      return Buffer.from(bytes).swap16().toString("utf16le");
-  }
-  try {
-    return new TextDecoder("utf-8", { fatal: true }).decode(bytes);
-  } catch {
-    return new TextDecoder("windows-1252").decode(bytes);
-  }
 }
 
 /** For JSON and YAML. The YAML parser recurses, so depth is measured before it runs. */

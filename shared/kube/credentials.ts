@@ -3,7 +3,7 @@ import { createSecureContext } from "node:tls";
 import type { Cluster, User } from "@kubernetes/client-node";
 import { describeError, errorCode, UsageError } from "../errors.ts";
 import { quote, truncate } from "../text.ts";
-import { readUserFile } from "../user-file.ts";
+import { readPemFile, readUserFile } from "../user-file.ts";
 
 const REREAD_MS = 10_000;
 const PLUGIN_TIMEOUT_MS = 60_000;
@@ -88,7 +88,7 @@ function readPem(field: string, data: string | undefined, file: string | undefin
   const text = data
     ? Buffer.from(data, "base64").toString()
     : file
-      ? readUserFile(file, `the ${field} file`)
+      ? readPemFile(file, `the ${field} file`)
       : undefined;
   if (text === undefined || /-----BEGIN [\s\S]+-----END /.test(text)) return text;
   throw new UsageError(

@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { createSecureContext, getCiphers, type SecureContextOptions } from "node:tls";
 import { describeError, UsageError } from "../errors.ts";
 import { quote } from "../text.ts";
-import { readUserFile } from "../user-file.ts";
+import { readPemFile } from "../user-file.ts";
 import type { ServingFlags } from "./flags.ts";
 import { selfSigned } from "./self-signed.ts";
 
@@ -23,8 +23,8 @@ export function tlsSource(flags: ServingFlags, program: string): () => SecureCon
       // With no list at all, Node would take any public CA's word for who a client is.
       ca: clientCa ? readClientCa(clientCa) : [],
       ...(files && {
-        cert: readUserFile(files.cert, "the serving certificate"),
-        key: readUserFile(files.key, "the serving key"),
+        cert: readPemFile(files.cert, "the serving certificate"),
+        key: readPemFile(files.key, "the serving key"),
       }),
     };
     try {
@@ -39,7 +39,7 @@ export function tlsSource(flags: ServingFlags, program: string): () => SecureCon
 }
 
 function readClientCa(path: string): string {
-  const text = readUserFile(path, "--client-ca-file");
+  const text = readPemFile(path, "--client-ca-file");
   if (text.includes("-----BEGIN CERTIFICATE-----")) return text;
   throw new UsageError(`--client-ca-file ${quote(path)} holds no PEM certificate`);
 }

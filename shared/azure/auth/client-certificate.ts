@@ -2,7 +2,7 @@
 import { createPrivateKey, X509Certificate, type KeyObject } from "node:crypto";
 import { UsageError } from "../../errors.ts";
 import { quote } from "../../text.ts";
-import { decodeUserText, readUserBytes } from "../../user-file.ts";
+import { decodeLeniently, readUserBytes } from "../../user-file.ts";
 
 const DER_SEQUENCE = 0x30;
 
@@ -13,7 +13,7 @@ export async function readClientCertificate(path: string, password: string): Pro
   let key: KeyObject;
   let chain: X509Certificate[];
   try {
-    const pem = await asPem(bytes, password, subject);
+    const pem = await asPem(bytes, password);
     const blocks = pem.match(/-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----/g) ?? [];
     chain = blocks.map((block) => new X509Certificate(block));
     key = createPrivateKey({ key: pem, passphrase: password });
@@ -29,9 +29,9 @@ export async function readClientCertificate(path: string, password: string): Pro
   return [key.export({ format: "pem", type: "pkcs8" }), ...ordered].join("");
 }
 
-async function asPem(bytes: Buffer, password: string, subject: string): Promise<string> {
+async function asPem(bytes: Buffer, password: string): Promise<string> {
   if (bytes[0] === DER_SEQUENCE) return unpackPkcs12(bytes, password);
-  const text = decodeUserText(bytes, subject).replace(/^[ \t]+|[ \t]+$/gm, "");
+  const text = decodeLeniently(bytes).replace(/^[ \t]+|[ \t]+$/gm, "");
   // Key Vault hands PKCS#12 out as base64.
   return text.includes("-----BEGIN") ? text : unpackPkcs12(Buffer.from(text, "base64"), password);
 }
