@@ -4,7 +4,7 @@ import { plural, quote } from "../../shared/text.ts";
 import type { Cloud } from "../cloud/provider.ts";
 import type { Subcommand } from "./command.ts";
 import type { Change, Leftovers } from "../cloud/inspector.ts";
-import { isUnreachable, liveLeader } from "./leader.ts";
+import { findPresence, refusalFor } from "./cluster-gone.ts";
 import { readNodes, readServices } from "./read-cluster.ts";
 import { countChanges, renderChange } from "./render.ts";
 import type { Session } from "./session.ts";
@@ -16,6 +16,10 @@ export const cleanup: Subcommand = {
   flags: {
     "cluster-name": flag.string("", "Required: the value that the controller ran with."),
     yes: flag.bool(false, "Remove what is listed. Without it, nothing changes."),
+    "cluster-is-gone": flag.bool(
+      false,
+      "Take your word for it that the cluster is gone, and read no kubeconfig.",
+    ),
     orphans: flag.bool(
       false,
       "Only what no live Service owns. Needs the cluster, and is safe while it runs.",
@@ -31,10 +35,17 @@ export const cleanup: Subcommand = {
         "cleanup needs --cluster-name, with the value that the controller ran with",
       ]);
     }
+    if (orphans && session.isOn("cluster-is-gone")) {
+      throw new CommandLineError(["--orphans needs the cluster, so it cannot go with --cluster-is-gone"]);
+    }
     if (orphans) checkSameCluster(session);
-    const refusal = orphans ? undefined : await findRefusal(session);
-    if (refusal && yes) throw new UsageError(`Refusing to remove anything. ${refusal}`);
-    if (refusal) session.note(`With --yes, this would be refused. ${refusal}`);
+    const presence = orphans ? undefined : await findPresence(session);
+    const obey = (refusal: string | undefined) => {
+      if (refusal && yes) throw new UsageError(`Refusing to remove anything. ${refusal}`);
+      return refusal;
+    };
+    // What even a cloud with no machines could not outweigh is said before the cloud is read.
+    obey(presence && refusalFor(presence, []));
 
     const { cloud } = await session.open({ writable: yes, loops: false });
     const leftovers = orphans
@@ -42,7 +53,12 @@ export const cleanup: Subcommand = {
       : await cloud.inspector.leftovers(undefined, signal, {
           podRanges: options.loops.routes ? options.podRanges.cluster : [],
         });
-    const { removals, kept } = leftovers;
+    const { removals, kept, liveMachines } = leftovers;
+    const refusal = removals.length > 0 ? obey(presence && refusalFor(presence, liveMachines)) : undefined;
+    if (refusal) session.note(`With --yes, this would be refused. ${refusal}`);
+    else if (presence?.state === "silent" && liveMachines?.length === 0) {
+      session.note("The cluster is gone: it does not answer, and the cloud shows none of its machines.");
+    }
     const removed: Change[] = [];
     let error: string | undefined;
     if (yes && removals.length > 0) {
@@ -88,31 +104,6 @@ function checkSameCluster({ options, runningClusterName }: Session): void {
     `The kubeconfig leads to cluster ${quote(runningClusterName)}, not ${quote(options.clusterName)}. ` +
       "Pass the right --kubeconfig, or leave out --orphans if that cluster is gone.",
   );
-}
-
-/** A live controller would put everything back, under new addresses. */
-async function findRefusal(session: Session): Promise<string | undefined> {
-  const { options, signal } = session;
-  const otherwise =
-    "If the cluster is gone and the kubeconfig leads to another, run this with KUBECONFIG=none.";
-  if (!session.hasCluster) {
-    session.note("No kubeconfig was found, so the cluster is taken to be gone.");
-    return undefined;
-  }
-  try {
-    const leader = await liveLeader(session.kube(), options.election, signal);
-    if (!leader) return undefined;
-    return (
-      `The cluster has a live leader, ${leader}. Uninstall the controller or scale it to 0 first, ` +
-      `or pass --orphans to remove only what no Service owns. ${otherwise}`
-    );
-  } catch (error) {
-    signal.throwIfAborted();
-    if (!isUnreachable(error))
-      return `Cannot tell whether a controller is running: ${describeError(error)}. ${otherwise}`;
-    session.note(`The cluster is taken to be gone: ${describeError(error)}`);
-    return undefined;
-  }
 }
 
 export async function findOrphans(session: Session, cloud: Cloud): Promise<Leftovers> {

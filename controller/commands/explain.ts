@@ -28,6 +28,7 @@ export const explain: Subcommand = {
         'say what to explain: "explain service NAMESPACE/NAME" or "explain node NAME"',
       ]);
     }
+    session.kube();
     const subject = await session.open();
     const cluster = withFinalizers(await session.readCluster(subject.cloud));
     const path = isService

@@ -81,6 +81,7 @@ function flagsOf(definition: CloudDefinition, subcommand: Subcommand, forHelp: b
       "",
       "Path of a kubeconfig. Otherwise KUBECONFIG, ~/.kube/config or the pod's account.",
     ),
+    context: flag.string("", "The kubeconfig's context, in place of the current one."),
     output: { ...flag.choice(["text", "json"], "The format of the report."), short: "o" },
     ...definition.commandFlags,
     ...subcommand.flags,

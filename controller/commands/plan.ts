@@ -7,6 +7,7 @@ export const plan: Subcommand = {
   found: "there are changes",
 
   async run(session) {
+    session.kube();
     const subject = await session.open();
     const { changes, problems } = await forecast(subject, await session.readCluster(subject.cloud));
     session.noteMissingRoutes();

@@ -10,6 +10,9 @@ export type Paint = (text: string, style?: Style) => string;
 /** Siblings with nothing to say are cut short after this many. */
 const MAX_SIBLINGS = 12;
 
+/** A remark on standard error, which leaves the report on standard output clean. */
+export const note = (text: string): void => void process.stderr.write(`${printable(text)}\n`);
+
 export function painter(stream: { readonly isTTY?: boolean }, env = process.env): Paint {
   const colour = stream.isTTY && !env.NO_COLOR && env.TERM !== "dumb";
   return (text, style) =>

@@ -30,20 +30,23 @@ export function flagsOfThisPod(): RunningFlags | undefined {
   }
 }
 
-/** Finds the Go controller's Deployment too, which is what `plan` needs before a migration. */
-export async function flagsOfDeployment(
+/** Finds the Go controller too, which is what `plan` needs before a migration. */
+export async function flagsOfController(
   kube: KubeClient,
   signal: AbortSignal,
 ): Promise<RunningFlags | undefined> {
   const found: RunningFlags[] = [];
-  const visit = ({ metadata, spec }: V1Deployment): void => {
-    for (const { name, command, args = [] } of spec?.template.spec?.containers ?? []) {
-      // Only the kubelet can fill in a $(VARIABLE).
-      const argv = flagsIn([...(command ?? [name]), ...args])?.filter((word) => !/^--.*=.*\$\(/.test(word));
-      if (argv) found.push({ origin: `Deployment kube-system/${metadata?.name ?? ""}`, argv, local: false });
-    }
-  };
-  await listEach({ kube, path: "/apis/apps/v1/namespaces/kube-system/deployments" }, visit, signal);
+  for (const kind of ["Deployment", "DaemonSet"]) {
+    const visit = ({ metadata, spec }: Pick<V1Deployment, "metadata" | "spec">): void => {
+      for (const { name, command, args = [] } of spec?.template.spec?.containers ?? []) {
+        // Only the kubelet can fill in a $(VARIABLE).
+        const argv = flagsIn([...(command ?? [name]), ...args])?.filter((word) => !/^--.*=.*\$\(/.test(word));
+        if (argv) found.push({ origin: `${kind} kube-system/${metadata?.name ?? ""}`, argv, local: false });
+      }
+    };
+    const path = `/apis/apps/v1/namespaces/kube-system/${kind.toLowerCase()}s`;
+    if (found.length === 0) await listEach({ kube, path }, visit, signal);
+  }
   // During a migration there may be two. They have to agree on the cluster for either to be believed.
   const identities = found.map(({ argv }) =>
     argv

@@ -1,23 +1,18 @@
 // What a subcommand works with: its flags, completed from the running controller's, the cluster and the cloud.
-import { describeError, UsageError } from "../../shared/errors.ts";
-import { parseFlags, type FlagTable, type ParsedFlags } from "../../shared/cli/flags.ts";
+import { UsageError } from "../../shared/errors.ts";
+import type { FlagTable, ParsedFlags } from "../../shared/cli/flags.ts";
 import type { KubeClient } from "../../shared/kube/client.ts";
-import { connectKube } from "../../shared/kube/connect.ts";
 import { createLogger, type Logger } from "../../shared/log.ts";
 import { systemClock } from "../../shared/time.ts";
-import { VERSION } from "../../shared/cli/program.ts";
-import { printable } from "../../shared/text.ts";
-import { controllerFlags, type ControllerFlags } from "../options/flags.ts";
+import type { ControllerFlags } from "../options/flags.ts";
 import { checkOptions, type CheckedOptions, type ControllerOptions } from "../options/options.ts";
 import type { Cloud, CloudDefinition, Prepared } from "../cloud/provider.ts";
 import { loadCloud } from "../runtime/load-cloud.ts";
 import type { Subject } from "./forecast.ts";
 import type { Circumstances } from "./node-checks.ts";
 import { readCluster, type ClusterView } from "./read-cluster.ts";
-import { painter, type Paint } from "./render.ts";
-import { flagsOfDeployment, flagsOfThisPod, type RunningFlags } from "./running-flags.ts";
-
-const DISCOVERY_MS = 5000;
+import { note, painter, type Paint } from "./render.ts";
+import { reachCluster, type Reach, type Running } from "./reach-cluster.ts";
 
 const LEASE_FLAGS = ["leader-elect", "leader-elect-resource-name", "leader-elect-resource-namespace"];
 export const SECRET_FLAGS = ["cloud-config-secret-name", "cloud-config-secret-namespace", "cloud-config-key"];
@@ -42,8 +37,6 @@ interface Access {
   readonly loops?: boolean;
 }
 
-const note = (text: string): void => void process.stderr.write(`${printable(text)}\n`);
-
 export class Session {
   readonly signal: AbortSignal;
   readonly log: Logger;
@@ -52,51 +45,23 @@ export class Session {
   /** The flags that were on this command line. */
   readonly typed: ReadonlySet<string>;
   readonly runningClusterName: string | undefined;
-  /** A remark on standard error, which leaves the report on standard output clean. */
+  /** From --namespace, or else the kubeconfig's context. */
+  readonly namespace: string;
+  /** The user has said that the cluster no longer exists. */
+  readonly declaredGone: boolean;
   readonly note = note;
   readonly #definition: CloudDefinition;
   readonly #flags: Parsed["flags"];
   readonly #checked: CheckedOptions;
-  readonly #kube: KubeClient | UsageError;
+  readonly #kube: KubeClient | Error;
   readonly #routesKnown: boolean;
 
   static async start(definition: CloudDefinition, parsed: Parsed, signal: AbortSignal): Promise<Session> {
-    const table = controllerFlags(definition);
-    const read = (running: RunningFlags | undefined) => {
-      try {
-        return running && { ...running, ...parseFlags(table, running.argv) };
-      } catch (error) {
-        note(`The flags of ${running?.origin ?? ""} are not used: ${describeError(error)}`);
-        return undefined;
-      }
-    };
-    const pod = read(flagsOfThisPod());
-    const location = (name: "kubeconfig" | "master") => (parsed.flags[name] as string) || pod?.flags[name];
-    const kube = await connectKube({
-      kubeconfig: location("kubeconfig"),
-      master: location("master"),
-      searchHome: true,
-      qps: -1,
-      burst: 1,
-      userAgent: `${definition.provider}-cloud-controller-manager/${VERSION}`,
-    }).catch((error: unknown) => {
-      // A kubeconfig that was named has to work: a typo must not pass for a cluster that is gone.
-      if (error instanceof UsageError && !location("kubeconfig")) return error;
-      throw error;
-    });
-    const limited = AbortSignal.any([signal, AbortSignal.timeout(DISCOVERY_MS)]);
-    const deployment = pod || kube instanceof Error ? undefined : flagsOfDeployment(kube, limited);
-    const running = pod ?? read(await deployment?.catch(() => undefined));
-    return new Session(definition, parsed, running, kube, signal);
+    return new Session(definition, parsed, await reachCluster(definition, parsed, signal), signal);
   }
 
-  private constructor(
-    definition: CloudDefinition,
-    parsed: Parsed,
-    running: (RunningFlags & Parsed) | undefined,
-    kube: KubeClient | UsageError,
-    signal: AbortSignal,
-  ) {
+  private constructor(definition: CloudDefinition, parsed: Parsed, reach: Reach, signal: AbortSignal) {
+    const { kube, running } = reach;
     const taken = running ? inheritable(parsed, running) : [];
     if (taken.length > 0) {
       const shown = taken.filter((name) => CLUSTER_FLAGS.includes(name) || name.startsWith("cloud-config"));
@@ -104,6 +69,11 @@ export class Session {
       note(`Using the flags of ${running?.origin ?? ""}:${words.join("")}`);
     }
     const given = new Set([...parsed.given, ...taken]);
+    if (!running && !given.has("cluster-name") && !(kube instanceof Error) && definition.readsConfig) {
+      note(
+        `No running controller was found, so --cluster-name is taken to be ${String(parsed.flags["cluster-name"])}. Pass it if it differs.`,
+      );
+    }
     const flags = {
       ...parsed.flags,
       ...Object.fromEntries(taken.map((name) => [name, running?.flags[name]])),
@@ -120,6 +90,8 @@ export class Session {
     this.options = this.#checked.options;
     this.positionals = parsed.positionals;
     this.typed = parsed.given;
+    this.namespace = (parsed.flags.namespace as string | undefined) || reach.namespace || "default";
+    this.declaredGone = reach.declaredGone;
     this.runningClusterName = running?.flags["cluster-name"] as string | undefined;
   }
 
@@ -188,7 +160,7 @@ export class Session {
 }
 
 /** The running controller's flags that this command should take over. */
-function inheritable(own: Parsed, running: RunningFlags & Parsed): string[] {
+function inheritable(own: Parsed, running: Running): string[] {
   const sameCluster =
     !own.given.has("cluster-name") || own.flags["cluster-name"] === running.flags["cluster-name"];
   const ownConfig = own.given.has("cloud-config") || own.given.has("cloud-config-secret-name");

@@ -2,35 +2,16 @@
 import { randomUUID } from "node:crypto";
 import { hostname } from "node:os";
 import { describeError } from "../../shared/errors.ts";
-import { apiPath, isStatus, type KubeClient } from "../../shared/kube/client.ts";
+import { isStatus, type KubeClient } from "../../shared/kube/client.ts";
+import { microTime, readLease, termMs, writeLease, type Lease } from "../../shared/kube/lease.ts";
 import type { Logger } from "../../shared/log.ts";
 import { pause, systemClock, type Clock } from "../../shared/time.ts";
 import { withTimeout } from "../../shared/timeout.ts";
-
-export interface ElectionOptions {
-  readonly namespace: string;
-  readonly name: string;
-  readonly leaseMs: number;
-  readonly renewDeadlineMs: number;
-  readonly retryMs: number;
-}
-
-interface Lease {
-  readonly metadata: { readonly name: string };
-  readonly spec?: {
-    readonly holderIdentity?: string;
-    readonly leaseDurationSeconds?: number;
-    readonly acquireTime?: string;
-    readonly renewTime?: string;
-    readonly leaseTransitions?: number;
-  };
-}
+import type { ElectionOptions } from "../options/options.ts";
 
 /** A standby may not watch the Lease, so this bounds how long a released one lies free. */
 const STANDBY_POLL_MS = 1000;
 const RELEASE_TIMEOUT_MS = 2000;
-
-const microTime = (clock: Clock) => clock.date().toISOString().replace("Z", "000Z");
 
 export class Election {
   readonly #identity: string;
@@ -38,8 +19,6 @@ export class Election {
   readonly #kube: KubeClient;
   readonly #options: ElectionOptions;
   readonly #log: Logger;
-  readonly #collection: string;
-  readonly #path: string;
   /** On the monotonic clock, as are all times here: the replicas' wall clocks may differ. */
   #deadline = -Infinity;
   #seen: { readonly record: string; readonly at: number } | undefined;
@@ -59,8 +38,6 @@ export class Election {
     this.#kube = kube;
     this.#options = options;
     this.#log = log.child({ lease: `${options.namespace}/${options.name}` });
-    this.#collection = apiPath`/apis/coordination.k8s.io/v1/namespaces/${options.namespace}/leases`;
-    this.#path = this.#collection + apiPath`/${options.name}`;
   }
 
   /** Reads the clock and waits for no timer, so it is right at once after the process was paused. */
@@ -107,15 +84,15 @@ export class Election {
     this.#deadline = -Infinity;
     const release = async (signal: AbortSignal) => {
       // Read afresh: a renewal that was cut short may have landed.
-      const lease = await this.#kube.get<Lease>(this.#path, signal);
-      if (lease.spec?.holderIdentity !== this.#identity) return;
+      const lease = await readLease(this.#kube, this.#options, signal);
+      if (lease?.spec?.holderIdentity !== this.#identity) return;
       const spec = {
         ...lease.spec,
         holderIdentity: "",
         leaseDurationSeconds: 1,
-        renewTime: microTime(this.#clock),
+        renewTime: microTime(this.#clock.date()),
       };
-      await this.#kube.replace(this.#path, { ...lease, spec }, signal);
+      await writeLease(this.#kube, this.#options, { ...lease, spec }, signal);
       this.#log.info("Released the Lease");
     };
     await withTimeout(RELEASE_TIMEOUT_MS, this.#clock, release).catch((error: unknown) => {
@@ -133,7 +110,7 @@ export class Election {
     const started = this.#clock.now();
     const wasLeader = this.isLeader();
     try {
-      const lease = this.#held ?? (await this.#read(signal));
+      const lease = this.#held ?? (await readLease(this.#kube, this.#options, signal));
       this.#held = undefined;
       const rival = lease && this.#rivalIn(lease);
       if (!rival) {
@@ -152,26 +129,19 @@ export class Election {
     }
   }
 
-  async #read(signal: AbortSignal): Promise<Lease | undefined> {
-    try {
-      return await this.#kube.get<Lease>(this.#path, signal);
-    } catch (error) {
-      if (isStatus(error, 404)) return undefined;
-      throw error;
-    }
-  }
-
   /** The other holder, while its term lasts. */
-  #rivalIn({ spec }: Lease): string | undefined {
+  #rivalIn(lease: Lease): string | undefined {
+    const { spec } = lease;
     const record = JSON.stringify(spec ?? {});
     if (this.#seen?.record !== record) this.#seen = { record, at: this.#clock.now() };
     if (!spec?.holderIdentity || spec.holderIdentity === this.#identity) return undefined;
-    const termMs = spec.leaseDurationSeconds ? spec.leaseDurationSeconds * 1000 : this.#options.leaseMs;
-    return this.#clock.now() - this.#seen.at < termMs ? spec.holderIdentity : undefined;
+    return this.#clock.now() - this.#seen.at < termMs(lease, this.#options.leaseMs)
+      ? spec.holderIdentity
+      : undefined;
   }
 
   #claim(lease: Lease | undefined, signal: AbortSignal): Promise<Lease> {
-    const now = microTime(this.#clock);
+    const now = microTime(this.#clock.date());
     const transitions = lease ? (lease.spec?.leaseTransitions ?? 0) + 1 : 0;
     const spec = {
       ...lease?.spec,
@@ -183,9 +153,6 @@ export class Election {
       leaseDurationSeconds: Math.ceil(this.#options.leaseMs / 1000),
       renewTime: now,
     };
-    if (lease) return this.#kube.replace(this.#path, { ...lease, spec }, signal);
-    const metadata = { name: this.#options.name };
-    const body = { apiVersion: "coordination.k8s.io/v1", kind: "Lease", metadata, spec };
-    return this.#kube.create(this.#collection, body, signal);
+    return writeLease(this.#kube, this.#options, { ...lease, spec }, signal);
   }
 }

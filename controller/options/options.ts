@@ -5,7 +5,14 @@ import { quote } from "../../shared/text.ts";
 import type { ControllerFlags, ControllerFlagTable } from "./flags.ts";
 import { checkPodRanges, type PodRanges } from "./pod-ranges.ts";
 import type { CloudDefinition } from "../cloud/provider.ts";
-import type { ElectionOptions } from "../manager/leader-election.ts";
+
+export interface ElectionOptions {
+  readonly namespace: string;
+  readonly name: string;
+  readonly leaseMs: number;
+  readonly renewDeadlineMs: number;
+  readonly retryMs: number;
+}
 
 export interface Loops {
   readonly services: boolean;

@@ -48,7 +48,7 @@ export interface AzureConnection {
 export async function connectAzure(options: AzureOptions, signal: AbortSignal): Promise<AzureConnection> {
   const { config, env, signInInstead, clock = systemClock, throttle = new Throttle(clock) } = options;
   const getToken = signInInstead ?? signIn;
-  const http = options.http ?? (await proxiedHttp(env));
+  const http = options.http ?? proxiedHttp(env);
   const endpoints = await findEndpoints(config, env, http, signal);
   const home = { ...endpoints, config, env, http, tenant: config.tenantId };
   const main = new TokenCache(() => getToken(home), clock);

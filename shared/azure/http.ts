@@ -1,14 +1,12 @@
 // HTTP to Azure's services. No redirect is followed and nothing is retried.
-import { createSecureContext, getCACertificates } from "node:tls";
 import type { Dispatcher } from "undici";
 import Agent from "undici/lib/dispatcher/agent.js";
-
-import { UsageError } from "../errors.ts";
+import { CONNECTING } from "../http/connecting.ts";
+import { createDispatcher } from "../http/dispatcher.ts";
+import { describeProxy, proxyFor, type Environment } from "../http/proxy.ts";
 import { parseQuietly } from "../json.ts";
-import type { Environment } from "./config/config.ts";
 
 const TIMEOUT_MS = 60_000;
-const CONNECT_TIMEOUT_MS = 10_000;
 /** Azure takes seconds to accept a write, so a burst of public IPs needs many connections. */
 const CONNECTIONS = 64;
 
@@ -30,45 +28,16 @@ export interface HttpReply {
 
 export type Http = (request: HttpRequest, signal: AbortSignal) => Promise<HttpReply>;
 
-const POOLING = { allowH2: false, connections: CONNECTIONS, connectTimeout: CONNECT_TIMEOUT_MS };
-
 /** For the metadata service, which must never be reached through a proxy. */
 export function directHttp(): Http {
-  return httpOver(new Agent(POOLING), "");
+  return httpOver(new Agent(CONNECTING), {});
 }
 
-/** Honours HTTPS_PROXY and NO_PROXY. */
-export async function proxiedHttp(env: Environment): Promise<Http> {
-  const proxy = proxyOf(env);
-  // The Go chart mounts the host's CAs for private clouds and inspecting proxies; Node alone ignores them.
-  const ca = [...new Set([...getCACertificates("default"), ...getCACertificates("system")])];
-  const tls = { secureContext: createSecureContext({ ca }) };
-  if (!proxy) return httpOver(new Agent({ ...POOLING, connect: tls }), "");
-  // Tunnelling needs all of undici, which is much larger than its agent.
-  const { EnvHttpProxyAgent } = (await import("undici")).default;
-  const agent = new EnvHttpProxyAgent({
-    ...POOLING,
-    connect: tls,
-    requestTls: tls,
-    proxyTls: tls,
-    httpProxy: "",
-    httpsProxy: proxy.href,
-    noProxy: env.NO_PROXY ?? env.no_proxy ?? "",
-  });
-  return httpOver(agent, ` (HTTPS_PROXY is ${proxy.host})`);
+export function proxiedHttp(env: Environment): Http {
+  return httpOver(createDispatcher({ env, connections: CONNECTIONS }), env);
 }
 
-function proxyOf(env: Environment): URL | undefined {
-  const text = (env.HTTPS_PROXY || env.https_proxy)?.trim();
-  if (!text) return undefined;
-  const url = URL.parse(text.includes("://") ? text : `http://${text}`);
-  // The value may hold a password, so it is not shown.
-  if (!url || !/^(https?|socks5):$/.test(url.protocol))
-    throw new UsageError("HTTPS_PROXY is not a URL like http://proxy.example:3128");
-  return url;
-}
-
-function httpOver(dispatcher: Dispatcher, route: string): Http {
+function httpOver(dispatcher: Dispatcher, env: Environment): Http {
   return ({ method, url, headers, body, beforeSend, timeoutMs = TIMEOUT_MS }, signal) => {
     signal.throwIfAborted();
     const { promise, resolve, reject } = Promise.withResolvers<HttpReply>();
@@ -80,6 +49,7 @@ function httpOver(dispatcher: Dispatcher, route: string): Http {
       exchange?.abort(reason as Error);
     };
     const onAbort = () => cancel(signal.reason);
+    const destination = url.host + describeProxy(proxyFor(url, env));
     signal.addEventListener("abort", onAbort);
     const target = { origin: url.origin, path: url.pathname + url.search };
     dispatcher.dispatch(
@@ -100,7 +70,7 @@ function httpOver(dispatcher: Dispatcher, route: string): Http {
         },
         onResponseData: (_, chunk) => void chunks.push(chunk),
         onResponseEnd: () => resolve({ ...head, text: new TextDecoder().decode(Buffer.concat(chunks)) }),
-        onResponseError: (_, cause) => reject(new Error(`no reply from ${url.host}${route}`, { cause })),
+        onResponseError: (_, cause) => reject(new Error(`no reply from ${destination}`, { cause })),
       },
     );
     return promise.finally(() => signal.removeEventListener("abort", onAbort));

@@ -4,9 +4,12 @@ import type { Readable } from "node:stream";
 export class KubeError extends Error {
   override readonly name = "KubeError";
   readonly status: number;
+  /** Set if the server is busy and has said when to come back. */
+  readonly retryAfterMs: number | undefined;
 
-  constructor(status: number, message: string) {
+  constructor(status: number, message: string, retryAfterMs?: number) {
     super(message);
+    this.retryAfterMs = retryAfterMs;
     this.status = status;
   }
 }

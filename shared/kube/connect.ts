@@ -2,11 +2,13 @@ import { text } from "node:stream/consumers";
 import { parseQuietly } from "../json.ts";
 import type { Clock } from "../time.ts";
 import type { KubeClient } from "./client.ts";
-import { findAccess, type KubeLocation } from "./kubeconfig.ts";
+import { findAccess } from "./access.ts";
+import { credentialSource } from "./credentials.ts";
+import type { Access, KubeLocation } from "./settings.ts";
 import { TokenBucket } from "../http/rate-limit.ts";
 import { openTransport, type KubeRequest, type Transport } from "./transport.ts";
 
-export { NoClusterError } from "./kubeconfig.ts";
+export { NoClusterError } from "./access.ts";
 
 export interface ClientOptions {
   readonly qps: number;
@@ -28,7 +30,11 @@ const PATCH_TYPES = {
 
 /** Reads the settings and throws a UsageError if they are wrong. No request is made yet. */
 export async function connectKube(options: KubeOptions): Promise<KubeClient> {
-  return createKubeClient(await openTransport(await findAccess(options), options.userAgent), options);
+  return createKubeClient(await transportFor(await findAccess(options), options.userAgent), options);
+}
+
+export async function transportFor(access: Access, userAgent: string): Promise<Transport> {
+  return openTransport(access, await credentialSource(access), userAgent);
 }
 
 export function createKubeClient(transport: Transport, options: ClientOptions): KubeClient {

@@ -96,7 +96,9 @@ export class Informer<Raw extends KubeObject, T> {
   #retryDelay(failures: number, failure: unknown): number {
     const lastedMs = this.#clock.now() - (this.#trouble?.since ?? Infinity);
     const settled = isStatus(failure, 401, 403, 404, 429) && lastedMs > SETTLED_REFUSAL_MS;
-    return backoff(failures, 500, settled ? 10_000 : 2000, this.#clock) * (1 - this.#clock.random() / 2);
+    const ownMs =
+      backoff(failures, 500, settled ? 10_000 : 2000, this.#clock) * (1 - this.#clock.random() / 2);
+    return ownMs + ((failure instanceof KubeError && failure.retryAfterMs) || 0);
   }
 
   async #list(signal: AbortSignal): Promise<void> {

@@ -1,194 +1,217 @@
-// Finds the API server and the account to use: in a kubeconfig, or from the pod's service account.
-import { existsSync } from "node:fs";
-import { isIPv6 } from "node:net";
-import { homedir } from "node:os";
-import { delimiter, dirname, join, resolve } from "node:path";
-import type { Cluster, Context } from "@kubernetes/client-node";
-import { newClusters, newContexts, newUsers } from "@kubernetes/client-node/dist/config_types.js";
-import { describeError, UsageError } from "../errors.ts";
+// Reading kubeconfig files as kubectl does. Only the entries that are used have to be right.
+import { delimiter, dirname, resolve } from "node:path";
+import { UsageError } from "../errors.ts";
+import { isRecord } from "../json.ts";
 import { quote, summarise } from "../text.ts";
 import { readUserFile, refuseDeepNesting } from "../user-file.ts";
-import type { Account } from "./credentials.ts";
+import type { Access, Account, Cluster, KubeLocation, Plugin } from "./settings.ts";
 
-const SERVICE_ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount";
-
-export interface KubeLocation {
-  readonly kubeconfig?: string;
-  /** Overrides the server's URL. */
-  readonly master?: string;
-  /** With no `kubeconfig`, look where kubectl does: KUBECONFIG, then ~/.kube/config. */
-  readonly searchHome?: boolean;
+interface Kubeconfig {
+  readonly path: string;
+  readonly content: Readonly<Record<string, unknown>>;
 }
 
-export interface Access {
-  readonly cluster: Cluster;
-  readonly account: Account;
-  readonly inCluster: boolean;
+/** The server's URL is as the file has it, and may be empty if there is a `master`. */
+export async function readKubeconfigs(paths: readonly string[], location: KubeLocation): Promise<Access> {
+  const files = await Promise.all(paths.map(readKubeconfig));
+  const origin = paths.join(delimiter);
+
+  /** The first file to set a name wins. */
+  function find(kind: "context" | "cluster" | "user", name: string): Entry {
+    const entries = files.flatMap((file) => new Entry(file.path, "", file.content).entries(`${kind}s`));
+    const entry = entries.find((candidate) => candidate.name === name);
+    if (entry) return entry.part(kind, `${kind} ${quote(name)}`);
+    const known = summarise(entries.map((candidate) => quote(candidate.name))) || "none";
+    throw new UsageError(`${origin} has no ${kind} named ${quote(name)}. It has: ${known}.`);
+  }
+
+  const current =
+    location.context || files.map(({ content }) => nameOf(content["current-context"])).find(Boolean);
+  if (!current) {
+    if (location.master) return { origin, cluster: { server: "" }, account: {} };
+    throw new UsageError(
+      files.some(({ content }) => Array.isArray(content.contexts) && content.contexts.length > 0)
+        ? `${origin} has no current-context. Set one with "kubectl config use-context".`
+        : `${origin} is not a kubeconfig: it has no context that names a cluster.`,
+    );
+  }
+  const context = find("context", current);
+  const [clusterName, userName] = [nameOf(context.raw("cluster")), nameOf(context.raw("user"))];
+  const cluster = clusterName || !location.master ? clusterOf(find("cluster", clusterName)) : { server: "" };
+  if (!cluster.server && !location.master) {
+    throw new UsageError(
+      `${origin}: the server is missing from cluster ${quote(clusterName)}. Add it, or pass --master.`,
+    );
+  }
+  const account = userName ? accountOf(find("user", userName)) : {};
+  return { origin, cluster, account, namespace: nameOf(context.raw("namespace")) || undefined };
 }
 
-/** Nothing names a cluster. Commands that can do without one catch this. */
-export class NoClusterError extends UsageError {}
-
-export async function findAccess(
-  { kubeconfig, master, searchHome }: KubeLocation,
-  env = process.env,
-): Promise<Access> {
-  const files = kubeconfig ? [kubeconfig] : searchHome ? homeFiles(env) : [];
-  if (files.length > 0) {
-    return selectContext(await Promise.all(files.map(readKubeconfig)), files.join(delimiter), master);
-  }
-  if (master) {
-    const cluster = { name: "", server: serverUrl(master, "--master"), skipTLSVerify: false };
-    return { cluster, account: { name: "" }, inCluster: false };
-  }
-  const { KUBERNETES_SERVICE_HOST: host, KUBERNETES_SERVICE_PORT: port } = env;
-  if (!host || !port) {
-    throw new NoClusterError(
-      `No cluster to connect to: this is not a pod${searchHome ? ", and neither KUBECONFIG nor ~/.kube/config names a file that exists" : ""}. Pass --kubeconfig FILE.`,
-    );
-  }
-  const tokenFile = join(SERVICE_ACCOUNT, "token");
-  if (!existsSync(tokenFile)) {
-    throw new NoClusterError(
-      `The pod has no service account token at ${tokenFile}. Set automountServiceAccountToken: true, or pass --kubeconfig FILE.`,
-    );
-  }
-  const server = serverUrl(`https://${isIPv6(host) ? `[${host}]` : host}:${port}`, "KUBERNETES_SERVICE_HOST");
+function clusterOf(entry: Entry): Cluster {
+  const extension = entry
+    .entries("extensions")
+    .find(({ name }) => name === "client.authentication.k8s.io/exec");
   return {
-    cluster: { name: "", server, caFile: join(SERVICE_ACCOUNT, "ca.crt"), skipTLSVerify: false },
-    account: { name: "", tokenFile },
-    inCluster: true,
+    server: entry.text("server") ?? "",
+    ca: { data: entry.text("certificate-authority-data"), file: entry.file("certificate-authority") },
+    skipVerify: entry.isOn("insecure-skip-tls-verify"),
+    serverName: entry.text("tls-server-name"),
+    proxyUrl: entry.text("proxy-url"),
+    pluginConfig: extension?.raw("extension"),
   };
 }
 
-function homeFiles(env: NodeJS.ProcessEnv): string[] {
-  const named = env.KUBECONFIG ? env.KUBECONFIG.split(delimiter) : [join(homedir(), ".kube", "config")];
-  return named.filter((file) => existsSync(file));
+function accountOf(entry: Entry): Account {
+  const extra = entry.part("as-user-extra");
+  return {
+    token: entry.text("token") ?? providerToken(entry),
+    tokenFile: entry.file("tokenFile") ?? entry.file("token-file"),
+    username: entry.text("username"),
+    password: nameOf(entry.raw("password")),
+    cert: { data: entry.text("client-certificate-data"), file: entry.file("client-certificate") },
+    key: { data: entry.text("client-key-data"), file: entry.file("client-key") },
+    plugin: entry.raw("exec") ? pluginOf(entry.part("exec")) : undefined,
+    impersonates: {
+      user: entry.text("as"),
+      uid: entry.text("as-uid"),
+      groups: entry.texts("as-groups"),
+      extra: Object.fromEntries(extra.keys().map((key) => [key, extra.texts(key)])),
+    },
+  };
 }
 
-function serverUrl(text: string, origin: string): string {
-  const url = URL.parse(text.includes("://") ? text.trim() : `https://${text.trim()}`);
-  if (!url || !["http:", "https:"].includes(url.protocol)) {
-    throw new UsageError(`${origin}: the server is not a URL such as https://HOST:6443.`);
+/** The token is never refreshed here: that can void the refresh token, which only kubectl would save. */
+function providerToken(user: Entry): string | undefined {
+  if (!user.raw("auth-provider")) return undefined;
+  const provider = user.part("auth-provider");
+  if (provider.text("name") !== "oidc") {
+    throw user.refusal(
+      'has an auth-provider that kubectl has dropped too. Use an exec plugin (for Azure, "kubelogin convert-kubeconfig"), a token or a client certificate',
+    );
   }
-  return url.origin + url.pathname.replace(/\/+$/, "");
+  const token = provider.part("config").text("id-token");
+  if (!token) throw user.refusal("has no id-token yet. Run any kubectl command to get one");
+  return token;
 }
 
-interface Kubeconfig {
-  readonly current?: string;
-  readonly contexts: readonly Context[];
-  readonly clusters: readonly Cluster[];
-  readonly accounts: readonly Account[];
+function pluginOf(entry: Entry): Plugin {
+  const command = entry.text("command");
+  if (!command) throw entry.refusal("has an exec plugin with no command");
+  return {
+    // A bare name is sought on the PATH.
+    command: /[/\\]/.test(command) ? (entry.file("command") ?? command) : command,
+    args: entry.texts("args"),
+    env: Object.fromEntries(entry.entries("env").map((pair) => [pair.name, nameOf(pair.raw("value"))])),
+    apiVersion: entry.text("apiVersion"),
+    installHint: entry.text("installHint"),
+    interactiveMode: entry.text("interactiveMode"),
+    provideClusterInfo: entry.isOn("provideClusterInfo"),
+  };
 }
 
-interface RawKubeconfig {
-  readonly "current-context"?: string;
-  readonly contexts?: unknown;
-  readonly clusters?: unknown;
-  readonly users?: readonly { user?: { tokenFile?: string } }[];
+/** YAML reads a name such as 2024 as a number. */
+function nameOf(value: unknown): string {
+  return typeof value === "string" || typeof value === "number" || typeof value === "boolean"
+    ? String(value)
+    : "";
 }
 
-async function readKubeconfig(file: string): Promise<Kubeconfig> {
-  const raw = (await parseDocument(readUserFile(file, "the kubeconfig"), file)) ?? {};
-  if (typeof raw !== "object" || Array.isArray(raw)) {
-    throw new UsageError(`${file} is not a kubeconfig: it has no clusters, users or contexts.`);
+/** A mapping in a file. Each field's type is checked when it is asked for, and no value is ever shown. */
+class Entry {
+  readonly #path: string;
+  readonly #subject: string;
+  readonly #fields: Kubeconfig["content"];
+
+  constructor(path: string, subject: string, fields: Kubeconfig["content"]) {
+    this.#path = path;
+    this.#subject = subject;
+    this.#fields = fields;
   }
-  const { "current-context": current, contexts, clusters, users } = raw as RawKubeconfig;
-  const beside = (path: string | undefined) => (path ? resolve(dirname(file), path) : undefined);
-  try {
-    return {
-      current,
-      contexts: newContexts(contexts, { onInvalidEntry: "filter" }),
-      clusters: newClusters(clusters).map((cluster) => ({ ...cluster, caFile: beside(cluster.caFile) })),
-      accounts: newUsers(users).map((user, at) => {
-        const exec = user.exec as { command?: string } | undefined;
-        return {
-          ...user,
-          certFile: beside(user.certFile),
-          keyFile: beside(user.keyFile),
-          tokenFile: beside(users?.[at]?.user?.tokenFile),
-          exec: exec?.command?.includes("/") ? { ...exec, command: beside(exec.command) } : exec,
-        };
-      }),
-    };
-  } catch (error) {
-    const problem = error instanceof TypeError ? "an entry has the wrong type" : describeError(error);
-    throw new UsageError(`${file}: ${problem}. Compare it with "kubectl config view".`);
+
+  get name(): string {
+    return nameOf(this.raw("name"));
+  }
+
+  keys(): string[] {
+    return Object.keys(this.#fields);
+  }
+
+  raw(key: string): unknown {
+    return this.#fields[key] ?? undefined;
+  }
+
+  text(key: string): string | undefined {
+    const value = this.raw(key) ?? "";
+    if (typeof value !== "string") throw this.#mistyped(key, "text");
+    return value || undefined;
+  }
+
+  file(key: string): string | undefined {
+    const path = this.text(key);
+    return path && resolve(dirname(this.#path), path);
+  }
+
+  /** kubectl reads YAML 1.1, where these words are true. */
+  isOn(key: string): boolean {
+    const value = this.raw(key);
+    return value === true || (typeof value === "string" && /^(y|yes|on)$/i.test(value));
+  }
+
+  texts(key: string): string[] {
+    return this.#list(key).map(nameOf);
+  }
+
+  entries(key: string): Entry[] {
+    return this.#list(key)
+      .filter(isRecord)
+      .map((fields) => new Entry(this.#path, this.#subject, fields));
+  }
+
+  part(key: string, subject = this.#subject): Entry {
+    const value = this.raw(key) ?? {};
+    if (!isRecord(value)) throw this.#mistyped(key, "a mapping");
+    return new Entry(this.#path, subject, value);
+  }
+
+  refusal(problem: string): UsageError {
+    return new UsageError(`${this.#path}: ${this.#subject || "the file"} ${problem}.`);
+  }
+
+  #list(key: string): unknown[] {
+    const value = this.raw(key) ?? [];
+    if (!Array.isArray(value)) throw this.#mistyped(key, "a list");
+    return value;
+  }
+
+  #mistyped(key: string, type: string): UsageError {
+    return this.refusal(`has ${quote(key)} of the wrong type. It must be ${type}`);
   }
 }
 
-async function parseDocument(text: string, file: string): Promise<unknown> {
-  refuseDeepNesting(text, file);
+async function readKubeconfig(path: string): Promise<Kubeconfig> {
+  const content = (await parseDocument(readUserFile(path, "the kubeconfig"), path)) ?? {};
+  if (isRecord(content)) return { path, content };
+  throw new UsageError(`${path} is not a kubeconfig: it has no clusters, users or contexts.`);
+}
+
+async function parseDocument(text: string, path: string): Promise<unknown> {
+  refuseDeepNesting(text, path);
   try {
     return JSON.parse(text);
   } catch {
     // The YAML parser is large, so it is loaded only when needed.
-    const { parse, YAMLParseError } = await import("yaml");
+    const { parseAllDocuments, YAMLParseError } = (await import("yaml")).default;
     try {
-      return parse(text, { merge: true, uniqueKeys: false, logLevel: "error" });
+      const [first] = parseAllDocuments(text, { merge: true, uniqueKeys: false, logLevel: "error" });
+      if (first?.errors[0]) throw first.errors[0];
+      return first?.toJS();
     } catch (error) {
       // The parser's own message quotes the line, which may hold a key or token.
       const at = error instanceof YAMLParseError ? error.linePos?.[0] : undefined;
       const place = at ? ` at line ${at.line}, column ${at.col}` : "";
       throw new UsageError(
-        `${file} is not valid YAML or JSON${place}. Look for a tab, an odd space or pasted text there.`,
+        `${path} is not valid YAML or JSON${place}. Look for a tab, an odd space or pasted text there.`,
       );
     }
   }
-}
-
-/** As in kubectl, the first file to set a name wins. */
-function selectContext(files: readonly Kubeconfig[], origin: string, master: string | undefined): Access {
-  function find<T extends { name: string }>(kind: string, name: string, entries: readonly T[]): T {
-    const entry = entries.find((candidate) => candidate.name === name);
-    if (entry) return entry;
-    const known = summarise(entries.map((candidate) => JSON.stringify(candidate.name))) || "none";
-    throw new UsageError(`${origin} has no ${kind} named ${JSON.stringify(name)}. It has: ${known}.`);
-  }
-
-  const contexts = files.flatMap((file) => file.contexts);
-  const current = files.find((file) => file.current)?.current;
-  if (!current && contexts.length === 0) {
-    throw new UsageError(`${origin} is not a kubeconfig: it has no context that names a cluster.`);
-  }
-  if (!current) {
-    throw new UsageError(`${origin} has no current-context. Set one with "kubectl config use-context".`);
-  }
-  const context = find("context", current, contexts);
-  const clusters = files.flatMap((file) => file.clusters);
-  const accounts = files.flatMap((file) => file.accounts);
-  const cluster = find("cluster", context.cluster, clusters);
-  const account = context.user ? find("user", context.user, accounts) : { name: "" };
-  if (account.authProvider) {
-    throw new UsageError(
-      `${origin}: user ${quote(account.name)} has an auth-provider, which is not supported. Use an exec plugin (for Azure, "kubelogin convert-kubeconfig"), a token or a client certificate.`,
-    );
-  }
-  if (!isWellTyped(cluster, account)) {
-    throw new UsageError(`${origin}: an entry has the wrong type. Compare it with "kubectl config view".`);
-  }
-  const server = master ? serverUrl(master, "--master") : serverUrl(cluster.server, origin);
-  return { cluster: { ...cluster, server }, account, inCluster: false };
-}
-
-/** client-node passes on whatever the file holds. */
-function isWellTyped({ caData, tlsServerName, proxyUrl }: Cluster, account: Account): boolean {
-  const { token, certData, keyData, username, impersonateUser } = account;
-  const exec = account.exec as { command?: unknown; args?: unknown; env?: unknown } | undefined;
-  const texts: unknown[] = [
-    caData,
-    tlsServerName,
-    proxyUrl,
-    token,
-    certData,
-    keyData,
-    username,
-    impersonateUser,
-  ];
-  return (
-    texts.every((value) => !value || typeof value === "string") &&
-    (!exec ||
-      (typeof exec.command === "string" &&
-        [exec.args, exec.env].every((list) => !list || Array.isArray(list))))
-  );
 }

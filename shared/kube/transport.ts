@@ -1,18 +1,18 @@
 // Authenticated HTTP to the API server.
 import type { Readable } from "node:stream";
-import { createSecureContext } from "node:tls";
 import type { Dispatcher } from "undici";
 import request from "undici/lib/api/api-request.js";
 import Pool from "undici/lib/dispatcher/pool.js";
-import { errorCode, UsageError } from "../errors.ts";
+import { errorCode } from "../errors.ts";
+import { CONNECTING } from "../http/connecting.ts";
+import { describeProxy, parseProxy, proxyFor, type Environment, type Proxy } from "../http/proxy.ts";
+import { tlsOptions } from "../http/trust.ts";
 import { truncate } from "../text.ts";
 import { parseQuietly } from "../json.ts";
 import { KubeError } from "./client.ts";
-import { credentialSource, type Credentials } from "./credentials.ts";
-import type { Access } from "./kubeconfig.ts";
-import { proxyFor } from "../http/proxy.ts";
+import type { Access, Account, Cluster, Credentials, CredentialSource } from "./settings.ts";
 
-const CONNECT_TIMEOUT_MS = 10_000;
+const MAX_RETRY_AFTER_S = 60;
 
 export interface KubeRequest {
   readonly method: "GET" | "POST" | "PUT" | "PATCH" | "DELETE";
@@ -27,12 +27,18 @@ export interface KubeRequest {
 /** Gives the body of a successful reply, and throws a KubeError for any other reply. */
 export type Transport = (request: KubeRequest) => Promise<Readable>;
 
-export async function openTransport(access: Access, userAgent: string): Promise<Transport> {
-  const { cluster, account } = access;
+export async function openTransport(
+  { cluster, account }: Pick<Access, "cluster" | "account">,
+  source: CredentialSource,
+  userAgent: string,
+  env: Environment = process.env,
+): Promise<Transport> {
   const { origin, pathname } = new URL(cluster.server);
   const prefix = pathname.replace(/\/$/, "");
-  const source = await credentialSource(cluster, account);
-  const createDispatcher = await dispatcherFactory(access);
+  const proxy = proxyOf(cluster, env);
+  const createDispatcher = await dispatcherFactory(cluster, proxy, env);
+  const server = `the API server at ${origin}${describeProxy(proxy)}`;
+  const impersonation = impersonationHeaders(account);
   let open: { readonly credentials: Credentials; readonly dispatcher: Dispatcher } | undefined;
 
   function dispatcherFor(credentials: Credentials): Dispatcher {
@@ -52,7 +58,7 @@ export async function openTransport(access: Access, userAgent: string): Promise<
       accept: "application/json",
       authorization: credentials.authorization,
       "content-type": contentType,
-      "impersonate-user": account.impersonateUser ?? undefined,
+      ...impersonation,
       "user-agent": userAgent,
     };
     const timeouts = { headersTimeout: idleMs, bodyTimeout: idleMs };
@@ -62,8 +68,8 @@ export async function openTransport(access: Access, userAgent: string): Promise<
     } catch (error) {
       signal.throwIfAborted();
       throw errorCode(error) === "UND_ERR_HEADERS_TIMEOUT"
-        ? new Error(`the API server at ${origin} did not answer in ${Math.round(idleMs / 1000)} s`)
-        : new Error(`cannot reach the API server at ${origin}`, { cause: error });
+        ? new Error(`${server} did not answer${proxy ? " in time" : ` in ${Math.round(idleMs / 1000)} s`}`)
+        : new Error(`cannot reach ${server}`, { cause: error });
     }
   }
 
@@ -86,32 +92,61 @@ function sameCertificates(a: Credentials, b: Credentials): boolean {
   return a.ca === b.ca && a.cert === b.cert && a.key === b.key;
 }
 
-async function dispatcherFactory(access: Access): Promise<(credentials: Credentials) => Dispatcher> {
-  const { cluster } = access;
-  const url = new URL(cluster.server);
-  // With HTTP/1.1 a dead connection takes one request with it, and a large list can't delay a Lease.
-  const common = { allowH2: false, connectTimeout: CONNECT_TIMEOUT_MS };
-  const tls = ({ ca, cert, key }: Credentials) => ({
-    secureContext: createSecureContext({ ca, cert, key }),
-    servername: cluster.tlsServerName,
-    rejectUnauthorized: !cluster.skipTLSVerify,
-  });
-  // A pod's proxy is for the cloud, and its NO_PROXY seldom lists the API server's cluster IP.
-  const uri = cluster.proxyUrl || (access.inCluster ? undefined : proxyFor(url, process.env));
-  if (!uri) return (credentials) => new Pool(url.origin, { ...common, connect: tls(credentials) });
-  if (!/^(https?|socks5):$/.test(URL.parse(uri)?.protocol ?? ""))
-    throw new UsageError("The API server's proxy is not a URL like http://HOST:3128.");
-  const { ProxyAgent } = await import("undici");
-  return (credentials) => new ProxyAgent({ ...common, uri, requestTls: tls(credentials) });
+function proxyOf({ server, proxyUrl, direct }: Cluster, env: Environment): Proxy | undefined {
+  if (proxyUrl) return parseProxy(proxyUrl, "the kubeconfig's proxy-url");
+  return direct ? undefined : proxyFor(new URL(server), env);
 }
 
-async function refusal({ statusCode, body }: Dispatcher.ResponseData): Promise<KubeError> {
+async function dispatcherFactory(
+  { server, serverName, skipVerify }: Cluster,
+  proxy: Proxy | undefined,
+  env: Environment,
+): Promise<(credentials: Credentials) => Dispatcher> {
+  // Loaded late, because an agent in a pod needs no proxy.
+  const proxied = proxy && (await import("../http/dispatcher.ts"));
+  return ({ ca, cert, key }) => {
+    const tls = { ca, cert, key, serverName, skipVerify };
+    return proxied
+      ? proxied.createDispatcher({ env, tls, proxy })
+      : new Pool(new URL(server).origin, { ...CONNECTING, connect: tlsOptions(tls, env) });
+  };
+}
+
+function impersonationHeaders({ impersonates }: Account): Record<string, string[]> {
+  const { user, uid, groups = [], extra = {} } = impersonates ?? {};
+  const fields: [string, readonly string[]][] = [
+    ["user", user ? [user] : []],
+    ["uid", uid ? [uid] : []],
+    ["group", groups],
+    ...Object.entries(extra).map(([key, values]): [string, readonly string[]] => [
+      `extra-${encodeURIComponent(key.toWellFormed())}`,
+      values,
+    ]),
+  ];
+  // Go sends a name's UTF-8 bytes, and Node one byte for each character.
+  const asBytes = (text: string) => Buffer.from(text).toString("latin1");
+  return Object.fromEntries(
+    fields.flatMap(([name, values]) =>
+      values.length > 0 ? [[`impersonate-${name}`, values.map(asBytes)]] : [],
+    ),
+  );
+}
+
+async function refusal({ statusCode, headers, body }: Dispatcher.ResponseData): Promise<KubeError> {
   const text = await body.text().catch(() => "");
   if (statusCode === 401) {
     return new KubeError(401, "Unauthorized: the API server does not accept this token or certificate");
   }
   const { message } = (parseQuietly(text) ?? {}) as { message?: unknown };
-  if (typeof message === "string") return new KubeError(statusCode, truncate(message, 1000));
-  // Not a Status: a proxy, or a server that is still starting.
-  return new KubeError(statusCode, `the API server answered ${statusCode} ${truncate(text, 200)}`.trim());
+  // Without a Status it is a proxy, or a server that is still starting.
+  const reason =
+    typeof message === "string"
+      ? truncate(message, 1000)
+      : `the API server answered ${statusCode} ${truncate(text, 200)}`.trim();
+  const seconds = statusCode === 429 || statusCode >= 500 ? Number(headers["retry-after"]) : NaN;
+  return new KubeError(
+    statusCode,
+    reason,
+    seconds >= 0 ? Math.min(seconds, MAX_RETRY_AFTER_S) * 1000 : undefined,
+  );
 }

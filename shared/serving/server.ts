@@ -2,7 +2,7 @@
 import { once } from "node:events";
 import type { IncomingMessage } from "node:http";
 import { createServer } from "node:https";
-import { TLSSocket } from "node:tls";
+import { TLSSocket, type PeerCertificate } from "node:tls";
 import { isDeepStrictEqual } from "node:util";
 import { describeError, errorCode, UsageError } from "../errors.ts";
 import { isStatus, type KubeClient } from "../kube/client.ts";
@@ -139,8 +139,10 @@ async function createRouter(options: ServingOptions): Promise<(request: Incoming
 
 function callerOf(request: IncomingMessage): string | User {
   const { socket } = request;
-  const { CN, O = [] } =
-    socket instanceof TLSSocket && socket.authorized ? socket.getPeerCertificate().subject : {};
+  // A resumed TLS 1.3 session counts as authorized even if it never showed a certificate.
+  const certificate: Partial<PeerCertificate> =
+    socket instanceof TLSSocket && socket.authorized ? socket.getPeerCertificate() : {};
+  const { CN, O = [] } = certificate.subject ?? {};
   if (typeof CN === "string") return { username: CN, groups: [O, "system:authenticated"].flat() };
   return /^Bearer +(\S+)$/i.exec(request.headers.authorization ?? "")?.[1] ?? ANONYMOUS;
 }

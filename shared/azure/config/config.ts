@@ -1,4 +1,5 @@
 import { KEYS } from "./keys.ts";
+import type { Environment } from "../../http/proxy.ts";
 import { parseSettings } from "./syntax.ts";
 import { readKeys, type KeyValues } from "./types.ts";
 
@@ -7,7 +8,7 @@ export type { LabelSelector, LoadBalancerEntry } from "./keys.ts";
 /** azure.json with the environment applied, defaults and fallbacks filled in, and enums in canonical case. */
 export type AzureConfig = KeyValues<typeof KEYS>;
 
-export type Environment = Readonly<Record<string, string | undefined>>;
+export type { Environment };
 
 export interface ReadConfig {
   readonly config: AzureConfig;

@@ -7,7 +7,7 @@ let world, azure, cluster, services;
 const { run, start, json } = useShell((started) => ({ azure, cluster, services } = world = started));
 
 const CLEANUP = ["cleanup", "--cluster-name=kubernetes"];
-const GONE = { kubeconfig: null };
+const GONE = { kubeconfig: "none" };
 const INTERNAL = { "azure-load-balancer-internal": "true" };
 
 /** Everything in Azure, without what changes by itself at each write. */

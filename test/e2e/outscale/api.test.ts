@@ -12,6 +12,7 @@ import { WriteSender } from "../../../controller/outscale/api/writes.ts";
 import { findCluster } from "../../../controller/outscale/cluster-identity.ts";
 import { DEFAULT_METADATA_ENDPOINT } from "../../../shared/outscale/metadata-paths.ts";
 import { CLOSED_URL, makeCertificate, tempDir, tempFile } from "../../support/harness/index.ts";
+import { proxiable } from "../kube/go-between.ts";
 import { addGoBalancer } from "../../support/outscale/objects.ts";
 import { newSimulator, newTransport, prepare } from "../../support/outscale/rig.ts";
 import { hasOpenApi, schemaProblem } from "../../support/outscale/simulator/schema.ts";
@@ -272,11 +273,19 @@ describe("the connection", () => {
     const metadata = await cloud.metadata(cloud.account.addVm());
     const address = await listen(proxy);
     const proxied = { HTTPS_PROXY: address, HTTP_PROXY: address, SSL_CERT_FILE: server.certFile };
-    const env = { ...cloud.env, ...proxied, OSC_REGION: "", OSC_CLUSTER_ID: "", IMDS_ENDPOINT: metadata.url };
-    await signIn({ ...env, NO_PROXY: "example.test,127.0.0.1" });
+    const endpoint = { OSC_ENDPOINT_API: proxiable(cloud.env.OSC_ENDPOINT_API) };
+    const env = {
+      ...cloud.env,
+      ...proxied,
+      ...endpoint,
+      OSC_REGION: "",
+      OSC_CLUSTER_ID: "",
+      IMDS_ENDPOINT: metadata.url,
+    };
+    await signIn({ ...env, NO_PROXY: "example.test,0.0.0.0/8" });
     expect(tunnels).toEqual([]);
     await signIn(env);
-    expect(new Set(tunnels)).toEqual(new Set([new URL(cloud.url).host]));
+    expect(new Set(tunnels)).toEqual(new Set([new URL(proxiable(cloud.url)).host]));
     expect(metadata.requests).toEqual(Array(2).fill(["placement/availability-zone", "instance-id"]).flat());
   });
 });

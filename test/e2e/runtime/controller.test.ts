@@ -1,9 +1,10 @@
 // The built controller from the outside: how it starts, what it serves, and how it takes a new config.
 import { execFileSync } from "node:child_process";
-import { renameSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
+import { readFileSync, renameSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
+import { Agent } from "node:https";
 import { dirname, join } from "node:path";
 import { stringify } from "yaml";
-import { afterAll, afterEach, beforeAll, beforeEach, describe, expect, test } from "vitest";
+import { afterAll, afterEach, beforeAll, beforeEach, describe, expect, onTestFinished, test } from "vitest";
 import { CLIENT_ID, faults } from "../../support/azure/simulator/index.ts";
 import { CONTROLLER, startWorld } from "../../support/azure/world.ts";
 import {
@@ -16,7 +17,7 @@ import {
   tempDir,
   tempFile,
 } from "../../support/harness/index.ts";
-import { startTunnel } from "./scripted-azure.ts";
+import { proxiable, startHttpProxy, stopGoBetweens } from "../kube/go-between.ts";
 import { probe } from "./secure-port.ts";
 
 const ROUTES = ["--controllers=route", "--configure-cloud-routes", "--cluster-cidr=10.244.0.0/16"];
@@ -123,7 +124,9 @@ describe("start", () => {
   });
 
   test("the parts that load on demand work: YAML, a proxy and PKCS#12", async () => {
-    const proxy = await startTunnel();
+    const proxy = await startHttpProxy();
+    onTestFinished(stopGoBetweens);
+    const endpoints = proxiable(readFileSync(world.azure.env.AZURE_ENVIRONMENT_FILEPATH, "utf8"));
     const { certFile, keyFile } = makeCertificate({ rsa: true });
     const archive = execFileSync("openssl", [
       "pkcs12",
@@ -142,11 +145,11 @@ describe("start", () => {
     };
     const log = await refusal({
       flags: [`--cloud-config=${tempFile("azure.yaml", stringify(config))}`],
-      env: { HTTPS_PROXY: proxy.url, NO_PROXY: new URL(cluster.url).host },
+      env: { HTTPS_PROXY: proxy.url, AZURE_ENVIRONMENT_FILEPATH: tempFile("environment.json", endpoints) },
     });
     // The simulator knows no certificate, so its refusal shows that a signed request came through.
     expect(log).toMatch(/client certificate of application .*AADSTS/);
-    expect(new Set(proxy.targets)).toEqual(new Set([new URL(world.azure.url).host]));
+    expect(new Set(proxy.targets)).toEqual(new Set([new URL(proxiable(world.azure.url)).host]));
   });
 
   test("--dry-run takes no Lease and writes nothing anywhere", async () => {
@@ -182,7 +185,9 @@ describe("secure port", () => {
       get("/configz"),
     ];
     expect((await Promise.all(statuses)).map(({ status }) => status)).toEqual([200, 403, 401, 403, 404]);
-    const { text } = await get("/metrics", reader.token);
+    const resuming = { agent: new Agent({ keepAlive: false }) };
+    await get("/metrics", reader.token, resuming);
+    const { text } = await get("/metrics", reader.token, resuming);
     expect(text).toMatch(/^arm_request_throttle_counter_total\{.*resource="routetables",method="PUT"\} 1$/m);
     expect(text).toMatch(/^arm_request_errors_counter_total\{.*status_code="429"/m);
     expect(text).toContain('leader_election_master_status{name="cloud-controller-manager"} 1');

@@ -1,22 +1,16 @@
 import { execFileSync } from "node:child_process";
 import { verify, X509Certificate } from "node:crypto";
 import { writeFileSync } from "node:fs";
-import { describe, expect, onTestFinished, test, vi } from "vitest";
+import { afterEach, describe, expect, onTestFinished, test, vi } from "vitest";
 import { readConfig } from "../../../shared/azure/config/config.ts";
 import { metadataUrl } from "../../../shared/azure/auth/credentials.ts";
 import { findEndpoints } from "../../../shared/azure/config/endpoints.ts";
 import { directHttp } from "../../../shared/azure/http.ts";
 import { CLOSED_URL, makeCertificate, tempFile, until } from "../../support/harness/index.ts";
-import {
-  BALANCERS,
-  inTurn,
-  listen,
-  MACHINES,
-  never,
-  refusal,
-  scriptedAzure,
-  startTunnel,
-} from "./scripted-azure.ts";
+import { BALANCERS, inTurn, listen, MACHINES, never, refusal, scriptedAzure } from "./scripted-azure.ts";
+import { startHttpProxy, stopGoBetweens } from "../kube/go-between.ts";
+
+afterEach(stopGoBetweens);
 
 const id = `${BALANCERS}/lb`;
 const ok = { body: {} };
@@ -184,7 +178,7 @@ describe("managed identity", () => {
     ["client-1", { client_id: "client-1" }],
     [resourceId, { msi_res_id: resourceId }],
   ])("identity %j asks the metadata service, past any proxy", async (name, selector) => {
-    const [metadata, proxy] = [await startMetadata(), await startTunnel()];
+    const [metadata, proxy] = [await startMetadata(), await startHttpProxy()];
     const { arm, entra, requests, url } = await connectWith(identity(name), {
       HTTPS_PROXY: proxy.url,
       HTTP_PROXY: CLOSED_URL,
@@ -260,8 +254,8 @@ test("another tenant's network gets its own token, and machines carry both", asy
 
 describe("proxy", () => {
   test("sign-in and Resource Manager go through HTTPS_PROXY, unless NO_PROXY says otherwise", async () => {
-    const proxy = await startTunnel();
-    const exempt = await connectWith({}, { HTTPS_PROXY: proxy.url, NO_PROXY: "localhost,127.0.0.1" });
+    const proxy = await startHttpProxy();
+    const exempt = await connectWith({}, { HTTPS_PROXY: proxy.url, NO_PROXY: "localhost,0.0.0.0/8" });
     await exempt.arm.get(id, never);
     expect(proxy.targets).toEqual([]);
     const { arm, url, entra } = await connectWith({}, { https_proxy: new URL(proxy.url).host });

@@ -3,7 +3,6 @@
 import { once } from "node:events";
 import { createServer as createPlainServer } from "node:http";
 import { createServer } from "node:https";
-import { connect } from "node:net";
 import { text } from "node:stream/consumers";
 import { setDefaultCACertificates } from "node:tls";
 import { onTestFinished } from "vitest";
@@ -11,6 +10,7 @@ import { readConfig } from "../../../shared/azure/config/config.ts";
 import { connectAzure } from "../../../shared/azure/connect.ts";
 import { createLogger } from "../../../shared/log.ts";
 import { makeCertificate, tempFile } from "../../support/harness/index.ts";
+import { proxiable } from "../kube/go-between.ts";
 
 const tls = makeCertificate();
 setDefaultCACertificates([tls.cert]);
@@ -50,24 +50,11 @@ export async function listen(answer, { secure = true, port = 0 } = {}) {
   };
   const server = secure ? createServer(tls, handle) : createPlainServer(handle);
   await once(server.listen(port, "127.0.0.1"), "listening");
-  const url = `${secure ? "https" : "http"}://127.0.0.1:${server.address().port}`;
+  const url = secure
+    ? proxiable(`https://127.0.0.1:${server.address().port}`)
+    : `http://127.0.0.1:${server.address().port}`;
   onTestFinished(() => server.close().closeAllConnections());
   return { url, requests, server };
-}
-
-/** A loopback CONNECT proxy that lists what it was asked for. */
-export async function startTunnel() {
-  const { url, server } = await listen(() => ({ status: 502 }), { secure: false });
-  const targets = [];
-  server.on("connect", (request, client) => {
-    targets.push(request.url);
-    const upstream = connect(Number(request.url.split(":")[1]), "127.0.0.1");
-    client.write("HTTP/1.1 200 OK\r\n\r\n");
-    for (const socket of [client, upstream]) socket.on("error", () => undefined);
-    client.pipe(upstream).pipe(client);
-    onTestFinished(() => void client.destroy());
-  });
-  return { url, targets };
 }
 
 /** Tokens are "TENANT-1", "TENANT-2" and so on. `answer` may return a reply in place of one. */

@@ -17,7 +17,7 @@ export function makeCertificate({
   const args = [
     ["req", "-x509", "-nodes", "-days", "30", "-subj", subject, "-out", certFile, "-keyout", keyFile],
     rsa ? ["-newkey", "rsa:2048"] : ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"],
-    ["-addext", "subjectAltName=DNS:localhost,IP:127.0.0.1,IP:::1"],
+    ["-addext", "subjectAltName=DNS:localhost,IP:127.0.0.1,IP:::1,IP:0.0.0.0"],
     issuer ? ["-CA", issuer.certFile, "-CAkey", issuer.keyFile] : [],
   ];
   execFileSync("openssl", args.flat(), { stdio: "pipe" });
