@@ -1,50 +1,14 @@
 // Tests that rely on the simulator prove little if it accepts anything, so its strictness is tested too.
-import { request } from "node:https";
-import { text } from "node:stream/consumers";
-import { afterEach, beforeEach, expect, test } from "vitest";
-import {
-  CLIENT_ID,
-  CLIENT_SECRET,
-  faults,
-  startAzure,
-  SUBSCRIPTION,
-  TENANT,
-} from "../../support/azure/simulator/index.ts";
+import { beforeEach, expect, test } from "vitest";
+import { rawAzure } from "../../support/azure/raw-client.ts";
+import { faults } from "../../support/azure/simulator/faults.ts";
+import { SUBSCRIPTION } from "../../support/azure/simulator/settings.ts";
 
-let azure;
-let token;
-
-async function send(method, url, payload = "", headers = {}) {
-  const response = await new Promise((resolve, reject) => {
-    request(url, { method, ca: azure.ca, headers }, resolve).on("error", reject).end(payload);
-  });
-  const body = JSON.parse((await text(response)) || "null");
-  return { status: response.statusCode, headers: response.headers, body, code: body?.error?.code };
-}
-
-const arm = (method, path, body?, headers = {}) =>
-  send(
-    method,
-    path.startsWith("https:") ? path : `${azure.url}${azure.id(path)}?api-version=2025-05-01`,
-    body && JSON.stringify(body),
-    { authorization: `Bearer ${token}`, ...headers },
-  );
-
-async function outcome({ headers }) {
-  await expect.poll(() => azure.busy(), { interval: 5 }).toBe(false);
-  return (await arm("GET", headers["azure-asyncoperation"])).body;
-}
-
+let azure, arm, outcome, timers;
 beforeEach(async () => {
-  azure = await startAzure();
-  const form = new URLSearchParams({
-    client_id: CLIENT_ID,
-    client_secret: CLIENT_SECRET,
-    scope: `${azure.url}/.default`,
-  });
-  token = (await send("POST", `${azure.url}/${TENANT}/oauth2/v2.0/token`, String(form))).body.access_token;
+  ({ azure, send: arm, outcome, timers } = await rawAzure({ actions: ["*"] }));
+  return azure.stop;
 });
-afterEach(() => azure.stop());
 
 const IP = {
   location: "eastus",
@@ -156,7 +120,7 @@ test("lists come in pages, of a group or a subscription, and can be empty or sta
     link = body.nextLink;
   }
   expect(pages).toEqual([[], ["a", "b"], ["c"]]);
-  azure.inject({ kind: "read" }, faults.staleRead(600_000));
+  azure.inject({ kind: "read" }, faults.staleRead(1000));
   expect((await arm("GET", "publicIPAddresses")).body.value).toEqual([]);
   expect((await arm("GET", azure.id("publicIPAddresses", { group: "none" }))).code).toBe(
     "ResourceGroupNotFound",
@@ -169,8 +133,9 @@ test("a failed write shows but is not live, and a lost reply has had its effect"
   expect((await outcome(await arm("PUT", "publicIPAddresses/a", IP))).status).toBe("Failed");
   expect(azure.get("publicIPAddresses/a").properties.provisioningState).toBe("Failed");
   expect(azure.live("publicIPAddresses/a")).toBeUndefined();
-  await expect(arm("PUT", "publicIPAddresses/a", IP)).rejects.toThrow("socket hang up");
-  await expect.poll(() => azure.live("publicIPAddresses/a")).toBeDefined();
+  await expect(arm("PUT", "publicIPAddresses/a", IP)).rejects.toThrow("no reply");
+  timers.runAll();
+  expect(azure.live("publicIPAddresses/a")).toBeDefined();
 });
 
 test("tokens expire, scopes are denied and listed as such, and buckets run dry", async () => {
@@ -181,13 +146,31 @@ test("tokens expire, scopes are denied and listed as such, and buckets run dry",
     { actions: ["*"], notActions: ["Microsoft.Network/routeTables/*"] },
   ]);
 
-  azure.settings.rateLimits = true;
   const { id } = azure.addVm("vm");
   let reply;
   while ((reply = await arm("GET", id)).status === 200);
-  expect(azure.reads({ type: "virtualMachines", status: 200 }).length).toBeGreaterThanOrEqual(36);
+  expect(azure.reads({ type: "virtualMachines", status: 200 }).length).toBe(36);
   expect([reply.status, Number(reply.headers["retry-after"]) > 0]).toEqual([429, true]);
 
   azure.expireTokens();
   expect((await arm("GET", id)).code).toBe("ExpiredAuthenticationToken");
+});
+
+test("by default the identity has the documented role, and a write needs to join all that it names", async () => {
+  const { azure, send } = await rawAzure();
+  expect((await send("DELETE", "networkSecurityGroups/nsg")).code).toBe("AuthorizationFailed");
+  const subnet = "virtualNetworks/vnet/subnets/nodes";
+  azure.deny("routeTables/routes", ["*/join/action"]);
+  expect((await send("PUT", subnet, azure.get(subnet))).code).toBe("LinkedAuthorizationFailed");
+});
+
+test("a lagging read by name shows the old version, and misses a new resource only if told to", async () => {
+  timers.tick(5000);
+  const { id } = azure.addPublicIp("new");
+  azure.edit("routeTables/routes", (table) => (table.tags = { a: "b" }));
+  azure.inject({}, faults.staleRead(1000), { times: 2 });
+  expect((await arm("GET", "routeTables/routes")).body.tags).toBeUndefined();
+  expect((await arm("GET", id)).status).toBe(200);
+  azure.inject({}, faults.staleRead(1000, { missesNew: true }));
+  expect((await arm("GET", id)).status).toBe(404);
 });

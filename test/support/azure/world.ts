@@ -34,6 +34,9 @@ const FLAGS = [
   "--v=2",
 ];
 
+/** The controller reads 300 times as often as by default, so Azure's budgets refill faster too. */
+const REFILL_SPEED = 30;
+
 /** The Node that an agent has initialised. `fields` has `labels`, `ready`, and fields of the spec. */
 export function nodeOf({ name, providerId, ip, ipv6 }: Machine, { labels = {}, ready = true, ...spec } = {}) {
   return {
@@ -49,7 +52,7 @@ export function nodeOf({ name, providerId, ip, ipv6 }: Machine, { labels = {}, r
 /** Starts with the simulator's network, and with no machine, Node or controller. */
 export async function startWorld({ cluster: shared, settings, ...defaults }: WorldOptions = {}) {
   const cluster = shared ?? (await startCluster());
-  const azure = await startAzure(settings);
+  const azure = await startAzure({ refillSpeed: REFILL_SPEED, ...settings });
   const controllers: Process[] = [];
   const services = await watchServices(cluster, explain);
   const { waitFor } = services;

@@ -1,10 +1,33 @@
 import { Refusal } from "./errors.ts";
-import { lower, parsePath, within } from "./ids.ts";
+import { lower, memoised, parsePath, rootOf, within } from "./ids.ts";
 import { CLIENT_ID } from "./settings.ts";
 import type { Store } from "./store.ts";
 
-const matches = (action: string) => (pattern: string) =>
-  new RegExp(`^${pattern.replaceAll(".", "\\.").replaceAll("*", ".*")}$`, "i").test(action);
+const expressionOf = memoised(
+  (pattern) => new RegExp(`^${pattern.replaceAll(".", "\\.").replaceAll("*", ".*")}$`, "i"),
+);
+const matches = (action: string) => (pattern: string) => expressionOf(pattern).test(action);
+
+/** The fields whose targets a writer must be allowed to use, and the action that this takes on each. */
+const LINKS = new Map([
+  ...[
+    ...["subnet", "networkSecurityGroup", "routeTable", "natGateway", "applicationSecurityGroups"],
+    ...["publicIPAddress", "publicIPPrefix"],
+    ...["loadBalancerBackendAddressPools", "loadBalancerInboundNatRules", "loadBalancerInboundNatPools"],
+  ].map((field) => [field, "join/action"] as const),
+  ["virtualNetwork", "joinLoadBalancer/action"],
+]);
+
+/** By target, the action that each link in a body needs. */
+function linksIn(value, found = new Map<string, string>()) {
+  for (const field in value) {
+    const part = value[field];
+    if (typeof part !== "object") continue;
+    if (!LINKS.has(field)) linksIn(part, found);
+    else for (const link of [part].flat()) if (link?.id) found.set(link.id, LINKS.get(field));
+  }
+  return found;
+}
 
 /** The identity's role: `settings.actions` everywhere, less what is denied in a scope. */
 export class Access {
@@ -57,9 +80,11 @@ export class Access {
     this.#demand(call.id, `${provider ? `${provider}/${type}` : general}/${verb}`, "AuthorizationFailed");
   }
 
-  /** Referring to a resource takes its join action, and a token of its tenant. */
-  checkLinked(ids: string[], tenants: string[]) {
-    for (const id of ids) {
+  /** Every link in a body, old or new, takes its join action and a token of its tenant. */
+  checkLinked(call, tenants: string[]) {
+    for (const [id, verb] of linksIn(call.body)) {
+      // A link that is no ID is refused later, as a reference to nothing.
+      if (!parsePath(id) || within(id, rootOf(call.id))) continue;
       const { subscription, provider, type } = parsePath(id);
       if (!tenants.includes(this.#store.subscriptions.get(lower(subscription)))) {
         throw new Refusal(
@@ -68,7 +93,7 @@ export class Access {
           `The request has no token for the tenant of ${id}.`,
         );
       }
-      this.#demand(id, `${provider}/${type}/join/action`, "LinkedAuthorizationFailed");
+      this.#demand(id, `${provider}/${type}/${verb}`, "LinkedAuthorizationFailed");
     }
   }
 

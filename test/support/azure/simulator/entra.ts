@@ -1,4 +1,3 @@
-import { randomUUID } from "node:crypto";
 import { Refusal } from "./errors.ts";
 import { lower } from "./ids.ts";
 import { CLIENT_ID, CLIENT_SECRET } from "./settings.ts";
@@ -49,12 +48,17 @@ export class Entra {
     ) {
       return refuse(400, "invalid_resource", 500011, `No resource has the scope ${form.get("scope")}.`);
     }
+    const { token } = this.issue(tenant, origin);
     const seconds = this.#store.settings.tokenSeconds;
-    const expiresAt = Date.now() + seconds * 1000;
-    const claims = { aud: origin, tid: tenant, appid: CLIENT_ID, exp: Math.floor(expiresAt / 1000) };
-    const token = [encode({ typ: "JWT", alg: "none" }), encode(claims), encode(randomUUID())].join(".");
-    this.#tokens.set(token, { tenant, expiresAt });
     return { status: 200, body: { token_type: "Bearer", expires_in: seconds, access_token: token } };
+  }
+
+  issue(tenant: string, audience: string) {
+    const expiresAt = this.#store.time() + this.#store.settings.tokenSeconds * 1000;
+    const claims = { aud: audience, tid: tenant, appid: CLIENT_ID, exp: Math.floor(expiresAt / 1000) };
+    const token = [{ typ: "JWT", alg: "none" }, claims, this.#store.uuid()].map(encode).join(".");
+    this.#tokens.set(token, { tenant, expiresAt });
+    return { token, expiresOnTimestamp: expiresAt };
   }
 
   /** The tenant of the token in an Authorization header. */
@@ -62,7 +66,7 @@ export class Entra {
     const token = this.#tokens.get(header.replace(/^Bearer /, ""));
     if (!token)
       throw new Refusal(401, "InvalidAuthenticationToken", "The access token is missing or invalid.");
-    if (token.expiresAt <= Date.now())
+    if (token.expiresAt <= this.#store.time())
       throw new Refusal(401, "ExpiredAuthenticationToken", "The token has expired.");
     return token.tenant;
   }

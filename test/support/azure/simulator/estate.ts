@@ -1,4 +1,4 @@
-import { lower, parentOf } from "./ids.ts";
+import { clone, lower, parentOf } from "./ids.ts";
 import { interfaceMembers } from "./kinds/backend-pool.ts";
 import { providerOfType } from "./kinds/index.ts";
 import { commit, locate, prepare, view, viewAt } from "./resources.ts";
@@ -6,8 +6,6 @@ import { GROUP, LOCATION, SUBSCRIPTION, TENANT } from "./settings.ts";
 import type { Store } from "./store.ts";
 
 export type Place = { group?: string; subscription?: string };
-
-const copy = (value) => value && JSON.parse(JSON.stringify(value));
 
 /**
  * A test's own access to the resources, as someone at the portal has. Changes are checked like any
@@ -21,7 +19,7 @@ export function estate(store: Store, isBusy: (id: string) => boolean) {
     return `/subscriptions/${subscription}/resourceGroups/${group}/providers/${provider}/${path}`;
   }
 
-  const get = (path: string) => copy(viewAt(store, id(path), store.get(locate(id(path)).id)));
+  const get = (path: string) => clone(viewAt(store, id(path), store.get(locate(id(path)).id)));
 
   function write(path: string, body?) {
     const target = locate(id(path)).id;
@@ -39,9 +37,9 @@ export function estate(store: Store, isBusy: (id: string) => boolean) {
     /** What a GET would answer, or undefined. */
     get,
     /** The version that last provisioned successfully. */
-    live: (path: string) => copy(viewAt(store, id(path), store.live(locate(id(path)).id))),
+    live: (path: string) => clone(viewAt(store, id(path), store.live(locate(id(path)).id))),
     /** Every resource of a type such as "publicIPAddresses", or of all types, in every group. */
-    list: (type?: string) => store.all(type).map((resource) => copy(view(store, resource))),
+    list: (type?: string) => store.all(type).map((resource) => clone(view(store, resource))),
     put,
     /** Reads, lets `change` modify the copy, and writes it back. */
     edit(path: string, change: (resource) => unknown) {

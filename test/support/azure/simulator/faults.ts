@@ -1,9 +1,10 @@
-import { busy, locked, Refusal, staleEtag, superseded, throttled } from "./errors.ts";
+import { busy, GatewayRefusal, locked, Refusal, staleEtag, superseded, throttled } from "./errors.ts";
+import { providerLimit } from "./rate-limits.ts";
 
 /** What happens to one request in place of the usual. */
 export type Fault = {
   /** The answer. The request has no effect. */
-  refusal?: Refusal;
+  refusal?: Refusal | ((call) => Refusal);
   /** The connection is reset before the request has had its effect, or after. */
   lose?: "request" | "reply";
   /** The answer, although the request has had its effect. */
@@ -12,7 +13,11 @@ export type Fault = {
   operation?: "Failed" | "Canceled";
   error?: Refusal;
   notApplied?: boolean;
+  /** How long the operation runs. */
+  latencyMs?: number;
+  /** The age of what a read shows, and whether a read by name may then miss a new resource. */
   staleMs?: number;
+  missesNew?: boolean;
   emptyPage?: boolean;
 };
 
@@ -22,11 +27,16 @@ export const faults = {
   refused: (status: number, code: string, message = `Refused with ${code}.`): Fault => ({
     refusal: new Refusal(status, code, message),
   }),
-  throttled: (seconds = 1): Fault => ({ refusal: throttled(seconds) }),
-  /** The 429 that is not throttling. */
-  locked: (): Fault => ({ refusal: locked("the resource") }),
-  conflict: (): Fault => ({ refusal: busy("the resource") }),
-  staleEtag: (): Fault => ({ refusal: staleEtag() }),
+  /** By the provider that serves the request, in its words. */
+  throttled: (seconds = 1): Fault => ({ refusal: (call) => throttled(seconds, providerLimit(call)) }),
+  subscriptionThrottled: (seconds = 1): Fault => ({
+    refusal: throttled(seconds, { by: "resource manager" }),
+  }),
+  /** These two 429s are not throttling. */
+  locked: (): Fault => ({ refusal: ({ id }) => locked(id) }),
+  gatewayError: (): Fault => ({ refusal: new GatewayRefusal() }),
+  conflict: (): Fault => ({ refusal: ({ id }) => busy(id) }),
+  staleEtag: (): Fault => ({ refusal: ({ id }) => staleEtag(id) }),
   serverError: (status = 500): Fault => ({ refusal: serverError(status) }),
   serverErrorAfterEffect: (): Fault => ({ falseRefusal: serverError(504) }),
   lostRequest: (): Fault => ({ lose: "request" }),
@@ -38,7 +48,8 @@ export const faults = {
     notApplied,
   }),
   supersededOperation: (): Fault => ({ operation: "Canceled", error: superseded(), notApplied: true }),
-  staleRead: (staleMs = 1000): Fault => ({ staleMs }),
+  slowOperation: (latencyMs: number): Fault => ({ latencyMs }),
+  staleRead: (staleMs = 1000, { missesNew = false } = {}): Fault => ({ staleMs, missesNew }),
   /** A page with no items and a link to the rest. */
   emptyPage: (): Fault => ({ emptyPage: true }),
 };

@@ -1,5 +1,4 @@
 // What an installer makes before Kubernetes starts: a network and machines.
-import { randomUUID } from "node:crypto";
 import type { estate, Place } from "./estate.ts";
 import { lastSegment } from "./ids.ts";
 import { interfacesOf, isFlexible, modelOf } from "./kinds/compute.ts";
@@ -22,7 +21,12 @@ export function fixtures(store: Store, azure: ReturnType<typeof estate>) {
   const ipConfigurations = ({ subnet = SUBNET, ipv6 = false }) =>
     (ipv6 ? ["IPv4", "IPv6"] : ["IPv4"]).map((privateIPAddressVersion, at) => ({
       name: `ipconfig${at + 1}`,
-      properties: { primary: at === 0, privateIPAddressVersion, subnet: { id: azure.id(subnet) } },
+      properties: {
+        // Compute leaves it out of a machine's only configuration.
+        ...(ipv6 && { primary: at === 0 }),
+        privateIPAddressVersion,
+        subnet: { id: azure.id(subnet) },
+      },
     }));
 
   function describe({ id, properties }, nic): Machine {
@@ -37,7 +41,7 @@ export function fixtures(store: Store, azure: ReturnType<typeof estate>) {
     });
     const vm = azure.put(azure.id(`virtualMachines/${name}`, place), {
       properties: {
-        vmId: randomUUID(),
+        vmId: store.uuid(),
         hardwareProfile: { vmSize: SIZE },
         osProfile: { computerName: name },
         networkProfile: { networkInterfaces: [{ id: nic.id, properties: { primary: true } }] },
@@ -63,7 +67,7 @@ export function fixtures(store: Store, azure: ReturnType<typeof estate>) {
       instanceId: String(number),
       sku: { name: SIZE, tier: "Standard" },
       properties: {
-        vmId: randomUUID(),
+        vmId: store.uuid(),
         hardwareProfile: { vmSize: SIZE },
         osProfile: { computerName },
         networkProfile: { networkInterfaces: [{ id: `${id}/networkInterfaces/${nic.name}` }] },

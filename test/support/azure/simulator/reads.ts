@@ -1,12 +1,12 @@
-import { demand, notFound, Refusal } from "./errors.ts";
+import { demand, notFound } from "./errors.ts";
 import { lower, parentOf, parsePath, rootOf, same } from "./ids.ts";
 import { instanceView, interfacesOf, isFlexible } from "./kinds/compute.ts";
 import { kindOf } from "./kinds/index.ts";
-import { locate, view, viewAt } from "./resources.ts";
+import { locate, view, viewAt, viewText } from "./resources.ts";
 import { LOCATION } from "./settings.ts";
 import type { Store } from "./store.ts";
 
-/** Answers a GET. `url` is the request's own, for the link to the next page. */
+/** Answers a GET, with an object or JSON text. `url` is the request's own, for the link to the next page. */
 export function read(store: Store, call, url: URL, fault) {
   const { id, query } = call;
   const { group, provider, type, collection } = parsePath(id);
@@ -15,22 +15,26 @@ export function read(store: Store, call, url: URL, fault) {
   if (!type) return describeProvider(store, id, provider);
 
   const owner = id.slice(0, id.lastIndexOf("/"));
-  if (/\/instanceView$/i.test(id)) return instanceView(existing(store, owner));
+  if (/\/instanceView$/i.test(id)) return instanceView(existing(store, owner, "ResourceNotFound"));
   const lagging = (id) => (fault?.staleMs ? store.past(id, fault.staleMs) : store.get(id));
   if (collection) return page(slotsOf(store, id, query, lagging), url, store.settings.pageSize, fault);
 
-  const versionOf = (lookUp) => viewAt(store, id, lookUp(locate(id).id), query);
-  // A lagging replica may show an old version, but only a list can miss a resource altogether.
-  const found = same(type, "virtualMachineScaleSets/virtualMachines/networkInterfaces")
-    ? interfacesOf(existing(store, parentOf(id))).find((nic) => same(nic.id, id))
-    : (versionOf(lagging) ?? versionOf((id) => store.get(id)));
-  if (!found) throw notFound(id);
+  if (same(type, "virtualMachineScaleSets/virtualMachines/networkInterfaces")) {
+    const found = interfacesOf(existing(store, parentOf(id))).find((nic) => same(nic.id, id));
+    if (!found) throw notFound(id, "NotFound");
+    return found;
+  }
+  const { id: root, childKey } = locate(id);
+  const show = (version) =>
+    version && (childKey ? viewAt(store, id, version, query) : viewText(store, version, query));
+  const found = show(lagging(root)) ?? (fault?.missesNew ? undefined : show(store.get(root)));
+  if (!found) throw notFound(id, childKey && store.get(root) ? "NotFound" : undefined);
   return found;
 }
 
-function existing(store: Store, id: string) {
+function existing(store: Store, id: string, code = "ParentResourceNotFound") {
   const resource = store.get(id);
-  if (!resource) throw new Refusal(404, "ParentResourceNotFound", `The resource ${id} was not found.`);
+  if (!resource) throw notFound(id, code);
   return resource;
 }
 
@@ -41,7 +45,7 @@ function existing(store: Store, id: string) {
 function slotsOf(store: Store, path: string, query, lagging) {
   const { type, group } = parsePath(path);
   const owner = path.slice(0, path.lastIndexOf("/"));
-  const ready = (items) => items.map((item) => () => item);
+  const ready = (items) => items.map((item) => () => JSON.stringify(item));
 
   if (/^virtualMachineScaleSets\/./i.test(type)) {
     const set = existing(store, rootOf(path));
@@ -63,14 +67,15 @@ function slotsOf(store: Store, path: string, query, lagging) {
   const scaleSetId = /^'virtualMachineScaleSet\/id' eq '(.+)'$/i.exec(query.$filter ?? "")?.[1];
   if (kindOf(`${path}/any`).type === "virtualMachines") {
     demand(!query.$filter || scaleSetId, "BadRequest", `The filter ${query.$filter} is not supported.`);
-    demand(!query.$expand || scaleSetId, "BadRequest", "Listing VMs with $expand needs a scale set filter.");
+    const expandable = !query.$expand || scaleSetId || store.list(path).length === 0;
+    demand(expandable, "BadRequest", "Listing VMs with $expand needs a scale set filter.");
     demand(!query.statusOnly || !group, "BadRequest", "statusOnly is for lists of a whole subscription.");
   }
   return store.idsIn(path).map((id) => () => {
     const resource = lagging(id);
     const wanted =
       resource && (!scaleSetId || same(resource.properties.virtualMachineScaleSet?.id, scaleSetId));
-    return wanted ? view(store, resource, query) : undefined;
+    return wanted ? viewText(store, resource, query) : undefined;
   });
 }
 
@@ -81,16 +86,17 @@ function page(slots, url: URL, size: number, fault) {
     const item = slots[at]();
     if (item) value.push(item);
   }
-  if (at >= slots.length && !fault?.emptyPage) return { value };
+  if (at >= slots.length && !fault?.emptyPage) return `{"value":[${value}]}`;
   const next = new URL(url);
   next.searchParams.set("$skiptoken", String(at));
   next.searchParams.set("page", String(Number(url.searchParams.get("page") ?? 1) + 1));
-  return { value, nextLink: next.href };
+  return `{"value":[${value}],"nextLink":${JSON.stringify(next.href)}}`;
 }
 
 function describeProvider(store: Store, id: string, namespace: string) {
   const zoneMappings = [
     { location: "West Europe", zones: ["2", "1"] },
+    { location: "West US", zones: [] },
     { location: "East US", zones: store.settings.zones.toReversed() },
   ];
   const types = lower(namespace) === "microsoft.compute" ? ["availabilitySets", "virtualMachines"] : [];

@@ -1,11 +1,15 @@
 // What every kind of resource has in common: how a body becomes a stored version, and that a reply.
 import { demand, demandAtMost, demandUnique, notFound, Refusal } from "./errors.ts";
-import { lastSegment, lower, parentOf, parsePath, rootOf, same, within } from "./ids.ts";
+import { clone, lastSegment, lower, parentOf, parsePath, rootOf, same, within } from "./ids.ts";
 import { kindOf } from "./kinds/index.ts";
 import { demandName } from "./kinds/common.ts";
 import type { Store } from "./store.ts";
 
 const isObject = (value) => typeof value === "object" && value !== null && !Array.isArray(value);
+
+/** A PUT may give the whole target of these, and only its ID is kept. */
+const LINKS = ["subnet", "publicIPAddress", "loadBalancerFrontendIpConfigurations"];
+const bareLinks = (link) => (Array.isArray(link) ? link.map(bareLinks) : { id: link.id });
 
 /** The stored resource that a request for `id` is about, and the list that `id` lies in if it is a child. */
 export function locate(id: string): { id: string; childKey?: string } {
@@ -20,18 +24,17 @@ export function locate(id: string): { id: string; childKey?: string } {
 export function prepare(store: Store, target: string, body?) {
   const { id, childKey } = locate(target);
   const previous = store.get(id);
-  let next = structuredClone(body);
+  let next = clone(body);
   if (childKey) {
     if (!previous) throw notFound(id);
     const name = lastSegment(target);
-    const children = structuredClone(previous.properties[childKey]);
+    const children = clone(previous.properties[childKey]);
     const at = children.findIndex((child) => same(child.name, name));
     children.splice(at < 0 ? children.length : at, 1, ...(next ? [{ ...next, name }] : []));
-    next = structuredClone(previous);
+    next = clone(previous);
     next.properties[childKey] = children;
   } else if (next?.properties) {
-    for (const key of kindOf(id).keptChildren ?? [])
-      next.properties[key] = structuredClone(previous?.properties[key]);
+    for (const key of kindOf(id).keptChildren ?? []) next.properties[key] = clone(previous?.properties[key]);
   }
   if (next) {
     next = normalise(store, id, next, previous);
@@ -72,6 +75,15 @@ export function view(store: Store, resource, query = {}) {
   return shown;
 }
 
+const texts = new WeakMap<object, string>();
+
+/** `view` as JSON. All that a network resource shows gives it a new version, so each is rendered once. */
+export function viewText(store: Store, resource, query = {}): string {
+  if (kindOf(resource.id).compute) return JSON.stringify(view(store, resource, query));
+  if (!texts.has(resource)) texts.set(resource, JSON.stringify(view(store, resource)));
+  return texts.get(resource);
+}
+
 /** Like `view`, for the part of `resource` that has the ID `target`. */
 export function viewAt(store: Store, target: string, resource, query = {}) {
   const { childKey } = locate(target);
@@ -80,7 +92,7 @@ export function viewAt(store: Store, target: string, resource, query = {}) {
 }
 
 /** The references of `next` that `previous` did not have. */
-export function newReferences(next, previous) {
+function newReferences(next, previous) {
   const referencesOf = (resource) => (resource && kindOf(resource.id).references?.(resource)) ?? [];
   const known = new Set(referencesOf(previous).map(({ to }) => lower(to)));
   return referencesOf(next).filter(({ to }) => !known.has(lower(to)));
@@ -114,12 +126,14 @@ function overlay(base, patch) {
 function normalise(store: Store, id: string, body, previous) {
   const kind = kindOf(id);
   demand(isObject(body), "InvalidRequestContent", "The body must be a JSON object.");
+  // An instance is where its scale set is.
+  if (previous && kind.type.includes("/")) body.location ??= previous.location;
   demand(body.location, "LocationRequired", "The location property is required.");
   demand(!body.id || same(body.id, id), "InvalidResourceId", `The body's ID is ${body.id}, not ${id}.`);
   if (previous && !same(previous.location, body.location)) {
     throw new Refusal(409, "InvalidResourceLocation", `${id} already exists in ${previous.location}.`);
   }
-  const next = previous && kind.compute ? overlay(structuredClone(previous), body) : body;
+  const next = previous && kind.compute ? overlay(clone(previous), body) : body;
   next.id = previous?.id ?? id;
   next.name = previous?.name ?? body.name ?? lastSegment(id);
   next.type = `${parsePath(id).provider}/${kind.type}`;
@@ -154,10 +168,13 @@ function normalise(store: Store, id: string, body, previous) {
   }
   for (const part of parts) {
     delete part.etag;
+    if (part !== next) delete part.type;
     part.properties ??= {};
+    for (const key of LINKS) part.properties[key] &&= bareLinks(part.properties[key]);
     for (const key of ["provisioningState", ...(kind.readOnly?.(part === next) ?? [])])
       delete part.properties[key];
   }
+  if (!kind.compute) next.properties.resourceGuid = previous?.properties.resourceGuid ?? store.uuid();
   return next;
 }
 

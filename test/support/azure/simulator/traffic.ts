@@ -1,8 +1,8 @@
 // Which packets the load balancers and the security group "nsg" would let through. None is ever sent.
 import { BlockList, isIP } from "node:net";
 import type { estate } from "./estate.ts";
-import { same } from "./ids.ts";
-import { valuesOf } from "./kinds/security-group.ts";
+import { memoised, same } from "./ids.ts";
+import { DEFAULT_RULES, valuesOf } from "./kinds/security-group.ts";
 
 export type Packet = { from: string; to: string; port: number; protocol?: "Tcp" | "Udp" | "All" };
 /** "live" is what last provisioned; "get" is what was last asked for, and may be partly in effect. */
@@ -10,15 +10,19 @@ export type Version = "live" | "get";
 
 const VIRTUAL_NETWORK = ["10.0.0.0/14", "fd00:10::/48"];
 
-export function inRanges(ranges: string[], address: string): boolean {
+/** For a range, a function that says whether an address is in it. A bad range holds nothing. */
+const rangeTest = memoised((range) => {
+  const [start, given] = range.trim().split("/");
+  const version = isIP(start);
+  const length = Number(given ?? (version === 4 ? 32 : 128));
+  if (!version || !(length <= (version === 4 ? 32 : 128))) return () => false;
   const list = new BlockList();
-  const version = isIP(address);
-  for (const [start, length = version === 4 ? 32 : 128] of ranges.map((range) => range.trim().split("/"))) {
-    const valid = isIP(start) === version && length <= (version === 4 ? 32 : 128);
-    if (valid) list.addSubnet(start, Number(length), `ipv${version}`);
-  }
-  return list.check(address, `ipv${version}`);
-}
+  list.addSubnet(start, length, `ipv${version}`);
+  return memoised((address) => isIP(address) === version && list.check(address, `ipv${version}`));
+});
+
+export const inRanges = (ranges: string[], address: string): boolean =>
+  ranges.some((range) => rangeTest(range)(address));
 
 export const inVirtualNetwork = (address: string) => inRanges(VIRTUAL_NETWORK, address);
 
@@ -26,6 +30,31 @@ function covers(prefixes: string[], address: string): boolean {
   if (prefixes[0] === "*") return true;
   if (prefixes[0] === "Internet") return !inVirtualNetwork(address);
   return prefixes[0] === "VirtualNetwork" ? inVirtualNetwork(address) : inRanges(prefixes, address);
+}
+
+/** A function that says whether a version of a security group lets a packet in. */
+export function firewallOf(group) {
+  const rules = [...group.properties.securityRules, ...DEFAULT_RULES]
+    .map(({ properties }) => properties)
+    .filter(({ direction }) => direction === "Inbound")
+    .sort((a, b) => a.priority - b.priority)
+    .map((rule) => ({
+      access: rule.access,
+      protocol: rule.protocol,
+      ports: valuesOf(rule, "destinationPortRange").map((range) =>
+        range === "*" ? [0, 65_535] : range.split("-").map(Number),
+      ),
+      destinations: valuesOf(rule, "destinationAddressPrefix"),
+      sources: valuesOf(rule, "sourceAddressPrefix"),
+    }));
+  return ({ from, to, port, protocol = "Tcp" }: Packet): boolean => {
+    const matches = (rule) =>
+      (rule.protocol === "*" || rule.protocol === protocol) &&
+      rule.ports.some((range) => port >= range[0] && port <= range.at(-1)) &&
+      covers(rule.destinations, to) &&
+      covers(rule.sources, from);
+    return to !== undefined && rules.find(matches).access === "Allow";
+  };
 }
 
 export function traffic(azure: ReturnType<typeof estate>) {
@@ -46,24 +75,8 @@ export function traffic(azure: ReturnType<typeof estate>) {
     });
   }
 
-  /** A function that says whether the security group lets a packet in. */
-  function firewall(version: Version = "live", path = "networkSecurityGroups/nsg") {
-    const { securityRules, defaultSecurityRules } = azure[version](path).properties;
-    const rules = [...securityRules, ...defaultSecurityRules]
-      .map(({ properties }) => properties)
-      .filter(({ direction }) => direction === "Inbound")
-      .sort((a, b) => a.priority - b.priority);
-    return ({ from, to, port, protocol = "Tcp" }: Packet): boolean => {
-      const hasPort = (range) =>
-        range === "*" || (port >= range.split("-")[0] && port <= range.split("-").at(-1));
-      const matches = (rule) =>
-        ["*", protocol].includes(rule.protocol) &&
-        valuesOf(rule, "destinationPortRange").some(hasPort) &&
-        covers(valuesOf(rule, "destinationAddressPrefix"), to) &&
-        covers(valuesOf(rule, "sourceAddressPrefix"), from);
-      return to !== undefined && rules.find(matches).access === "Allow";
-    };
-  }
+  const firewall = (version: Version = "live", path = "networkSecurityGroups/nsg") =>
+    firewallOf(azure[version](path));
 
   return {
     listeners,

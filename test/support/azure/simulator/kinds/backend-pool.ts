@@ -1,6 +1,6 @@
 import { isIP } from "node:net";
 import { demand, demandAtMost, demandUnique, oneOf } from "../errors.ts";
-import { lower, same } from "../ids.ts";
+import { clone, lower, same } from "../ids.ts";
 import { demandName, showUsers } from "./common.ts";
 
 /** The IP configurations of NICs and scale set instances in a pool. A scale set's model is not one. */
@@ -90,7 +90,7 @@ export function detachInterfaces(poolId: string, store) {
 
 /** Turns the NIC members of the named pools into addresses, with no gap. Scale set models stay as they are. */
 export function migrateToIpBased(balancerId: string, names: string[], store) {
-  const balancer = structuredClone(store.get(balancerId));
+  const balancer = clone(store.get(balancerId));
   const pools = names.map((name) =>
     balancer.properties.backendAddressPools.find((pool) => same(pool.name, name)),
   );

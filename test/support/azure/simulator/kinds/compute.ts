@@ -27,7 +27,12 @@ function interfacesIn(profile, owner) {
     const ipConfigurations = (properties.ipConfigurations ?? []).map((configuration) => {
       const own = `${id}/ipConfigurations/${configuration.name}`;
       const privateIPAddress = owner.hidden?.addresses?.[lower(own)];
-      return { ...configuration, id: own, properties: { ...configuration.properties, privateIPAddress } };
+      const primary = configuration.properties.primary ?? properties.ipConfigurations.length === 1;
+      return {
+        ...configuration,
+        id: own,
+        properties: { ...configuration.properties, primary, privateIPAddress },
+      };
     });
     const virtualMachine = { id: owner.id };
     return {
@@ -73,6 +78,7 @@ export const scaleSets = {
     if (previous?.properties.provisioningState === "Deleting") {
       throw new Refusal(409, "OperationNotAllowed", `${next.id} is being deleted.`);
     }
+    delete next.sku?.capacity;
     const complete = !isFlexible(next) || !modelOf(next) || modelOf(next).networkApiVersion;
     demand(complete, "InvalidParameter", "A flexible scale set's network profile needs networkApiVersion.");
     const profiled = !previous || !modelOf(next) || modelOf(previous);

@@ -1,4 +1,4 @@
-import { lower, parsePath } from "../ids.ts";
+import { lower, memoised, parsePath } from "../ids.ts";
 import { availabilitySets, instances, scaleSets, virtualMachines } from "./compute.ts";
 import { loadBalancers } from "./load-balancer.ts";
 import { networkInterfaces } from "./network-interface.ts";
@@ -44,10 +44,10 @@ const providerOf = (kind: Kind) => (kind.compute ? "Microsoft.Compute" : "Micros
 const BY_TYPE = new Map(KINDS.map((kind) => [lower(`${providerOf(kind)}/${kind.type}`), kind]));
 
 /** Undefined for an embedded child, and for a type that does not exist. */
-export function kindOf(id: string): Kind | undefined {
+export const kindOf = memoised((id): Kind | undefined => {
   const path = parsePath(id);
   return path && BY_TYPE.get(lower(`${path.provider}/${path.type}`));
-}
+});
 
 export function providerOfType(type: string): string {
   const kind = KINDS.find((kind) => kind.type === type);

@@ -53,6 +53,7 @@ function checkProbe({ id, properties: p }, balancer) {
   p.intervalInSeconds ??= 15;
   p.numberOfProbes ??= 2;
   p.probeThreshold ??= 1;
+  p.noHealthyBackendsBehavior ??= "AllProbedDown";
   demandBetween(p.port, 1, 65_535, "PortValueIsOutOfRange", `The port of ${id}`);
   demandBetween(p.intervalInSeconds, 5, 120, "ProbeIntervalIsOutOfRange", `The interval of ${id}`);
   demandAtMost(p.intervalInSeconds * p.probeThreshold, 120, "ProbeTimeoutIsOutOfRange", `seconds in ${id}`);
@@ -79,6 +80,8 @@ function checkRule({ id, properties: p }) {
   p.enableFloatingIP ??= false;
   p.enableTcpReset ??= false;
   p.disableOutboundSnat ??= false;
+  p.enableDestinationServiceEndpoint ??= false;
+  p.allowBackendPortConflict ??= false;
   const lowest = p.protocol === "All" ? 0 : 1;
   demandBetween(p.frontendPort, lowest, 65_534, "PortValueIsOutOfRange", `The frontend port of ${id}`);
   demandBetween(p.backendPort, lowest, 65_535, "PortValueIsOutOfRange", `The backend port of ${id}`);

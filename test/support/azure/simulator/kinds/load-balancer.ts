@@ -1,4 +1,4 @@
-import { demand, demandAtMost, demandUnique, locked, oneOf, Refusal } from "../errors.ts";
+import { demand, demandAtMost, demandUnique, oneOf } from "../errors.ts";
 import { lower, rootOf, same } from "../ids.ts";
 import { checkPool, detachInterfaces, showPool } from "./backend-pool.ts";
 import { addressClaims, assignAddresses, linksTo, showUsers } from "./common.ts";
@@ -99,10 +99,4 @@ function checkPublicIp(ip, balancer, store) {
     "DifferentSkuLoadBalancersAndPublicIPAddressNotAllowed",
     `${ip.id} is ${ip.sku.name}, but the load balancer is ${balancer.sku.name}.`,
   );
-  const state = ip.properties.provisioningState;
-  const code = "ReferencedResourceNotProvisioned";
-  if (state === "Failed") {
-    throw new Refusal(400, code, `Resource ${ip.id} used by resource ${balancer.id} is in Failed state.`);
-  }
-  if (state !== "Succeeded") throw locked(ip.id, code);
 }

@@ -1,6 +1,6 @@
 import { isIP } from "node:net";
 import { demand, demandAtMost } from "../errors.ts";
-import { lower, parentOf, same } from "../ids.ts";
+import { clone, lower, parentOf, same } from "../ids.ts";
 import { isIpBased } from "./backend-pool.ts";
 import { addressClaims, assignAddresses, linksTo } from "./common.ts";
 import { checkRulesPerInterface } from "./load-balancer-rules.ts";
@@ -53,6 +53,15 @@ export function checkMembership(configurations, previous, store) {
   }
 }
 
+/** Several of these are in no schema, and have to survive a write all the same. */
+const INTERFACE_DEFAULTS = {
+  dnsSettings: { dnsServers: [], appliedDnsServers: [] },
+  ...{ enableAcceleratedNetworking: false, enableIPForwarding: false, disableTcpStateTracking: false },
+  ...{ vnetEncryptionSupported: false, defaultOutboundConnectivityEnabled: false, allowPort25Out: true },
+  ...{ hostedWorkloads: [], tapConfigurations: [], nicType: "Standard" },
+  ...{ auxiliaryMode: "None", auxiliarySku: "None" },
+};
+
 export const networkInterfaces = {
   type: "networkInterfaces",
   children: ["ipConfigurations"],
@@ -70,6 +79,9 @@ export const networkInterfaces = {
     demand(configurations.length > 0, "NetworkInterfaceMustHaveIpConfiguration", `${next.id} has none.`);
     checkMembership(configurations, before, store);
     assignAddresses(store, next.id, configurations, before);
+    if (configurations.length === 1) configurations[0].properties.primary = true;
+    next.kind = "Regular";
+    next.properties = { ...clone(INTERFACE_DEFAULTS), ...next.properties };
   },
 
   view(shown, store) {

@@ -20,6 +20,8 @@ export const privateLinkServices = {
   prepare(next, previous, store) {
     const p = next.properties;
     p.enableProxyProtocol ??= false;
+    p.fqdns ??= [];
+    for (const list of ["visibility", "autoApproval"]) if (!p[list]?.subscriptions?.length) delete p[list];
     p.alias = `${next.name}.${next.location}.azure.privatelinkservice`;
     const frontends = p.loadBalancerFrontendIpConfigurations ?? [];
     demand(frontends.length > 0, "PrivateLinkServiceHasNoFrontend", `${next.id} needs a frontend.`);
@@ -48,6 +50,12 @@ export const privateLinkServices = {
       );
     }
     assignAddresses(store, next.id, configurations, previous?.properties.ipConfigurations);
+  },
+
+  view({ properties }) {
+    for (const { properties: p } of properties.ipConfigurations) {
+      if (p.privateIPAllocationMethod === "Dynamic") delete p.privateIPAddress;
+    }
   },
 
   checkRemoval(id, users, store) {

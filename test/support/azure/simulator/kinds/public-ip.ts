@@ -24,12 +24,17 @@ export const publicIps = {
     next.sku = {
       tier: "Regional",
       ...next.sku,
-      name: oneOf(next.sku?.name, ["Basic", "Standard"], "The SKU"),
+      name: oneOf(next.sku?.name ?? "Basic", ["Basic", "Standard"], "The SKU"),
     };
     p.publicIPAddressVersion = versionOf(p);
-    p.publicIPAllocationMethod = oneOf(p.publicIPAllocationMethod, ["Static", "Dynamic"], "The allocation");
+    p.publicIPAllocationMethod = oneOf(
+      p.publicIPAllocationMethod ?? "Dynamic",
+      ["Static", "Dynamic"],
+      "The allocation",
+    );
     p.idleTimeoutInMinutes ??= 4;
     p.ipTags ??= [];
+    if (next.sku.name === "Standard") p.ddosSettings ??= { protectionMode: "VirtualNetworkInherited" };
     p.ipAddress = previous?.properties.ipAddress;
     const dynamic = next.sku.name === "Standard" && p.publicIPAllocationMethod === "Dynamic";
     demand(!dynamic, "StandardSkuPublicIPAddressesMustBeStatic", `${next.id} must be static.`);
@@ -66,6 +71,7 @@ export const publicIps = {
   view(shown, store) {
     const [user] = store.users(shown.id);
     if (user) shown.properties.ipConfiguration = { id: user.from };
+    else if (shown.properties.publicIPAllocationMethod === "Dynamic") delete shown.properties.ipAddress;
   },
 };
 

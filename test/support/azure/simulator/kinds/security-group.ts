@@ -26,7 +26,7 @@ const defaultRule = (name, priority, access, sourceAddressPrefix, destinationAdd
   },
 });
 
-const DEFAULT_RULES = [
+export const DEFAULT_RULES = [
   defaultRule("AllowVnetInBound", 65_000, "Allow", "VirtualNetwork", "VirtualNetwork"),
   defaultRule("AllowAzureLoadBalancerInBound", 65_001, "Allow", "AzureLoadBalancer", "*"),
   defaultRule("DenyAllInBound", 65_500, "Deny", "*", "*"),

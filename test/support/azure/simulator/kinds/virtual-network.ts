@@ -17,6 +17,8 @@ export const virtualNetworks = {
         parseCidr(text ?? "", { strict: true }),
       );
       demand(valid, "InvalidAddressPrefixFormat", `${id} needs a valid address range.`);
+      p.delegations ??= [];
+      p.privateEndpointNetworkPolicies ??= "Disabled";
       p.privateLinkServiceNetworkPolicies ??= "Enabled";
     }
   },

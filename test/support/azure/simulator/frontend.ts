@@ -1,12 +1,13 @@
 // The way of a request: sign-in, faults, rate limits, permissions, then the read or write.
-import { text } from "node:stream/consumers";
+import type { HttpReply, HttpRequest } from "../../../../shared/azure/http.ts";
 import { Access } from "./access.ts";
 import { Entra } from "./entra.ts";
-import { demand, Refusal } from "./errors.ts";
+import { demand, Refusal, type Limit } from "./errors.ts";
 import { FaultPlan } from "./faults.ts";
 import { lower, parsePath } from "./ids.ts";
 import { RateLimits } from "./rate-limits.ts";
 import { read } from "./reads.ts";
+import { logPut } from "./request-log.ts";
 import type { Store } from "./store.ts";
 import { Writes } from "./writes.ts";
 
@@ -28,6 +29,8 @@ export type Call = {
   ifMatch?: string;
   ifNoneMatch?: string;
   tenant?: string;
+  /** What an in-process caller said of itself. */
+  caller?: unknown;
   /** 0 when the connection was reset. */
   status?: number;
   answeredAt?: number;
@@ -35,6 +38,8 @@ export type Call = {
   code?: string;
   message?: string;
   retryAfter?: number;
+  /** Set if it was throttled. */
+  limit?: Limit;
   /** How and when the operation ended. */
   outcome?: "Succeeded" | "Failed" | "Canceled";
   endedAt?: number;
@@ -52,48 +57,48 @@ export class Frontend {
   access: Access;
   writes: Writes;
   #store: Store;
-  #rateLimits = new RateLimits();
+  #rateLimits: RateLimits;
 
   constructor(store: Store) {
     this.#store = store;
+    this.#rateLimits = new RateLimits(store);
     this.entra = new Entra(store);
     this.access = new Access(store);
     this.writes = new Writes(store, (call) => this.hooks.afterOperation.forEach((hook) => hook(call)));
   }
 
-  async serve(request, response) {
-    const url = new URL(request.url, `https://${request.headers.host}`);
-    const payload = await text(request).catch(() => undefined);
-    if (payload === undefined) return;
-    const call = describe(request, url);
+  /** Undefined resets the connection. */
+  async answer(request: HttpRequest, caller?: unknown): Promise<HttpReply | undefined> {
+    const call = describe(request, this.#store.time(), caller);
     this.calls.push(call);
-    const reply = await this.#answer(call, url, request.headers, payload).catch((error) => {
+    const reply = await this.#route(call, request).catch((error) => {
       if (error instanceof Refusal) return refusalReply(call, error);
       this.crashes.push(error);
       return refusalReply(call, new Refusal(500, "SimulatorCrashed", error.stack));
     });
-    Object.assign(call, { status: reply?.status ?? 0, answeredAt: Date.now() });
-    if (!reply) return void response.destroy();
-    let body = reply.body ? JSON.stringify(reply.body) : "";
+    call.status = reply?.status ?? 0;
+    call.answeredAt = this.#store.time();
+    if (!reply) return undefined;
+    let text = typeof reply.body === "object" ? JSON.stringify(reply.body) : (reply.body ?? "");
     if (this.#store.settings.varyCase) {
-      body = body.replace(
+      text = text.replace(
         /\/resourceGroups\/([^/"]+)/gi,
         (_, group) => `/resourcegroups/${group.toUpperCase()}`,
       );
     }
-    const headers = { "content-type": "application/json", "content-length": Buffer.byteLength(body) };
-    response.writeHead(reply.status, { ...headers, ...reply.headers }).end(body);
+    return { status: reply.status, headers: { "content-type": "application/json", ...reply.headers }, text };
   }
 
-  /** Undefined resets the connection. */
-  async #answer(call: Call, url: URL, headers, payload: string) {
+  async #route(call: Call, { url, headers, body: payload = "" }: HttpRequest) {
     if (call.kind === "write" && payload) call.body = parseBody(payload);
+    // A request with no user agent is a test's own, and may be wrong on purpose.
+    if (call.method === "PUT" && call.body && headers["user-agent"]) logPut(call, payload);
     let fault = this.faults.pick(call);
     if (call.kind === "write") {
       for (const hook of this.hooks.beforeWrite) fault = (await hook(call)) ?? fault;
     }
     if (fault?.lose === "request") return undefined;
-    if (fault?.refusal) throw fault.refusal;
+    if (fault?.refusal) throw typeof fault.refusal === "function" ? fault.refusal(call) : fault.refusal;
     const reply =
       call.kind === "login" ? this.#login(call, url, payload) : await this.#manage(call, url, headers, fault);
     if (fault?.falseRefusal) throw fault.falseRefusal;
@@ -122,6 +127,8 @@ export class Frontend {
     if (call.group && !this.#store.groups.has(lower(`${call.subscription}/${call.group}`))) {
       throw new Refusal(404, "ResourceGroupNotFound", `Resource group '${call.group}' could not be found.`);
     }
+    const instance = /\/virtualMachineScaleSets\/[^/]+\/virtualMachines\/([^/]+)/i.exec(call.id)?.[1] ?? "0";
+    demand(/^\d+$/.test(instance), "InvalidParameter", "A scale set VM's instanceId must be a number.");
 
     let reply;
     if (scope !== call.id) reply = { status: 200, body: { value: [this.access.permissions(scope)] } };
@@ -137,21 +144,21 @@ export class Frontend {
     }
     const auxiliary = headers["x-ms-authorization-auxiliary"]?.split(/[,;] */) ?? [];
     const tenants = [call.tenant, ...auxiliary.map((header) => this.entra.tenantOf(header))];
-    const reply = this.writes.accept(call, url.origin, fault, (ids) => this.access.checkLinked(ids, tenants));
+    this.access.checkLinked(call, tenants);
+    const reply = this.writes.accept(call, url.origin, fault);
     for (const hook of this.hooks.afterWrite) await hook(call);
     return reply;
   }
 }
 
-function describe({ method, headers }, url: URL): Call {
+function describe({ method, url, headers }: HttpRequest, at: number, caller: unknown): Call {
   const id = decodeURIComponent(url.pathname).replace(/^\/+/, "/");
   const { subscription, group, type, name } = parsePath(id) ?? {};
   const managed = /^locations\/operation/.test(type ?? "") ? "poll" : method === "GET" ? "read" : "write";
-  return {
-    ...{ at: Date.now(), kind: /^\/subscriptions\//i.test(id) ? managed : "login", method },
-    ...{ id, query: Object.fromEntries(url.searchParams), subscription, group, type, name },
-    ...{ ifMatch: headers["if-match"], ifNoneMatch: headers["if-none-match"] },
-  };
+  const kind = /^\/subscriptions\//i.test(id) ? managed : "login";
+  const query = Object.fromEntries(url.searchParams);
+  const [ifMatch, ifNoneMatch] = [headers["if-match"], headers["if-none-match"]];
+  return { at, kind, method, id, query, subscription, group, type, name, ifMatch, ifNoneMatch, caller };
 }
 
 function parseBody(payload: string) {
@@ -162,10 +169,11 @@ function parseBody(payload: string) {
   }
 }
 
-function refusalReply(call: Call, { status, code, message, retryAfter, body }: Refusal) {
-  Object.assign(call, { code, message, retryAfter });
+function refusalReply(call: Call, { status, code, message, details, retryAfter, limit, body }: Refusal) {
+  Object.assign(call, { code, message: details[0]?.message ?? message, retryAfter, limit });
   const headers = {
     ...(retryAfter && { "retry-after": String(retryAfter) }),
+    ...(limit?.policy && { "x-ms-ratelimit-remaining-resource": `Microsoft.Compute/${limit.policy};0` }),
     ...(status === 401 && { "www-authenticate": `Bearer error="invalid_token"` }),
   };
   return { status, headers, body };
