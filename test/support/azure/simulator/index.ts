@@ -33,7 +33,7 @@ export async function startAzure(options: Partial<Settings> = {}) {
   await once(server.listen({ port: 0, host: "127.0.0.1", backlog: 4096 }), "listening");
   const url = `https://127.0.0.1:${server.address().port}`;
   const endpoints = { resourceManagerEndpoint: url, activeDirectoryEndpoint: url, tokenAudience: url };
-  const { resourceManagerEndpoint: unused, ...config } = azure.config;
+  const config = { ...azure.config, resourceManagerEndpoint: undefined };
 
   return {
     ...azure,
