@@ -15,6 +15,8 @@ export interface Endpoints {
   readonly audience: string;
   /** Known only for Microsoft's own clouds. */
   readonly vaultDomain?: string;
+  /** Known only for other clouds: what the names of their container registries end with. */
+  readonly registryDomain?: string;
 }
 
 const PUBLIC: Endpoints = {
@@ -54,6 +56,7 @@ const FILE_KEYS = {
   resourceManagerEndpoint: key.string(""),
   tokenAudience: key.string(""),
   activeDirectoryEndpoint: key.string(""),
+  containerRegistryDNSSuffix: key.string(""),
 };
 
 const exactName = (cloud: string) => nearest(cloud || "AzurePublicCloud", NAMES, 0);
@@ -102,14 +105,14 @@ export async function findEndpoints(
   if (file) found = { ...found, ...(await readEnvironmentFile(file)) };
   if (!found) return CLOUDS.get(name ?? "") ?? PUBLIC;
 
-  const { resourceManager = "", login = PUBLIC.login, audience = "" } = found;
+  const { resourceManager = "", login = PUBLIC.login, audience = "", registryDomain } = found;
   const source = file ? `${FILE_VARIABLE} ${quote(file)}` : "resourceManagerEndpoint's metadata";
   if (!isHttps(resourceManager) || !isHttps(login) || !audience) {
     throw new UsageError(
       `${source} must give resourceManagerEndpoint and activeDirectoryEndpoint as https:// URLs, and tokenAudience`,
     );
   }
-  return { resourceManager, login, audience };
+  return { resourceManager, login, audience, registryDomain };
 }
 
 async function readEnvironmentFile(path: string): Promise<Partial<Endpoints>> {
@@ -122,12 +125,14 @@ async function readEnvironmentFile(path: string): Promise<Partial<Endpoints>> {
   return {
     ...(resourceManager && audience && { resourceManager, audience }),
     ...(file.activeDirectoryEndpoint && { login: file.activeDirectoryEndpoint }),
+    ...(file.containerRegistryDNSSuffix && { registryDomain: file.containerRegistryDNSSuffix }),
   };
 }
 
 interface CloudMetadata {
   readonly name?: unknown;
   readonly resourceManager?: string;
+  readonly suffixes?: { readonly acrLoginServer?: unknown };
   readonly authentication?: { readonly loginEndpoint?: string; readonly audiences?: readonly string[] };
 }
 
@@ -143,12 +148,17 @@ async function fetchEndpoints(config: AzureConfig, http: Http, signal: AbortSign
   if (reply.status !== 200 || entries.length === 0) {
     throw new Error(`${subject} answered ${reply.status}, with no description of a cloud`);
   }
-  const entry = entries.find(({ name }) => !cloud || String(name).toLowerCase() === cloud.toLowerCase());
+  const entry =
+    entries.find(({ name }) => !cloud || String(name).toLowerCase() === cloud.toLowerCase()) ??
+    // Each Azure Stack Hub has a name of its own, such as AzureStack-User-ID.
+    (exactName(cloud) === STACK && entries.length === 1 ? entries[0] : undefined);
   if (!entry) {
     const names = summarise(entries.map(({ name }) => quote(String(name))));
     throw new UsageError(`${subject} has no cloud named ${quote(cloud)}. Set cloud to one of ${names}`);
   }
+  const registryDomain = entry.suffixes?.acrLoginServer;
   return {
+    ...(typeof registryDomain === "string" && { registryDomain }),
     resourceManager: entry.resourceManager || endpoint,
     login: entry.authentication?.loginEndpoint ?? "",
     audience: entry.authentication?.audiences?.[0] ?? "",

@@ -313,6 +313,13 @@ describe("endpoints", () => {
     await expect(find({ cloud: "c", resourceManagerEndpoint: url })).rejects.toThrow('no cloud named "c"');
   });
 
+  test("Azure Stack Hub's metadata is read under the name that the installation has", async () => {
+    const authentication = { loginEndpoint: "https://login.test", audiences: ["hub"] };
+    const { url } = await listen(() => ({ body: [{ name: "AzureStack-User-1234", authentication }] }));
+    const found = await find({ cloud: "AzureStackCloud", resourceManagerEndpoint: url });
+    expect(found).toMatchObject({ login: "https://login.test", audience: "hub" });
+  });
+
   test("half an environment file does not fall back on the public cloud", async () => {
     const env = {
       AZURE_ENVIRONMENT_FILEPATH: tempFile("e.json", { resourceManagerEndpoint: "https://arm.test" }),
