@@ -16,7 +16,7 @@ export class NoClusterError extends UsageError {}
 export async function findAccess(
   location: KubeLocation,
   env: Environment = process.env,
-  accountFolder = SERVICE_ACCOUNT,
+  accountFolder = serviceAccountFolder(env),
 ): Promise<Access> {
   const { kubeconfig, master, context, searchHome } = location;
   const files = kubeconfig ? [kubeconfig] : searchHome ? homeFiles(env) : [];
@@ -33,6 +33,12 @@ export async function findAccess(
   // As with kubectl, no credential crosses the network in the clear.
   const account = server.startsWith("https:") ? found.account : { impersonates: found.account.impersonates };
   return { ...found, cluster: { ...found.cluster, server }, account };
+}
+
+/** A HostProcess pod on Windows always has its volumes under its own folder, and on newer hosts at their paths too. */
+function serviceAccountFolder({ CONTAINER_SANDBOX_MOUNT_POINT: sandbox }: Environment): string {
+  const inSandbox = join(sandbox ?? "", SERVICE_ACCOUNT);
+  return existsSync(inSandbox) ? inSandbox : SERVICE_ACCOUNT;
 }
 
 function podAccess({ master, searchHome }: KubeLocation, env: Environment, folder: string): Access {

@@ -347,6 +347,12 @@ describe.concurrent("the agent", () => {
     expect(await second.stop("SIGINT")).toEqual({ code: 0, signal: null });
     expect(second.log()).not.toMatch(/WARN|ERROR/);
   });
+
+  scenario("outside a pod, KUBECONFIG names the cluster", "from-variable", async (rig, expect) => {
+    await rig.register();
+    rig.start(["--kubeconfig="], { KUBECONFIG: rig.user.kubeconfig });
+    expect(addressesOf(await rig.initialised())).toContain("InternalIP 10.0.0.4");
+  });
 });
 
 scenario(
@@ -375,10 +381,4 @@ scenario("outlasts an API server that is down at its start", "restart", async (r
   expect(agent.log().match(/ECONNREFUSED/g)).toHaveLength(1);
   await cluster.startApiserver();
   await rig.initialised();
-
-  scenario("outside a pod, KUBECONFIG names the cluster", "from-variable", async (rig, expect) => {
-    await rig.register();
-    rig.start(["--kubeconfig="], { KUBECONFIG: rig.user.kubeconfig });
-    expect(addressesOf(await rig.initialised())).toContain("InternalIP 10.0.0.4");
-  });
 });

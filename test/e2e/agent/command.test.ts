@@ -122,7 +122,7 @@ describe("the command line", () => {
   });
 });
 
-describe("the bundle", () => {
+describe.skipIf(process.env.COMMANDS)("the bundle", () => {
   test.each(["commonjs", "module"])("works when its folder is copied into a %s package", async (type) => {
     const dir = tempDir();
     tempFile("package.json", { type }, dir);

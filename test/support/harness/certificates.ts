@@ -9,6 +9,7 @@ export type Certificate = { cert: string; key: string; certFile: string; keyFile
 export function makeCertificate({
   subject = "/CN=localhost",
   rsa = false,
+  names = [] as string[],
   issuer = undefined as Certificate | undefined,
 } = {}): Certificate {
   const dir = tempDir("certificate");
@@ -17,7 +18,7 @@ export function makeCertificate({
   const args = [
     ["req", "-x509", "-nodes", "-days", "30", "-subj", subject, "-out", certFile, "-keyout", keyFile],
     rsa ? ["-newkey", "rsa:2048"] : ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"],
-    ["-addext", "subjectAltName=DNS:localhost,IP:127.0.0.1,IP:::1,IP:0.0.0.0"],
+    ["-addext", ["subjectAltName=DNS:localhost,IP:127.0.0.1,IP:::1,IP:0.0.0.0", ...names].join(",DNS:")],
     issuer ? ["-CA", issuer.certFile, "-CAkey", issuer.keyFile] : [],
   ];
   execFileSync("openssl", args.flat(), { stdio: "pipe" });
