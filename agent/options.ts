@@ -35,7 +35,7 @@ export function agentFlags(cloud: AgentCloud) {
 
 export function dumpFlags(cloud: AgentCloud) {
   return {
-    output: flag.choice(["text", "json"], "The format of the report."),
+    output: { ...flag.choice(["text", "json"], "The format of the report."), short: "o" },
     "show-sensitive": flag.bool(false, "Also show user data, keys, user names and tag values."),
     ...MACHINE_FLAGS,
     ...cloud.flags,

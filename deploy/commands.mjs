@@ -5,6 +5,7 @@ import { fileURLToPath } from "node:url";
 
 export const root = fileURLToPath(new URL("..", import.meta.url));
 export const manifest = JSON.parse(readFileSync(join(root, "package.json"), "utf8"));
+export const oldestNode = manifest.engines.node.slice(2).split(".").map(Number);
 
 /** `entry` is such as "agent/azure/azure-cloud-node-manager.ts", and starts with `part` and `cloud`. */
 export const commands = ["agent", "controller"].flatMap((part) =>

@@ -10,18 +10,28 @@ case $CLOUD in
   *) echo "CLOUD is \"$CLOUD\": choose azure or osc." >&2 && exit 2 ;;
 esac
 
-flags=(--build-arg "CLOUD=$CLOUD")
-[ -z "${BASE_IMAGE:-}" ] || flags+=(--build-arg "BASE_IMAGE=$BASE_IMAGE")
-[ -z "${BUILD_IMAGE:-}" ] || flags+=(--build-arg "BUILD_IMAGE=$BUILD_IMAGE")
-if [ -n "$platforms" ]; then
-  # Older buildah and podman leave BUILDPLATFORM empty, and would run the build stage under emulation.
-  native=linux/$(uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')
-  flags+=(--platform "$platforms" --build-arg "BUILDPLATFORM=$native")
+if [[ $platforms == *windows* && $tool != *docker ]]; then
+  echo "Only docker's BuildKit makes layers that Windows can unpack. Use it, or take windows out of PLATFORMS." >&2
+  exit 2
 fi
 
+# shellcheck source=deploy/base-images.env
+. deploy/base-images.env
+native=linux/$(uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')
+revision=$(git rev-parse HEAD 2> /dev/null || true)
+
+# build PART NAME BASE PLATFORMS DESCRIPTION
 build() {
-  local image=$registry/$CLOUD-$2:$tag
-  local command=("$tool" build --file "$1" "${flags[@]}")
+  local image=$registry/$CLOUD-$2:$tag platforms=$4 word
+  local command=("$tool" build --file "Dockerfile.$1" --platform "$platforms")
+  # Older buildah and podman leave BUILDPLATFORM empty, and would run the build stage under emulation.
+  for word in "CLOUD=$CLOUD" "BASE_IMAGE=$3" "BUILD_IMAGE=${BUILD_IMAGE:-${BASE_IMAGE:-$NODE_IMAGE}}" "BUILDPLATFORM=$native"; do
+    command+=(--build-arg "$word")
+  done
+  [[ $platforms != *windows* ]] || command+=(--build-arg "WINDOWS_IMAGE=${WINDOWS_BASE_IMAGE:-$HOST_PROCESS_IMAGE}")
+  for word in "title=$CLOUD-$2" "description=$5" "version=$tag" "revision=$revision" "source=${SOURCE_URL:-}"; do
+    [[ $word == *= ]] || command+=(--label "org.opencontainers.image.$word")
+  done
   if [[ $platforms != *,* ]]; then
     "${command[@]}" --tag "$image" .
     [ "$push" = 0 ] || "$tool" push "$image"
@@ -37,5 +47,8 @@ build() {
   echo "Built $image"
 }
 
-build Dockerfile.agent cloud-node-manager
-build Dockerfile.controller cloud-controller-manager
+build agent cloud-node-manager "${AGENT_BASE_IMAGE:-${BASE_IMAGE:-$GLIBC_IMAGE}}" "${platforms:-$native}" \
+  "Initialises the Kubernetes Node of the machine that it runs on"
+linux=$(tr , '\n' <<< "${platforms:-$native}" | sed '/^windows/d' | paste -sd , -)
+[ -z "$linux" ] || build controller cloud-controller-manager "${BASE_IMAGE:-$NODE_IMAGE}" "$linux" \
+  "Reconciles a Kubernetes cluster's load balancers and routes"

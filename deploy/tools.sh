@@ -1,6 +1,6 @@
 #!/bin/sh
 # Links the tools that a task needs into .tools/bin. One that suits is taken from KUBEBUILDER_ASSETS or PATH;
-# the rest come from conda-forge, pinned. Usage: tools.sh [node] [cluster] [helm] [rollout]
+# the rest come from conda-forge, pinned. Usage: tools.sh [node] [cluster] [helm] [rollout] [workflows]
 set -eu
 
 tools=$(cd "$(dirname "$0")/.." && pwd)/.tools
@@ -74,8 +74,11 @@ for task; do
           kube-apiserver kube-controller-manager kube-scheduler
       done
       ;;
+    workflows)
+      need "actionlint" actionlint=1.7.12 bin '^v?1\.([7-9]|[1-9][0-9])\.' actionlint
+      ;;
     *)
-      echo "Unknown task $task: choose from node, cluster, helm and rollout." >&2
+      echo "Unknown task $task: choose from node, cluster, helm, rollout and workflows." >&2
       exit 2
       ;;
   esac

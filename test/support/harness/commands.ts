@@ -26,8 +26,9 @@ function buildOnce(dir: string): string {
   return readFileSync(log, "utf8");
 }
 
-/** The executable bundle of a command such as "azure-cloud-node-manager". */
+/** The executable bundle of a command such as "azure-cloud-node-manager". COMMANDS names a folder of others to test. */
 export function commandPath(command: string): string {
+  if (process.env.COMMANDS) return join(process.env.COMMANDS, command);
   const dir = reserveBuildFolder();
   const log = buildOnce(dir);
   const path = join(dir, "dist", command);
