@@ -2,8 +2,11 @@
 import assert from "node:assert/strict";
 import { startCluster, startCommand, tempFile, type Cluster, type Process } from "../harness/index.ts";
 import { watchServices } from "../harness/services.ts";
+import { nodeOf } from "./nodes.ts";
 import { startAzure, type Machine } from "./simulator/index.ts";
 import type { Settings } from "./simulator/settings.ts";
+
+export { nodeOf };
 
 export const CONTROLLER = "azure-cloud-controller-manager";
 
@@ -36,18 +39,6 @@ const FLAGS = [
 
 /** The controller reads 300 times as often as by default, so Azure's budgets refill faster too. */
 const REFILL_SPEED = 30;
-
-/** The Node that an agent has initialised. `fields` has `labels`, `ready`, and fields of the spec. */
-export function nodeOf({ name, providerId, ip, ipv6 }: Machine, { labels = {}, ready = true, ...spec } = {}) {
-  return {
-    metadata: { name, labels },
-    spec: { providerID: providerId, ...spec },
-    status: {
-      addresses: [ip, ipv6].filter(Boolean).map((address) => ({ type: "InternalIP", address })),
-      conditions: [{ type: "Ready", status: ready ? "True" : "False" }],
-    },
-  };
-}
 
 /** Starts with the simulator's network, and with no machine, Node or controller. */
 export async function startWorld({ cluster: shared, settings, ...defaults }: WorldOptions = {}) {

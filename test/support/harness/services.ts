@@ -12,7 +12,7 @@ export type Services = Awaited<ReturnType<typeof watchServices>>;
  */
 export type ServiceFields = Record<string, unknown>;
 
-function manifest({ annotations = {}, labels, ports, ...spec }: ServiceFields) {
+export function manifest({ annotations = {}, labels, ports, ...spec }: ServiceFields) {
   const prefixed = Object.entries(annotations).map(([key, value]) => [
     key.includes("/") ? key : `service.beta.kubernetes.io/${key}`,
     value,

@@ -1,0 +1,30 @@
+/** Each thing that is checked, with the number of its invariant in docs/architecture.md. */
+export const RULES = {
+  "write-before-finalizer": 1,
+  "released-too-early": 1,
+  "foreign-changed": 2,
+  "service-broken": 3,
+  "node-dropped": 3,
+  "ready-too-early": 4,
+  "address-too-early": 4,
+  "ready-while-exposed": 4,
+  "address-lost": 5,
+  "fact-erased": 5,
+  "fault-spread": 6,
+  exposed: 7,
+  "narrowing-late": 7,
+  "no-precondition": 8,
+  "write-at-rest": 9,
+  "write-without-lead": 10,
+  leak: 10,
+  crash: 10,
+  "refusal-unnamed": 11,
+  "typo-exposed": 12,
+  "service-late": 13,
+  "node-late": 13,
+  silent: 14,
+  "endless-writes": 15,
+  "retry-too-early": 15,
+};
+
+export type Rule = keyof typeof RULES;

@@ -1,0 +1,58 @@
+// What the controller writes to Services and Nodes, judged by what the cloud holds at that moment.
+import { addressesOf, conditionOf } from "../../../support/harness/services.ts";
+import type { World } from "../world.ts";
+import { hasFinalizer, type NodeRecord, type ServiceRecord, type Version } from "./records.ts";
+
+export function checkServiceWrite(world: World, service: ServiceRecord, previous) {
+  const { cloud, checker } = world;
+  const { name, object, addresses } = service;
+  if (hasFinalizer(previous) && !hasFinalizer(object)) {
+    const [left] = cloud.surplus(service, undefined);
+    if (left)
+      world.violate("released-too-early", `${name} lost its finalizer, but the cloud still has ${left}`);
+    return;
+  }
+
+  const lost = addressesOf(previous).find((address) => !addresses.includes(address));
+  const places = new Set(service.versions.slice(service.addressedFrom).map(({ wish }) => wish?.address));
+  if (lost && places.size === 1 && service.addressedFrom !== undefined)
+    world.violate("address-lost", `${name} had ${lost}, and now has [${addresses}]`);
+
+  const shows = addresses.some((address) => !addressesOf(previous).includes(address));
+  if (shows) service.addressedFrom = service.versions.indexOf(service.inPlay()[0]);
+  // The controller cannot know at once what someone has changed by hand.
+  if (world.unmeddled.since() < 0) return;
+
+  const lacking = (version: Version) =>
+    version.admits
+      ? cloud.missing(service, version.admits, addresses, checker.nodesBefore(version))
+      : ["a wish to be served"];
+  const demand = (rule, claim: string, versions: Version[], problemsOf) => {
+    const problems = versions.map(problemsOf);
+    if (problems.every(({ length }) => length > 0))
+      world.violate(rule, `${name} ${claim}, but lacks ${problems.at(-1)?.[0] ?? "such a generation"}`);
+  };
+  if (shows) demand("address-too-early", `shows ${addresses}`, service.inPlay(), lacking);
+
+  const [before, now] = [conditionOf(previous), conditionOf(object)];
+  if (now?.status !== "True") return;
+  if (before?.status === "True" && before.observedGeneration === now.observedGeneration) return;
+  const openings = cloud.openings().filter(({ uid }) => uid === service.uid);
+  const claimed = service.inPlay().filter(({ generations }) => generations.has(now.observedGeneration));
+  demand("ready-too-early", "is Ready", claimed, (version) => [
+    ...lacking(version),
+    ...openings.flatMap(({ isAsked, text }) =>
+      version.admits && isAsked(version.admits) ? [] : `an end to ${text}`,
+    ),
+  ]);
+}
+
+export function checkNodeWrite(world: World, node: NodeRecord, previous) {
+  if (!node.machineExists) return;
+  if (!node.exists) return world.violate("node-dropped", `${node.name} was deleted, but its machine exists`);
+  const [before, now] = [previous, node.object].map(
+    (object) => conditionOf(object, "NetworkUnavailable")?.status,
+  );
+  if (before === "False" && now === "True" && world.unmeddled.since() >= 0)
+    world.violate("fact-erased", `${node.name} was routed, and is now said not to be`);
+}
