@@ -1,6 +1,6 @@
 // The route table in Azure.
 import { ArmError } from "../../shared/azure/arm/arm.ts";
-import { collectionId, keyOf, same } from "../../shared/azure/resource-id.ts";
+import { collectionId, keyOf, parseProviderId, same } from "../../shared/azure/resource-id.ts";
 import { familyOf } from "../../shared/cidr.ts";
 import type { Node } from "../cluster/node.ts";
 import {
@@ -13,11 +13,13 @@ import {
 } from "../cloud/routes.ts";
 import { operationFailures, operationSeconds } from "./metrics.ts";
 import type { AzureContext } from "./context.ts";
+import { destinationFinder } from "./instances/destinations.ts";
 import { locate } from "./instances/locate.ts";
 import { BatchReader } from "./instances/batch-reader.ts";
 import { isValidName } from "./model/names.ts";
 import { isManaged } from "./model/node-vms.ts";
 import { stateOf, type Child, type Ref, type Resource } from "./model/resources.ts";
+import { TableVersions } from "./route-table-versions.ts";
 import { withClusterTags } from "./model/tags.ts";
 
 const SEPARATOR = "____";
@@ -29,6 +31,8 @@ export type ArmRouteTable = Resource<{ routes?: readonly ArmRoute[]; subnets?: r
 
 export const routeName = (node: string, prefix: string): string =>
   node + SEPARATOR + prefix.replace(/[.:/]/g, "");
+
+export const isNodeRoute = (name: string): boolean => name.includes(SEPARATOR);
 
 export function routeTableId({ config }: AzureContext): string {
   const { networkResourceSubscriptionID, routeTableResourceGroup, routeTableName } = config;
@@ -52,17 +56,27 @@ export function toRoute({ name, properties }: ArmRoute): Route {
 
 export function azureRoutes(azure: AzureContext): RouteTable {
   const id = routeTableId(azure);
+  const versions = new TableVersions<ArmRouteTable>(azure.clock);
   return {
     id,
     name: azure.config.routeTableName,
     propagationMs: azure.config.routeUpdateWaitingInSeconds * 1000,
     manages: isManaged,
     routeName,
+    isNodeRoute,
     nameProblem: (name) =>
       isValidName(name)
         ? undefined
         : `Azure allows 80 characters in a route's name, and ${name} has ${name.length}. Give the node a shorter name`,
-    read: async (signal) => snapshotOf(azure, id, await azure.arm.get<ArmRouteTable>(id, signal)),
+    async read(signal) {
+      return snapshotOf(azure, id, versions.newest(await azure.arm.get<ArmRouteTable>(id, signal)), versions);
+    },
+    destinations(nodes, signal) {
+      const ours = nodes.flatMap(
+        ({ providerId }) => parseProviderId(providerId, azure.config.subscriptionId) ?? [],
+      );
+      return destinationFinder(azure, new BatchReader(azure.arm, signal, azure.clock), ours);
+    },
     nextHops(nodes, signal) {
       const reader = new BatchReader(azure.arm, signal, azure.clock);
       return new Map(nodes.map((node) => [node.name, nextHopsOf(azure, reader, node)]));
@@ -88,6 +102,7 @@ function snapshotOf(
   { arm, config }: AzureContext,
   id: string,
   table: ArmRouteTable | undefined,
+  versions: TableVersions<ArmRouteTable>,
 ): TableSnapshot {
   // A table in another group may serve more than this cluster, so its tags are not ours to set.
   const tagged = same(config.routeTableResourceGroup, config.resourceGroup);
@@ -96,7 +111,13 @@ function snapshotOf(
   const state = table ? stateOf(table) : "absent";
   const present = table?.properties.routes ?? [];
 
-  async function write({ remove, put }: RouteEdit, signal: AbortSignal): Promise<void> {
+  async function write(
+    { remove, put, upkeep }: RouteEdit & { upkeep: boolean },
+    signal: AbortSignal,
+  ): Promise<void> {
+    if (table && !versions.canWriteOver(table)) {
+      throw new RouteWriteError("conflict", new Error("Azure's reads do not show the last write yet"));
+    }
     const routes = new Map(present.map((route) => [keyOf(route.name), route]));
     for (const { name } of remove) routes.delete(keyOf(name));
     for (const { name, prefix, nextHop } of put) {
@@ -112,7 +133,7 @@ function snapshotOf(
     const body = {
       location: config.location,
       ...table,
-      ...(tags === before ? {} : { tags }),
+      ...(upkeep && tags !== before && { tags }),
       properties: { ...table?.properties, routes: [...routes.values()] },
     };
     const labels = {
@@ -123,7 +144,11 @@ function snapshotOf(
     };
     const finish = operationSeconds.startTimer(labels);
     try {
-      await arm.write({ method: "PUT", id, body, etag: table?.etag, create: !table }, signal);
+      let accepted: ArmRouteTable | undefined;
+      const onAccepted = (reply: ArmRouteTable) => (accepted = reply);
+      const request = { method: "PUT", id, body, etag: table?.etag, create: !table, onAccepted } as const;
+      const { resource } = await arm.write(request, signal);
+      versions.confirm(table, accepted ?? { id, name: config.routeTableName, ...body }, resource);
       finish();
     } catch (error) {
       operationFailures.inc(labels);
@@ -148,10 +173,10 @@ function snapshotOf(
 function classify(error: unknown): unknown {
   if (!(error instanceof ArmError)) return error;
   const has = (pattern: RegExp): boolean => error.codes.some((code) => pattern.test(code));
-  if (error.status === 412 || has(/AnotherOperation/) || error.status === 429) {
-    return new RouteWriteError("conflict", error);
-  }
-  if (error.status !== 400) return error;
+  // Nothing in the edit is at fault. A failed operation or a server's error is worth a warning all the same.
+  const busy = error.nature !== "refused" && error.status >= 400 && error.status < 500;
+  if (busy) return new RouteWriteError("conflict", error);
+  if (error.nature !== "refused" || !(error.status === 400 || has(/DisallowedByPolicy/))) return error;
   // The limit on routes differs between clouds and subscriptions, so it is learnt from the refusal.
   return new RouteWriteError(has(/Limit|Quota|TooMany|Exceed/i) ? "full" : "refused", error);
 }

@@ -21,7 +21,7 @@ export interface Inspector {
 export interface Hints {
   /** Empty if --cluster-cidr is not known. */
   readonly podRanges: readonly Cidr[];
-  /** Given with `live`. */
+  /** Given with `live`, and whenever the cluster answers. */
   readonly nodes?: readonly Node[];
 }
 

@@ -52,6 +52,7 @@ export const cleanup: Subcommand = {
       ? await findOrphans(session, cloud)
       : await cloud.inspector.leftovers(undefined, signal, {
           podRanges: options.loops.routes ? options.podRanges.cluster : [],
+          nodes: presence?.state === "idle" ? presence.nodes : undefined,
         });
     const { removals, kept, liveMachines } = leftovers;
     const refusal = removals.length > 0 ? obey(presence && refusalFor(presence, liveMachines)) : undefined;

@@ -13,7 +13,7 @@ export type Presence =
   | { readonly state: "declared gone" }
   | { readonly state: "led"; readonly leader: string }
   /** It answers, and no controller is at work. */
-  | { readonly state: "idle"; readonly nodes: readonly Pick<Node, "name" | "providerId">[] }
+  | { readonly state: "idle"; readonly nodes: readonly Node[] }
   /** It answers, and refuses to say. */
   | { readonly state: "unreadable"; readonly reason: string }
   | { readonly state: "silent"; readonly reason: string };
@@ -73,7 +73,7 @@ export function refusalFor(
   }
 }
 
-function isMachineOf({ name, providerId }: Pick<Node, "name" | "providerId">, machine: string): boolean {
+function isMachineOf({ name, providerId }: Node, machine: string): boolean {
   const id = machine.toLowerCase().replace(/^\//, "");
   return providerId.toLowerCase().endsWith(`/${id}`) || name === id;
 }

@@ -150,7 +150,7 @@ async function checkMachines(
   return [{ check: "machines", severity: "warning", message, remedy }];
 }
 
-const FAULTS = new Set(["Held", "Failed", "NoBackends", "FailedToCreateRoute"]);
+const FAULTS = new Set(["Held", "Failed", "NoBackends", "FailedToCreateRoute", "WrongIdentity"]);
 
 /** Objects with the same problem share a finding. The planners' messages carry their own remedies. */
 function toFindings(check: string, problems: readonly Problem[]): Finding[] {
@@ -160,7 +160,7 @@ function toFindings(check: string, problems: readonly Problem[]): Finding[] {
       check: reason === "NoBackends" ? "empty-pool" : check,
       severity: FAULTS.has(reason) ? "error" : "warning",
       message: `${summarise(group.map((problem) => problem.object))}: ${message}`,
-      remedy: `Do as it says, then check with: explain ${object}`,
+      remedy: `Do as it says, then check with: ${/^(service|node) /.test(object) ? `explain ${object}` : "plan"}`,
     };
   });
 }

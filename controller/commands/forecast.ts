@@ -7,8 +7,9 @@ import type { Service } from "../cluster/service.ts";
 import { planTaints } from "../nodes/taints.ts";
 import type { ControllerOptions } from "../options/options.ts";
 import { needsHops } from "../routes/next-hops.ts";
-import { combine, planRoutes, type HopAnswer, type RoutePlan } from "../routes/plan.ts";
-import type { NextHops, Route, RouteTable, TableSnapshot } from "../cloud/routes.ts";
+import { orUnknown } from "../routes/destinations.ts";
+import { combine, describeUnproven, planRoutes, type HopAnswer, type RoutePlan } from "../routes/plan.ts";
+import type { Destination, NextHops, Route, RouteTable, TableSnapshot } from "../cloud/routes.ts";
 import { describeNoBackends } from "../cloud/no-backends.ts";
 import { READY } from "../services/status.ts";
 import type { Change } from "../cloud/inspector.ts";
@@ -16,7 +17,7 @@ import { withFinalizers } from "./read-cluster.ts";
 
 /** Something that would still be wrong after the changes. */
 export interface Problem {
-  /** "service NAMESPACE/NAME" or "node NAME". */
+  /** Such as "service NAMESPACE/NAME" or "node NAME". */
   readonly object: string;
   readonly reason: string;
   readonly message: string;
@@ -49,7 +50,11 @@ export async function forecastServices(
   cluster: ClusterState,
 ): Promise<Forecast> {
   if (!options.loops.services) return NOTHING;
-  const { changes, verdicts } = await cloud.inspector.plan(withFinalizers(cluster), signal);
+  const { changes, verdicts, wrongIdentity } = await cloud.inspector.plan(withFinalizers(cluster), signal);
+  if (wrongIdentity) {
+    const object = `cluster ${options.clusterName}`;
+    return { changes, problems: [{ object, reason: "WrongIdentity", message: wrongIdentity }] };
+  }
   const problems = [...verdicts].flatMap(([key, verdict]) =>
     problemsIn(verdict).map((problem) => ({ object: `service ${key}`, ...problem })),
   );
@@ -102,14 +107,19 @@ export async function previewRoutes(
     Promise.all(Array.from(lookups, answer)),
   ]);
   const hops = new Map(answers);
-  const plan = planRoutes({
-    nodes,
-    routes: snapshot.routes,
-    clusterRanges: options.podRanges.cluster,
-    naming: table,
-    hopsOf: (node) => hops.get(node.name),
-  });
-  return { snapshot, plan };
+  const planWith = (destinations: ReadonlyMap<Route, Destination>) =>
+    planRoutes({
+      nodes,
+      routes: snapshot.routes,
+      clusterRanges: options.podRanges.cluster,
+      naming: table,
+      hopsOf: (node) => hops.get(node.name),
+      destinationOf: (route) => destinations.get(route),
+    });
+  const find = table.destinations(nodes, signal);
+  const asked = [...planWith(new Map()).asked.keys()];
+  const found = await Promise.all(asked.map(async (route) => [route, await orUnknown(find(route))] as const));
+  return { snapshot, plan: planWith(new Map(found)) };
 }
 
 export const describeRoute = ({ name, prefix, nextHop }: Route): string =>
@@ -136,11 +146,18 @@ export async function forecastRoutes(subject: Subject, nodes: readonly Node[]): 
   return {
     changes:
       details.length > 0 ? [{ action, kind: "route table", name: table.name, id: table.id, details }] : [],
-    problems: [...plan.verdicts].flatMap(([name, verdict]) =>
-      verdict.state === "unroutable"
-        ? [{ object: `node ${name}`, reason: "FailedToCreateRoute", message: verdict.problem }]
-        : [],
-    ),
+    problems: [
+      ...[...plan.verdicts].flatMap(([name, verdict]) =>
+        verdict.state === "unroutable"
+          ? [{ object: `node ${name}`, reason: "FailedToCreateRoute", message: verdict.problem }]
+          : [],
+      ),
+      ...Array.from(plan.unproven, ([route, doubt]) => ({
+        object: `route table ${table.name}`,
+        reason: "UnprovenRoute",
+        message: describeUnproven(route, doubt),
+      })),
+    ],
   };
 }
 

@@ -11,14 +11,19 @@ export const plan: Subcommand = {
     const subject = await session.open();
     const { changes, problems } = await forecast(subject, await session.readCluster(subject.cloud));
     session.noteMissingRoutes();
+    // "No changes" would pass for leave to go ahead.
+    const stopped = problems.some(({ reason }) => reason === "WrongIdentity");
+    const outcome = changes.length > 0 ? countChanges(changes) : "no changes";
     return {
-      exitCode: changes.length > 0 ? FOUND : 0,
+      exitCode: changes.length > 0 || stopped ? FOUND : 0,
       json: { changes, problems },
       text: (paint) => [
         ...changes.flatMap((change) => renderChange(change, paint)),
         ...problems.map(({ object, message }) => paint(`! ${object}: ${message}`, "yellow")),
         ...(changes.length + problems.length > 0 ? [""] : []),
-        `Plan: ${changes.length > 0 ? countChanges(changes) : "no changes"}.`,
+        stopped
+          ? "Plan: with these flags and this config, no load balancer would be served."
+          : `Plan: ${outcome}.`,
       ],
     };
   },

@@ -5,16 +5,25 @@ import type { Node } from "../cluster/node.ts";
 import { eventSubject } from "../cluster/node-api.ts";
 import type { LoopContext } from "../runtime/context.ts";
 import { Batches } from "./batches.ts";
+import { Chores, type Chore } from "./chores.ts";
+import { DestinationCache, signature } from "./destinations.ts";
 import { RouteConditions, type Report } from "./conditions.ts";
 import { syncs, unroutable } from "./metrics.ts";
 import { NextHopCache, routingIdentity } from "./next-hops.ts";
-import { combine, planRoutes, type RoutePlan } from "./plan.ts";
-import { RouteWriteError, type Route, type RouteTable, type TableSnapshot } from "../cloud/routes.ts";
+import { combine, describeUnproven, planRoutes, type RoutePlan } from "./plan.ts";
+import { RouteWriteError, type RouteEdit, type RouteTable, type TableSnapshot } from "../cloud/routes.ts";
 
 /** Node changes wake the loop, so reading the table only serves to notice what others did to it. */
 const DRIFT_MS = 30_000;
 
-const signature = ({ name, prefix, nextHop }: Route): string => `${name} ${prefix} ${nextHop}`.toLowerCase();
+/** A policy that has put its tags back this often will go on doing so. */
+const MAX_UPKEEPS = 3;
+
+interface Write extends RouteEdit {
+  /** The nodes whose edits it holds. */
+  readonly names: readonly string[];
+  readonly chores: readonly Chore[];
+}
 
 export async function runRoutes(context: LoopContext): Promise<void> {
   if (context.cloud.routes) await new RouteController(context, context.cloud.routes).run();
@@ -27,7 +36,9 @@ class RouteController {
   readonly #clock: Clock;
   readonly #trigger: Trigger;
   readonly #batches: Batches;
+  readonly #chores: Chores;
   readonly #hops: NextHopCache;
+  readonly #destinations: DestinationCache;
   readonly #conditions: RouteConditions;
   readonly #warn: (node: Node, message: string) => void;
   #snapshot: TableSnapshot | undefined;
@@ -36,6 +47,9 @@ class RouteController {
   #seenAt = new Map<string, number>();
   /** By Node UID, the problem last announced. */
   #announced = new Map<string, string>();
+  /** The last write, until a read has shown what came of it. */
+  #written: Write | undefined;
+  #unproven = new Set<string>();
   #failures = 0;
 
   constructor(context: LoopContext, table: RouteTable) {
@@ -47,6 +61,8 @@ class RouteController {
     this.#batches = new Batches(context.clock);
     this.#periodMs = Math.min(context.options.cloudResyncMs, DRIFT_MS);
     this.#hops = new NextHopCache(table, this.#trigger.fire, context.clock);
+    this.#destinations = new DestinationCache(table, this.#trigger.fire, context.clock);
+    this.#chores = new Chores(context.clock);
     this.#conditions = new RouteConditions(context);
     this.#warn = (node, message) =>
       events.record(eventSubject(node), "Warning", "FailedToCreateRoute", message);
@@ -99,23 +115,78 @@ class RouteController {
       clusterRanges: options.podRanges.cluster,
       naming: this.#table,
       hopsOf: (node) => this.#hops.get(node),
+      destinationOf: (route) => this.#destinations.get(route),
     });
     syncs.inc();
-    const { names, retryAt } = this.#batches.choose(plan, snapshot.routes.length, this.#clock.now());
+    const served = [...plan.verdicts.values()].flatMap((item) =>
+      item.state === "routed" ? item.routes : [],
+    );
+    // A route of the user's own stays the user's, even while it serves a node.
+    const own = served.filter((route) => nodes.get(route.node));
+    this.#destinations.remember(own, snapshot.state === "busy" ? undefined : snapshot.routes);
+    const askAt = this.#destinations.refresh(plan.asked, current, signal);
+    if (snapshot.state === "settled") this.#review(snapshot);
+
+    const now = this.#clock.now();
+    const wanted = this.#wantedChores(snapshot, plan);
+    const due = wanted.filter((chore) => this.#chores.dueAt(chore) <= now);
+    const stale = due.includes("removals") ? plan.stale : [];
+    const { names, retryAt } = this.#batches.choose({ ...plan, stale }, snapshot.routes.length, now);
     this.#report(current, plan);
 
     if (snapshot.state === "busy") {
       this.#snapshot = undefined;
-      return this.#clock.now() + backoff(++this.#failures, 500, DRIFT_MS, this.#clock);
+      return now + backoff(++this.#failures, 500, DRIFT_MS, this.#clock);
     }
-    const upkeep = snapshot.state !== "absent" && snapshot.upkeep.length > 0;
-    if (names.length === 0 && plan.stale.length === 0 && !upkeep) {
+    if (names.length === 0 && due.length === 0) {
       this.#failures = 0;
-      return Math.min(lookupAt, retryAt, this.#readAt + this.#periodMs);
+      const choresAt = wanted.map((chore) => this.#chores.dueAt(chore));
+      return Math.min(lookupAt, askAt, retryAt, this.#readAt + this.#periodMs, ...choresAt);
     }
+    // A chore that has gone wrong goes alone, so that it spoils no node's write.
+    const suspect = due.find((chore) => this.#chores.isSuspect(chore));
+    const chores = suspect ? [suspect] : due;
     // Someone may have corrected a route by hand; don't undo that on the strength of an old answer.
-    if (!this.#hops.expire(names, DRIFT_MS)) await this.#write(snapshot, plan, names);
+    const ready = suspect ? [] : this.#hops.expire(names, DRIFT_MS);
+    if (ready.length + chores.length === 0) return 0;
+    const edit = combine({ ...plan, stale: chores.includes("removals") ? stale : [] }, ready);
+    await this.#write(snapshot, { ...edit, names: ready, chores });
     return 0;
+  }
+
+  #wantedChores({ state, upkeep }: TableSnapshot, plan: RoutePlan): Chore[] {
+    if (state === "settled" && upkeep.length === 0) this.#chores.done("upkeep");
+    if (state === "settled" && plan.stale.length === 0 && plan.asked.size === plan.unproven.size)
+      this.#chores.done("removals");
+    // A table that has failed is never given up on.
+    if (state === "failed" && this.#chores.dueAt("upkeep") === Infinity) this.#chores.done("upkeep");
+    return [
+      ...(plan.stale.length > 0 ? (["removals"] as const) : []),
+      ...(state !== "absent" && upkeep.length > 0 ? (["upkeep"] as const) : []),
+    ];
+  }
+
+  /** Counts what the last write did not achieve against that difference. */
+  #review({ routes, upkeep }: TableSnapshot): void {
+    const { log } = this.#context;
+    const written = this.#written;
+    this.#written = undefined;
+    if (!written) return;
+    const present = new Set(routes.map(signature));
+    const lost = written.put.filter((route) => !present.has(signature(route)));
+    for (const name of new Set(lost.map(({ node }) => node))) this.#batches.undone(name, this.#clock.now());
+    const back = written.remove.filter((route) => present.has(signature(route))).map(({ name }) => name);
+    if (written.chores.includes("removals") && back.length > 0) {
+      this.#chores.setBack("removals");
+      log.warn({ routes: back }, "Something has put deleted routes back; will retry");
+    }
+    const undone = written.chores.includes("upkeep") && upkeep.length > 0;
+    if (undone && this.#chores.setBack("upkeep", MAX_UPKEEPS) >= MAX_UPKEEPS) {
+      log.warn(
+        { table: this.#table.name, differences: upkeep },
+        "Something keeps changing the route table's tags, so they are left as they are. Make the config and the policy agree",
+      );
+    }
   }
 
   async #read(): Promise<TableSnapshot> {
@@ -134,22 +205,30 @@ class RouteController {
     return (this.#snapshot = snapshot);
   }
 
-  async #write(snapshot: TableSnapshot, plan: RoutePlan, names: readonly string[]): Promise<void> {
+  async #write(snapshot: TableSnapshot, write: Write): Promise<void> {
     const { log, signal } = this.#context;
-    const edit = combine(plan, names);
+    const { names, chores, remove, put } = write;
     this.#snapshot = undefined;
+    this.#destinations.remember(put);
     try {
-      await snapshot.write(edit, signal);
+      await snapshot.write(
+        { remove, put, upkeep: chores.includes("upkeep") || snapshot.state === "absent" },
+        signal,
+      );
     } catch (error) {
-      const size = snapshot.routes.length - plan.stale.length;
-      if (this.#batches.failed(names, error, size, this.#clock.now())) return;
+      if (error instanceof RouteWriteError && error.kind === "conflict") throw error;
+      for (const chore of chores) this.#chores.setBack(chore);
+      // No node is blamed until it has been tried without the chores.
+      if (chores.length > 0 && names.length > 0) return;
+      const size = snapshot.routes.length - remove.length;
+      if (names.length > 0 && this.#batches.failed(names, error, size, this.#clock.now())) return;
       throw error;
     }
-    this.#batches.succeeded();
+    this.#written = write;
+    this.#batches.succeeded(names);
     this.#failures = 0;
-    for (const { name, prefix, nextHop } of edit.remove)
-      log.info({ name, prefix, nextHop }, "Deleted a route");
-    for (const { name, prefix, nextHop } of edit.put) log.info({ name, prefix, nextHop }, "Wrote a route");
+    for (const { name, prefix, nextHop } of remove) log.info({ name, prefix, nextHop }, "Deleted a route");
+    for (const { name, prefix, nextHop } of put) log.info({ name, prefix, nextHop }, "Wrote a route");
   }
 
   #report(nodes: readonly Node[], plan: RoutePlan): void {
@@ -169,6 +248,10 @@ class RouteController {
       }
     }
     this.#announced = announced;
+    for (const [route, doubt] of plan.unproven) {
+      if (!this.#unproven.has(signature(route))) this.#context.log.warn(describeUnproven(route, doubt));
+    }
+    this.#unproven = new Set(Array.from(plan.unproven.keys(), signature));
     unroutable.set(announced.size);
     this.#conditions.update(reports);
   }

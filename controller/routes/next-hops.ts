@@ -54,12 +54,13 @@ export class NextHopCache {
     return entry?.identity === routingIdentity(node, this.#table) ? entry.answer : undefined;
   }
 
-  /** Drops the named nodes' answers if they are old, and says whether there were any. */
-  expire(names: readonly string[], maxAgeMs: number): boolean {
+  /** Drops the named nodes' answers if they are old, and returns the other names. */
+  expire(names: readonly string[], maxAgeMs: number): string[] {
     const limit = this.#clock.now() - maxAgeMs;
-    const old = names.filter((name) => (this.#entries.get(name)?.answeredAt ?? Infinity) < limit);
+    const isOld = (name: string) => (this.#entries.get(name)?.answeredAt ?? Infinity) < limit;
+    const { old = [], fresh = [] } = Object.groupBy(names, (name) => (isOld(name) ? "old" : "fresh"));
     for (const name of old) this.#entries.delete(name);
-    return old.length > 0;
+    return fresh;
   }
 
   /** Starts the lookups that are due, and returns when to be called again. */

@@ -2,7 +2,7 @@
 import { canonicalAddress, overlaps, parseCidr, type Cidr } from "../../shared/cidr.ts";
 import type { Node } from "../cluster/node.ts";
 import { oldestFirst } from "../cluster/node-api.ts";
-import type { NextHops, Route, RouteEdit, RouteNaming } from "../cloud/routes.ts";
+import type { Destination, NextHops, Route, RouteEdit, RouteNaming } from "../cloud/routes.ts";
 
 /** What the cloud said about a node's addresses. */
 export type HopAnswer = { readonly hops: NextHops } | { readonly problem: string };
@@ -14,6 +14,8 @@ export interface RouteInput {
   readonly naming: RouteNaming;
   /** Undefined while the answer is awaited. */
   hopsOf(node: Node): HopAnswer | undefined;
+  /** Likewise. */
+  destinationOf(route: Route): Destination | undefined;
 }
 
 export type RouteVerdict =
@@ -30,8 +32,12 @@ export interface NodeEdit extends RouteEdit {
 }
 
 export interface RoutePlan {
-  /** Routes in the cluster's range that no node needs. */
+  /** The cluster's own routes that no node needs. */
   readonly stale: readonly Route[];
+  /** Other routes in the cluster's range that no node needs, and why each stays. */
+  readonly unproven: ReadonlyMap<Route, string>;
+  /** The routes whose destination the plan depends on, and whether one is in a node's way. */
+  readonly asked: ReadonlyMap<Route, { readonly blocking: boolean }>;
   /** By node name, oldest node first. Each can be applied without the others. */
   readonly edits: ReadonlyMap<string, NodeEdit>;
   /** By node name. A node with neither a pod range nor a route has none. */
@@ -45,6 +51,28 @@ const keyOf = ({ family, first, length }: Cidr): string => `${family} ${first}/$
 /** A wider route, such as a default route that happens to start where the cluster's range does, is not inside. */
 export function isInside(range: Cidr | undefined, clusterRanges: readonly Cidr[]): boolean {
   return !!range && clusterRanges.some((outer) => overlaps(outer, range) && range.length >= outer.length);
+}
+
+/** Why a route is not proven to be the cluster's, or undefined if it is. A pod range is no proof. */
+export function doubtAbout(
+  route: Route,
+  destination: Destination,
+  naming: Pick<RouteNaming, "isNodeRoute">,
+): string | undefined {
+  switch (destination.owner) {
+    case "us":
+      return undefined;
+    case "nobody":
+      return naming.isNodeRoute(route.name) ? undefined : "may have been made by hand";
+    case "another":
+      return `leads to ${destination.machine}, which no Node shows to be this cluster's`;
+    case "unknown":
+      return `may lead to another cluster's machine: ${destination.reason}`;
+  }
+}
+
+export function describeUnproven({ name, prefix }: Route, doubt: string): string {
+  return `Route ${name} for ${prefix} is in --cluster-cidr and no Node needs it, but it stays: it ${doubt}. Delete it if it is not needed`;
 }
 
 export function planRoutes(input: RouteInput): RoutePlan {
@@ -67,6 +95,19 @@ export function planRoutes(input: RouteInput): RoutePlan {
     }
   }
 
+  const byName = new Map(input.nodes.map((node) => [node.name, node]));
+  const asked = new Map<Route, { blocking: boolean }>();
+
+  /** Undefined while the answer is awaited. */
+  function judge(route: Route, blocking: boolean): { readonly doubt: string | undefined } | undefined {
+    const known = knownDestination(route, byName.get(route.node));
+    if (!known) asked.set(route, { blocking });
+    const destination = known ?? input.destinationOf(route);
+    // A route that has one of our Nodes' names and ranges is not someone's own idea, whatever its name's form.
+    const named = blocking && byName.has(route.node) ? { isNodeRoute: () => true } : naming;
+    return destination && { doubt: doubtAbout(route, destination, named) };
+  }
+
   function step(node: Node, prefix: string, range: Cidr, key: string): Step {
     const owner = owners.get(key);
     if (owner !== node) {
@@ -82,13 +123,22 @@ export function planRoutes(input: RouteInput): RoutePlan {
     }
     const nextHop = answer.hops[range.family];
     if (!nextHop) return { problem: `its primary network interface has no ${range.family} address. Add one` };
-    if (own)
-      return sameAddress(own.nextHop, nextHop) ? { keep: own } : { remove: [], put: [{ ...own, nextHop }] };
-    if (existing && !isInside(range, clusterRanges)) {
+    const arrives = existing !== undefined && sameAddress(existing.nextHop, nextHop);
+    // Under a dead node's name, a right route is still renamed. Under a name of the user's, it is left.
+    if (arrives && (own || !naming.isNodeRoute(existing.name))) return { keep: existing };
+    if (existing && !own && !isInside(range, clusterRanges)) {
       return {
         problem: `route ${existing.name} has this range, which is outside --cluster-cidr. Delete that route`,
       };
     }
+    if (existing && !arrives) {
+      const judged = judge(existing, true);
+      if (!judged) return undefined;
+      const remedy = "Delete that route if it is not needed, or give the clusters ranges that don't overlap";
+      if (judged.doubt)
+        return { problem: `route ${existing.name} has this range, and ${judged.doubt}. ${remedy}` };
+    }
+    if (own) return { remove: [], put: [{ ...own, nextHop }] };
     const name = naming.routeName(node.name, prefix);
     const problem = naming.nameProblem(name);
     if (problem) return { problem };
@@ -124,14 +174,28 @@ export function planRoutes(input: RouteInput): RoutePlan {
   }
 
   // A route for a node's range goes only in the write that replaces it, so that no traffic is lost in between.
-  const stale = parsed
-    .filter(({ range }) => range && isInside(range, clusterRanges) && !owners.has(keyOf(range)))
-    .map(({ route }) => route);
-  return { stale, edits, verdicts };
+  const stale: Route[] = [];
+  const unproven = new Map<Route, string>();
+  for (const { route, range } of parsed) {
+    if (!range || !isInside(range, clusterRanges) || owners.has(keyOf(range))) continue;
+    const judged = judge(route, false);
+    if (judged?.doubt) unproven.set(route, judged.doubt);
+    else if (judged) stale.push(route);
+  }
+  return { stale, unproven, asked, edits, verdicts };
+}
+
+/** What needs no question to the cloud. `node` is the one that the route is named after. */
+function knownDestination({ nextHop }: Route, node: Node | undefined): Destination | undefined {
+  if (nextHop === "") return { owner: "nobody" };
+  return node?.internalIps.some((ip) => sameAddress(ip, nextHop)) ? { owner: "us" } : undefined;
 }
 
 /** The plan's removals and the edits of the named nodes, as one write. */
-export function combine(plan: RoutePlan, names: Iterable<string> = plan.edits.keys()): RouteEdit {
+export function combine(
+  plan: Pick<RoutePlan, "stale" | "edits">,
+  names: Iterable<string> = plan.edits.keys(),
+): RouteEdit {
   const edits = [...names].flatMap((name) => plan.edits.get(name) ?? []);
   return {
     remove: [...plan.stale, ...edits.flatMap(({ remove }) => remove)],

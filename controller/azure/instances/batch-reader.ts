@@ -1,8 +1,9 @@
 // One round of fresh reads about many machines. Callers ask for one thing at a time; what is asked for
 // together is answered by one list.
 import type { VirtualMachineProperties, VirtualMachineScaleSetVMProperties } from "@azure/arm-compute";
-import type { Arm, ArmResource, Query } from "../../../shared/azure/arm/arm.ts";
+import { ArmError, type Arm, type ArmResource, type Query } from "../../../shared/azure/arm/arm.ts";
 import { collectionOf, keyOf, parentOf, type MachineRef } from "../../../shared/azure/resource-id.ts";
+import { canonicalAddress } from "../../../shared/cidr.ts";
 import { pause, systemClock, type Clock } from "../../../shared/time.ts";
 import { primaryOf, type NetworkInterface, type Ref, type VirtualMachine } from "../model/resources.ts";
 
@@ -21,6 +22,22 @@ export type Machine = VirtualMachine & {
 export type MachineInterface = NetworkInterface & {
   readonly properties: { readonly networkSecurityGroup?: Ref; readonly enableIPForwarding?: boolean };
 };
+
+/** The role in the Go provider's docs may read an instance's interfaces, and not list a whole scale set's. */
+const unlistable = new WeakMap<Arm, Set<string>>();
+
+/** Undefined if the identity's role does not cover it. */
+export function unlessForbidden<T>(read: Promise<T>): Promise<T | undefined> {
+  return read.catch((error: unknown) => {
+    if (error instanceof ArmError && error.status === 403) return undefined;
+    throw error;
+  });
+}
+
+export function addressesOf(nic: NetworkInterface | undefined): string[] {
+  const configurations = nic?.properties.ipConfigurations ?? [];
+  return configurations.flatMap(({ properties }) => properties.privateIPAddress ?? []).map(canonicalAddress);
+}
 
 export class BatchReader {
   readonly #arm: Arm;
@@ -59,11 +76,12 @@ export class BatchReader {
       return reference && this.read<MachineInterface>(reference.id);
     }
     const all = `${machine.scaleSetId}/networkInterfaces`;
-    if (await this.#isRare(all))
-      return primaryOf(await this.list<MachineInterface>(`${machine.id}/networkInterfaces`));
-    return primaryOf(
-      (await this.#index<MachineInterface>(all, ({ id }) => parentOf(id))).get(keyOf(machine.id)),
-    );
+    if (!(await this.#isRare(all)) && !unlistable.get(this.#arm)?.has(keyOf(machine.group))) {
+      const index = await unlessForbidden(this.#index<MachineInterface>(all, ({ id }) => parentOf(id)));
+      if (index) return primaryOf(index.get(keyOf(machine.id)));
+      unlistable.set(this.#arm, (unlistable.get(this.#arm) ?? new Set<string>()).add(keyOf(machine.group)));
+    }
+    return primaryOf(await this.list<MachineInterface>(`${machine.id}/networkInterfaces`));
   }
 
   async #isRare(collection: string): Promise<boolean> {

@@ -1,11 +1,11 @@
 // From a Node to its VM.
 import type { AzureConfig } from "../../../shared/azure/config/config.ts";
-import { parseProviderId, type MachineRef } from "../../../shared/azure/resource-id.ts";
+import { groupOf, keyOf, parseProviderId, type MachineRef } from "../../../shared/azure/resource-id.ts";
 import { quote } from "../../../shared/text.ts";
 import type { Node } from "../../cluster/node.ts";
 import { computeOf, machineNamed, MANAGED_LABEL, mayHaveInstance } from "../model/node-vms.ts";
 import type { ScaleSet } from "../model/resources.ts";
-import type { Machine, BatchReader } from "./batch-reader.ts";
+import { unlessForbidden, type Machine, type BatchReader } from "./batch-reader.ts";
 
 /** Throws an error that says what to do if there is no such machine. */
 export async function locate(reader: BatchReader, config: AzureConfig, node: Node): Promise<MachineRef> {
@@ -28,14 +28,38 @@ export async function findByName(
   name: string,
   compute: string,
 ): Promise<MachineRef | undefined> {
-  const refOf = (machine?: Machine) =>
-    machine && parseProviderId(`azure://${machine.id}`, config.subscriptionId);
+  return (await findAllByName(reader, config, name, compute))[0];
+}
 
-  const sets =
-    config.vmType === "standard" ? [] : await reader.list<ScaleSet>(`${compute}/virtualMachineScaleSets`);
-  for (const { id } of (sets ?? []).filter((set) => mayHaveInstance(set, name))) {
-    const instance = machineNamed((await reader.list<Machine>(`${id}/virtualMachines`)) ?? [], name);
-    if (instance) return refOf(instance);
+/** Scale sets' instances come first. With `thorough`, neither `vmType` nor a first find cuts the search short. */
+export async function findAllByName(
+  reader: BatchReader,
+  config: AzureConfig,
+  name: string,
+  compute: string,
+  thorough = false,
+): Promise<MachineRef[]> {
+  const hasSets = config.vmType !== "standard";
+  const listing =
+    hasSets || thorough ? reader.list<ScaleSet>(`${compute}/virtualMachineScaleSets`) : Promise.resolve([]);
+  // A role for a cluster of plain VMs need not cover scale sets.
+  const sets = (await (hasSets ? listing : unlessForbidden(listing))) ?? [];
+  const found: MachineRef[] = [];
+  for (const parent of [...sets.filter((set) => mayHaveInstance(set, name)).map(({ id }) => id), compute]) {
+    if (found.length > 0 && !thorough) break;
+    const machines = reader.list<Machine>(`${parent}/virtualMachines`);
+    const setsOnly = thorough && parent === compute && config.disableAvailabilitySetNodes;
+    const listed = (await (setsOnly ? unlessForbidden(machines) : machines)) ?? [];
+    // A subscription can hold several of one name, each in its own group.
+    for (const inGroup of Map.groupBy(listed, ({ id }) => keyOf(groupOf(id))).values()) {
+      const machine = machineNamed(inGroup, name);
+      const ref = machine && refOf(machine, config);
+      if (ref) found.push(ref);
+    }
   }
-  return refOf(machineNamed((await reader.list<Machine>(`${compute}/virtualMachines`)) ?? [], name));
+  return found;
+}
+
+export function refOf({ id }: Machine, config: AzureConfig): MachineRef | undefined {
+  return parseProviderId(`azure://${id}`, config.subscriptionId);
 }

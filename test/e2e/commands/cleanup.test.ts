@@ -1,6 +1,7 @@
 // cleanup: all that is the cluster's goes, and nothing else changes.
 import { describe, expect, test } from "vitest";
 import { faults } from "../../support/azure/simulator/index.ts";
+import { CLOSED_URL, tempFile } from "../../support/harness/index.ts";
 import { ROUTES, useShell } from "./shell.ts";
 
 let world, azure, cluster, services;
@@ -278,7 +279,7 @@ test("--orphans removes what dead Services left, beside a live leader, and nothi
   expect((await run([...CLEANUP, "--orphans", "--yes"], GONE)).code).toBe(1);
 });
 
-test("it refuses unless the cluster is really silent or has no leader", async () => {
+test("it refuses while the cluster has a leader, or may have one", async () => {
   const tags = { "k8s-azure-service": "default/web", "k8s-azure-cluster-name": "kubernetes" };
   azure.addPublicIp("leaked", { tags });
   const lease = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/cloud-controller-manager";
@@ -311,4 +312,66 @@ test("it refuses unless the cluster is really silent or has no leader", async ()
   expect(azure.writes()).toEqual([]);
   expect((await run(args)).code).toBe(0);
   expect(azure.list("publicIPAddresses")).toEqual([]);
+});
+
+describe("a cluster that cannot be asked", () => {
+  const args = [...CLEANUP, "--yes"];
+  const silent = () => ({
+    kubeconfig: cluster.writeKubeconfig({ token: "t" }, CLOSED_URL.replace("http:", "https:")),
+  });
+
+  test.each(["nodeIPConfiguration", "nodeIP"])(
+    "is gone only once its machines are, with pools of %s",
+    async (type) => {
+      const config = { loadBalancerBackendPoolConfigurationType: type };
+      const machines = await world.addScaleSet("pool", 1);
+      machines.push(azure.addVm("control-plane"));
+      await abandon({ web: {} }, { config });
+      azure.clearCalls();
+      for (const machine of machines) {
+        for (const access of [silent(), { kubeconfig: null }, { kubeconfig: "/misspelt" }]) {
+          const { code, stderr } = await run(args, { ...access, config });
+          expect([code, stderr]).toEqual([
+            1,
+            expect.stringMatching(/still shows.*control-plane.*--cluster-is-gone/),
+          ]);
+        }
+        azure.removeMachine(machine);
+      }
+      const broken = await run(args, { kubeconfig: tempFile("config", "{"), config });
+      expect([broken.code, broken.stderr]).toEqual([1, expect.stringContaining("not valid YAML")]);
+      expect(azure.writes()).toEqual([]);
+
+      expect((await run(args, { ...silent(), config })).code).toBe(0);
+      expect(azure.list("publicIPAddresses")).toEqual([]);
+    },
+  );
+
+  test("is gone on the user's word, but a twin's route in the same range stays", async () => {
+    azure.addGroup("twin");
+    const twin = azure.addVm("twin", { group: "twin" });
+    await world.addScaleSet("pool", 1, { node: { podCIDRs: ["10.244.0.0/24"] } });
+    await abandon({ web: {} }, { flags: ROUTES });
+    azure.put("routeTables/routes/routes/twin____102441024", {
+      properties: {
+        addressPrefix: "10.244.1.0/24",
+        nextHopType: "VirtualAppliance",
+        nextHopIpAddress: twin.ip,
+      },
+    });
+    const { code, stdout } = await run([...args, ...ROUTES, "--cluster-is-gone"], silent());
+    expect([code, stdout]).toEqual([0, expect.stringMatching(/keep \S+twin____102441024\n +It leads to/)]);
+    expect(azure.get("routeTables/routes").properties.routes).toMatchObject([{ name: "twin____102441024" }]);
+    expect(azure.list("loadBalancers")).toEqual([]);
+  });
+});
+
+test("another cluster's kubeconfig does not vouch for this one's having no leader", async () => {
+  await world.addScaleSet("pool", 1);
+  await abandon({ web: {} });
+  await cluster.reset();
+  await cluster.post("/api/v1/nodes", { metadata: { name: "laptop" } });
+  azure.clearCalls();
+  const { code, stderr } = await run([...CLEANUP, "--yes"]);
+  expect([code, stderr, azure.writes()]).toEqual([1, expect.stringContaining("another cluster"), []]);
 });

@@ -2,7 +2,7 @@
 import { afterAll, afterEach, beforeAll, beforeEach, describe, expect, test } from "vitest";
 import { faults } from "../../support/azure/simulator/index.ts";
 import { nodeOf, startWorld } from "../../support/azure/world.ts";
-import { startCluster } from "../../support/harness/index.ts";
+import { sleep, startCluster } from "../../support/harness/index.ts";
 
 let cluster, world, azure;
 beforeAll(async () => void (cluster = await startCluster()));
@@ -92,7 +92,7 @@ test("every kind of machine gets its routes in one write, and neither a heartbea
   expect(azure.writes()).toEqual([]);
 });
 
-test("F14: a new node is routed without waiting for a periodic pass or reading other scale sets", async () => {
+test("a new node is routed without waiting for a periodic pass or reading other scale sets", async () => {
   const [first] = azure.addScaleSet("one", 1);
   azure.addScaleSet("two", 0);
   await join(first, "10.244.0.0/24");
@@ -123,7 +123,7 @@ test("the wait for propagation holds up no other route, and a restart does not s
   await routed(a);
 });
 
-test("F23: an old route name is honoured and goes with its node, and a user's route never changes", async () => {
+test("an old route name is honoured and goes with its node, and a user's route never changes", async () => {
   const [a, ab] = [azure.addVm("node-a"), azure.addVm("node-ab")];
   addRoute("node-a", "10.244.1.0/24", a.ip);
   addRoute("default", "0.0.0.0/0", "10.1.0.4");
@@ -183,6 +183,100 @@ test("someone else's edit, a failed operation and a lost reply lose nothing", as
   expect(azure.writes()[0].status).toBe(412);
   expect(azure.get(TABLE).properties.provisioningState).toBe("Succeeded");
   expect(routes()).toEqual({ theirs: "10.1.0.9", vm____102441024: machine.ip });
+});
+
+describe("a route that no Node accounts for", () => {
+  test("goes if it leads nowhere or into one of our scale sets, and stays if it is a twin's or a user's", async () => {
+    azure.addGroup("twin");
+    const [ours, left] = azure.addScaleSet("pool", 2);
+    const [namesake, , twin] = azure.addScaleSet("pool", 3, { group: "twin" });
+    const theirs = {
+      [`${twin.name}____102442024`]: twin.ip,
+      vpn: "10.1.0.4",
+      [`${ours.name}____102440024`]: namesake.ip,
+    };
+    for (const [name, hop] of Object.entries(theirs))
+      addRoute(name, `10.244.${name === "vpn" ? 7 : name.at(-4)}.0/24`, hop);
+    addRoute(`${left.name}____102441024`, "10.244.1.0/24", left.ip);
+    addRoute("dead____102449024", "10.244.9.0/24", "10.0.9.9");
+    await join(ours, "10.244.0.0/24");
+    const controller = world.startController();
+    await expect.poll(routes).toEqual(theirs);
+    await expect.poll(() => warnings(ours)).toMatch(/leads to .*resourceGroups\/twin.*don't overlap/);
+    await controller.waitForLog(/Route vpn .* stays: it may have been made by hand/);
+    expect(await idle()).toEqual([]);
+  });
+
+  test("stays if a resource group on its subnet cannot be read", async () => {
+    azure.addGroup("hidden");
+    const twin = azure.addVm("twin", { group: "hidden" });
+    azure.deny(twin.id.split("/providers/")[0], ["*"]);
+    azure.inject(
+      { id: /^\/subscriptions\/[^/]+\/providers\/Microsoft.Compute\// },
+      faults.refused(403, "AuthorizationFailed"),
+    );
+    addRoute("twin____102442024", "10.244.2.0/24", twin.ip);
+    await world.startController().waitForLog("the machines of resource group hidden cannot be read");
+    expect(azure.writes()).toEqual([]);
+  });
+});
+
+describe("with a policy on the table", () => {
+  const setPolicy = (alter) => azure.beforeWrite(({ body }) => void alter(body));
+
+  test("a tag that is always put back is given up on, and routes still go through", async () => {
+    setPolicy((body) => (body.tags = { env: "Production" }));
+    const controller = world.startController({ config: { tags: "env=prod" } });
+    await controller.waitForLog("keeps changing the route table's tags");
+    const machine = azure.addVm("vm");
+    await join(machine, "10.244.0.0/24");
+    await routed(machine);
+    expect(azure.writes()).toHaveLength(4);
+    expect(await idle()).toEqual([]);
+  });
+
+  test("a tag that is forbidden holds up no route", async () => {
+    azure.inject(({ body }) => body?.tags?.env, faults.refused(403, "RequestDisallowedByPolicy"));
+    const machine = azure.addVm("vm");
+    await join(machine, "10.244.0.0/24");
+    world.startController({ config: { tags: "env=prod" } });
+    await routed(machine);
+    expect(await warnings(machine)).toBe("");
+  });
+
+  test("a route that is always altered backs off with a Warning, and others go on", async () => {
+    const [altered, other] = azure.addScaleSet("pool", 2);
+    setPolicy(({ properties }) => (properties.routes[0].properties.nextHopIpAddress = "10.1.0.4"));
+    await join(altered, "10.244.0.0/24");
+    world.startController();
+    await expect.poll(() => warnings(altered)).toContain("something has changed it again");
+    await join(other, "10.244.1.0/24");
+    await routed(other);
+    expect(azure.writes().length).toBeLessThan(7);
+  });
+});
+
+test("a confirmed write counts while reads lag, and is not sent again", async () => {
+  const machine = azure.addVm("vm");
+  await join(machine, "10.244.0.0/24");
+  await sleep(20);
+  const since = Date.now();
+  const lag = azure.inject(
+    { method: "GET", type: "routeTables" },
+    () => azure.writes().length > 0 && faults.staleRead(Date.now() - since),
+  );
+  world.startController();
+  await routed(machine);
+  expect([lag.hits > 0, azure.writes().length]).toEqual([true, 1]);
+});
+
+test("nodes are routed under a role that may not list a whole scale set's interfaces", async () => {
+  azure.deny("", ["Microsoft.Compute/virtualMachineScaleSets/networkInterfaces/read"]);
+  const machines = azure.addScaleSet("pool", 4);
+  for (const [at, machine] of machines.entries()) await join(machine, `10.244.${at}.0/24`);
+  world.startController();
+  for (const machine of machines) await routed(machine);
+  expect(azure.calls.filter(({ status }) => status === 403)).toHaveLength(1);
 });
 
 describe("nodes that cannot be routed are told why, and hold up no other", () => {

@@ -6,6 +6,7 @@ import { readConfig } from "../../../shared/azure/config/config.ts";
 import { metadataUrl } from "../../../shared/azure/auth/credentials.ts";
 import { findEndpoints } from "../../../shared/azure/config/endpoints.ts";
 import { directHttp } from "../../../shared/azure/http.ts";
+import { systemClock } from "../../../shared/time.ts";
 import { CLOSED_URL, makeCertificate, tempFile, until } from "../../support/harness/index.ts";
 import { BALANCERS, inTurn, listen, MACHINES, never, refusal, scriptedAzure } from "./scripted-azure.ts";
 import { startHttpProxy, stopGoBetweens } from "../kube/go-between.ts";
@@ -58,10 +59,11 @@ describe("client secret", () => {
   });
 
   test("a token is replaced before it expires, and outlives a failed renewal", async () => {
-    const { arm, entra, requests } = await scriptedAzure();
+    let skippedMs = 0;
+    const clock = { ...systemClock, now: () => systemClock.now() + skippedMs };
+    const { arm, entra, requests } = await scriptedAzure(undefined, { clock });
     await arm.get(id, never);
-    vi.useFakeTimers({ toFake: ["Date"], now: Date.now() + 57 * 60_000, shouldAdvanceTime: true });
-    onTestFinished(() => void vi.useRealTimers());
+    skippedMs = 57 * 60_000;
     entra.answer = inTurn({ status: 503 }, undefined);
     while (tokensOf(requests).at(-1) === "home-1") await arm.get(id, never);
     expect(tokensOf(requests).at(-1)).toBe("home-3");

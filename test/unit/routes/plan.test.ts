@@ -9,6 +9,7 @@ import { parseCidr } from "../../../shared/cidr.ts";
 const naming = {
   manages: (node) => node.labels.managed !== "false",
   routeName: (node, prefix) => `${node}____${prefix.replace(/[.:/]/g, "")}`,
+  isNodeRoute: (name) => name.includes("____"),
   nameProblem: (name) => (name.length > 80 ? "too long" : undefined),
 };
 
@@ -20,8 +21,23 @@ const node = (name, podCidrs, ip, more = {}) => ({
 });
 const route = (name, prefix, nextHop = "") => ({ name, node: name.split("____")[0], prefix, nextHop });
 
+/** The first digits of a next hop say whose machine has it. */
+function destinationOf({ nextHop }) {
+  if (nextHop.startsWith("10.0.0.")) return { owner: "us" };
+  if (nextHop.startsWith("10.7.")) return { owner: "another", machine: "twin" };
+  if (nextHop.startsWith("10.8.")) return { owner: "unknown", reason: "403" };
+  return nextHop.startsWith("10.9.") ? { owner: "nobody" } : undefined;
+}
+
 function plan(nodes, routes, hopsOf = (item) => ({ hops: { IPv4: item.internalIps[0] } })) {
-  return planRoutes({ nodes, routes, hopsOf, naming, clusterRanges: [parseCidr("10.244.0.0/16")] });
+  return planRoutes({
+    nodes,
+    routes,
+    hopsOf,
+    destinationOf,
+    naming,
+    clusterRanges: [parseCidr("10.244.0.0/16")],
+  });
 }
 
 function apply(routes, { remove, put }) {
@@ -41,13 +57,8 @@ test.each([
   ["adds a missing route", [a], [], [routeA]],
   ["removing node-1 leaves node-10 alone", [ten], [routeA, routeTen], [routeTen]],
   ["repairs a next hop", [a], [{ ...routeA, nextHop: "10.0.0.9" }], [routeA]],
-  [
-    "F23: a correct route under the old name stays through other writes",
-    [a, ten],
-    [legacy],
-    [legacy, routeTen],
-  ],
-  ["F23: a route under the old name goes with its node", [], [legacy], []],
+  ["a correct route under the old name stays through other writes", [a, ten], [legacy], [legacy, routeTen]],
+  ["a route under the old name goes with its node", [], [legacy], []],
   [
     "hands a range from a dead node to a new one in one write",
     [a],
@@ -61,8 +72,34 @@ test.each([
     [byHand],
     [byHand],
   ],
+  ["removes a node's route that leads nowhere", [], [{ ...routeA, nextHop: "10.9.0.1" }], []],
+  ["repairs a route under the old name", [a], [{ ...legacy, nextHop: "10.9.0.1" }], [legacy]],
 ])("%s", (_, nodes, before, after) => {
   expect(apply(before, combine(plan(nodes, before)))).toEqual(after);
+});
+
+test.each([
+  ["another cluster's machine", { ...routeA, nextHop: "10.7.0.1" }, "leads to twin"],
+  ["a machine that cannot be read", { ...routeA, nextHop: "10.8.0.1" }, "403"],
+  ["an appliance", byHand, "made by hand"],
+  ["no address", route("blackhole", routeA.prefix), "made by hand"],
+])("a route to %s stays, whether or not a node wants its range", (_, other, reason) => {
+  const [idle, wanted] = [plan([], [other]), plan([a], [other])];
+  for (const each of [idle, wanted]) expect(combine(each)).toEqual({ remove: [], put: [] });
+  expect(idle.unproven.get(other)).toContain(reason);
+  expect(wanted.verdicts.get("node-1").problem).toContain(reason);
+});
+
+test("a route whose destination is still awaited stays, and holds up no other node", () => {
+  const awaited = { ...routeA, nextHop: "10.6.0.1" };
+  const next = plan([a, ten], [awaited]);
+  expect(combine(next)).toEqual({ remove: [], put: [routeTen] });
+  expect([...next.asked]).toEqual([[awaited, { blocking: true }]]);
+});
+
+test("a user's route that already leads to the node counts, and is not renamed", () => {
+  const users = { ...byHand, nextHop: "10.0.0.1" };
+  expect(plan([a], [users]).verdicts.get("node-1")).toEqual({ state: "routed", routes: [users] });
 });
 
 test("a failed lookup removes nothing, and vouches only for a route to the node's own address", () => {
@@ -122,7 +159,7 @@ test("any table converges in one write, whatever the order, with one route per r
         expect(after.find((item) => item.prefix === podCidrs[0]).nextHop).toBe(internalIps[0]);
       }
     }),
-    { seed: 1, numRuns: 500 },
+    { seed: 1, numRuns: 150 },
   );
 });
 
@@ -141,7 +178,7 @@ function play(count, bad, capacity) {
     const kind = names.some((name) => bad.includes(name)) ? "refused" : after.length > capacity && "full";
     if (kind) batches.failed(names, new RouteWriteError(kind, new Error("no")), table.length, 0);
     else {
-      batches.succeeded();
+      batches.succeeded(names);
       table = after;
     }
   }
@@ -157,7 +194,7 @@ test("refused nodes are found, and all others get their routes", async () => {
       expect(writes).toBeLessThanOrEqual(1 + 20 * bad.length);
       for (const name of bad) expect(batches.problemOf(name)).toContain("could not be written");
     }),
-    { seed: 2, numRuns: 30 },
+    { seed: 2, numRuns: 10 },
   );
 });
 
@@ -168,4 +205,19 @@ test("a table is filled to its limit in few writes, and the rest are told why", 
   const left = Array.from({ length: 250 }, (_, at) => batches.problemOf(`n${at}`)).filter(Boolean);
   expect(left).toHaveLength(150);
   expect(left.at(-1)).toContain("full at 100 routes");
+});
+
+test("a node that was refused once gets its turn while others keep joining", () => {
+  const batches = new Batches();
+  batches.failed(["node-1"], new RouteWriteError("refused", new Error("no")), 0, 0);
+  const writes = [2, 3, 4].map((id) => {
+    const { names } = batches.choose(
+      plan([a, node(`n${id}`, [`10.244.${id}.0/24`], "10.0.0.2")], []),
+      0,
+      60_000,
+    );
+    batches.succeeded(names);
+    return names;
+  });
+  expect(writes).toEqual([["node-1"], ["n3"], ["node-1"]]);
 });

@@ -9,6 +9,7 @@ import type { Change, Hints, Leftovers } from "../../../cloud/inspector.ts";
 import type { AzureContext } from "../../context.ts";
 import { namePrefixFor } from "../../model/names.ts";
 import { readClusterResources } from "./cluster-resources.ts";
+import { readMachines } from "./machines.ts";
 import { planCleanup } from "./plan.ts";
 import { checkNodesAreHere, checkSameCluster } from "./same-cluster.ts";
 import type { Living, Step } from "./types.ts";
@@ -23,11 +24,14 @@ export async function findLeftovers(
   signal: AbortSignal,
   { podRanges, nodes = [] }: Hints = { podRanges: [] },
 ): Promise<Leftovers> {
-  checkNodesAreHere(azure, nodes);
-  const cleanupScope = { ...azure, podRanges, living: live && livingOf(live, nodes) };
+  if (live) checkNodesAreHere(azure, nodes);
   const listed = new Set<string>();
   const approveAll = (token: string): boolean => listed.add(token).has(token);
   const resources = await readClusterResources(azure, signal);
+  const { liveMachines, destinationOf } = live
+    ? {}
+    : await readMachines(azure, resources, { podRanges, nodes }, signal);
+  const cleanupScope = { ...azure, podRanges, destinationOf, living: live && livingOf(live, nodes) };
   const { stages, kept } = planCleanup({ ...cleanupScope, approved: approveAll }, resources);
   if (live && stages.flat().length > 0) checkSameCluster(azure, { services: live, nodes }, resources);
 
@@ -67,7 +71,7 @@ export async function findLeftovers(
     }
   }
 
-  return { removals: stages.flat().map(({ change }) => change), kept, remove };
+  return { removals: stages.flat().map(({ change }) => change), kept, liveMachines, remove };
 }
 
 /** Anything but a plain refusal may pass, as when Terraform is deleting the same machines. */

@@ -3,11 +3,11 @@ import { same } from "../../../../shared/azure/resource-id.ts";
 import { canonicalAddress, formatCidr, parseCidr } from "../../../../shared/cidr.ts";
 import { summarise } from "../../../../shared/text.ts";
 import { describeRoute } from "../../../commands/forecast.ts";
-import { isInside } from "../../../routes/plan.ts";
+import { doubtAbout, isInside } from "../../../routes/plan.ts";
 import type { Route } from "../../../cloud/routes.ts";
 import { readManaged, renderRules } from "../../model/security-rules.ts";
 import type { SecurityGroup } from "../../model/resources.ts";
-import { routeName, toRoute, type ArmRouteTable } from "../../routes.ts";
+import { isNodeRoute, routeName, toRoute, type ArmRouteTable } from "../../routes.ts";
 import { update, type Kept, type CleanupScope, type Step } from "./types.ts";
 
 interface Edit {
@@ -37,7 +37,7 @@ export function stripSecurityGroup(
   return { steps: details.length > 0 ? [update("security group", group, details, body)] : [], kept };
 }
 
-/** A route is ours if it leads to one of our nodes, or has a node route's name and lies in our pod range. */
+/** A route is ours if it leads to one of our nodes, or has a node route's name, lies in our pod range and leads nowhere. */
 export function stripRouteTable(
   cleanupScope: CleanupScope,
   table: ArmRouteTable | undefined,
@@ -46,13 +46,20 @@ export function stripRouteTable(
   if (!table || cleanupScope.living) return { steps: [], kept: [] };
   const details: string[] = [];
   const doubtful: Route[] = [];
+  const foreign: Kept[] = [];
   const routes = (table.properties.routes ?? []).filter((raw) => {
     const route = toRoute(raw);
     const named = same(route.name, routeName(route.node, route.prefix));
     const inRange = isInside(parseCidr(route.prefix), cleanupScope.podRanges);
     const toNode = nodeAddresses.has(canonicalAddress(route.nextHop));
-    // Any two signs are enough. The old naming has no mark of its own, so it needs the other two.
-    const ours = [named, inRange, toNode].filter(Boolean).length >= 2;
+    // Twin clusters share ranges and names, so without a node of ours the route must lead to no other's machine.
+    const destination = inRange && !toNode ? cleanupScope.destinationOf?.(route) : undefined;
+    const doubt = destination && doubtAbout(route, destination, { isNodeRoute });
+    if (doubt && destination.owner !== "nobody") {
+      foreign.push({ id: `${table.id}/routes/${route.name}`, reason: `It ${doubt}.` });
+      return true;
+    }
+    const ours = toNode ? named || inRange : destination !== undefined && !doubt;
     if (ours) details.push(`- ${describeRoute(route)}`);
     else if (named || inRange) doubtful.push(route);
     return !ours;
@@ -66,6 +73,7 @@ export function stripRouteTable(
   return {
     steps: details.length > 0 ? [update("route table", table, details, body)] : [],
     kept: [
+      ...foreign,
       ...(doubtful.length > 0 ? [{ id: `${table.id}/routes`, reason }] : []),
       ...(details.length > 0
         ? [{ id: table.id, reason: "The table itself has no mark of who made it." }]

@@ -1,6 +1,7 @@
 import type { ArmResource, ArmWrite } from "../../../../shared/azure/arm/arm.ts";
 import type { Cidr } from "../../../../shared/cidr.ts";
 import type { Change, Leftovers } from "../../../cloud/inspector.ts";
+import type { Destination, Route } from "../../../cloud/routes.ts";
 import type { Identity } from "./ownership.ts";
 
 export interface Step {
@@ -22,6 +23,8 @@ export interface CleanupScope extends Identity {
   /** Set when only orphans are to go. */
   readonly living: Living | undefined;
   readonly podRanges: readonly Cidr[];
+  /** Where a route in those ranges leads. Undefined if the cloud was not asked. */
+  readonly destinationOf?: (route: Route) => Destination | undefined;
   /** False for anything that was not there when the user was shown the list. */
   approved(token: string): boolean;
 }
