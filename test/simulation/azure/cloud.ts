@@ -78,7 +78,8 @@ function followWrites(world: World, azure: SimulatedAzure, judge: Judge, neighbo
 }
 
 /** What a write leaves in a load balancer or the security group, in short. */
-function summaryOf({ body }, judge: Judge): string {
+function summaryOf({ type, body }, judge: Judge): string {
+  if (type.includes("/")) return "";
   const { loadBalancingRules, securityRules } = body?.properties ?? {};
   const rules = loadBalancingRules?.map(
     ({ name, properties }) => `${judge.ownerOf(name)?.name}:${properties.frontendPort}`,
@@ -111,7 +112,7 @@ function create(world: World): SimulatedCloud {
 
   for (const group of layout.machines.filter((name) => name !== "vms"))
     azure.addScaleSet(group, 0, { flexible: group === "flex", ipv6: layout.dualStack });
-  const isPoisoned = ({ properties }) => properties.frontendPort === POISONED_PORT;
+  const isPoisoned = ({ properties }) => properties?.frontendPort === POISONED_PORT;
   azure.inject(({ body }) => body?.properties?.loadBalancingRules?.some(isPoisoned), POISON[layout.poison]);
   followWrites(world, azure, judge, neighbours);
   if (layout.pools === "several") addEndpoints(world, machines);

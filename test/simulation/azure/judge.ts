@@ -349,7 +349,8 @@ function serves(listener, wish: AzureWish): boolean {
   return (
     carries(listener, wish) &&
     wish.families.includes(listener.family) &&
-    listener.floating === wish.floating &&
+    // Azure has no floating IP for internal IPv6.
+    listener.floating === (wish.floating && !(wish.internal && listener.family === "IPv6")) &&
     listener.idleTimeout === (wish.idleTimeout ?? listener.idleTimeout) &&
     pairOf(listener.loadBalancer) === (wish.pair ?? pairOf(listener.loadBalancer))
   );
