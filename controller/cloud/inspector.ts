@@ -68,7 +68,8 @@ export interface Finding {
 export interface Leftovers {
   /** In dependency order. */
   readonly removals: readonly Change[];
-  readonly kept: readonly { readonly id: string; readonly reason: string }[];
+  /** What is not proven to be this cluster's or is still in use, and addresses that it has `retained`. */
+  readonly kept: readonly { readonly id: string; readonly reason: string; readonly retained?: boolean }[];
   /** The cluster's machines that the cloud still shows. Empty proves the cluster gone; unset proves nothing. */
   readonly liveMachines?: readonly string[];
   /** Makes the removals, reading afresh as it goes but adding none, and calls `onDone` after each write. */

@@ -10,6 +10,8 @@ export interface ClusterState {
   /** Oldest first, so that the earlier Service wins a conflict. */
   readonly services: readonly Service[];
   readonly nodes: readonly Node[];
+  /** Nodes that were deleted lately, also while no controller ran. Present only if the cloud asked for it. */
+  readonly departed?: readonly Node[];
   /** By Service key, the nodes that have an endpoint. Present only if the cloud asked for it. */
   readonly endpointNodes?: ReadonlyMap<string, ReadonlySet<string>>;
   /** Labels by namespace. Present only if the cloud asked for it. */
@@ -21,6 +23,8 @@ export interface ClusterExtras extends ServiceKeys {
   /** These two cost a further watch. */
   readonly endpointNodes?: boolean;
   readonly namespaceLabels?: boolean;
+  /** This costs a Lease, in which the Nodes are listed. */
+  readonly departedNodes?: boolean;
   /** Only a change to a label that this accepts is a change to a Node. Unset, any is. */
   readonly nodeLabel?: (key: string) => boolean;
 }

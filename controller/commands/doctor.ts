@@ -187,8 +187,18 @@ async function checkServices(subject: Subject, cluster: ClusterState): Promise<F
 }
 
 async function checkLeaks(session: Session, { cloud, options }: Subject): Promise<Finding[]> {
-  const { removals } = await findOrphans(session, cloud);
-  if (removals.length === 0) return [ok("leaks", "Nothing is left of Services that are gone")];
+  const { removals, kept } = await findOrphans(session, cloud);
+  const left = kept.map(({ id, reason, retained }): Finding => {
+    const message = `${id}: ${reason}`;
+    if (retained) return ok("retained", message);
+    return {
+      check: "unproven",
+      severity: "warning",
+      message,
+      remedy: "It is left as it is. Remove it yourself if it is this cluster's",
+    };
+  });
+  if (removals.length === 0) return [ok("leaks", "Nothing is left of Services that are gone"), ...left];
   const deleted = removals.filter(({ action }) => action === "delete");
   const names = (deleted.length > 0 ? deleted : removals).map(
     ({ action, kind, name }) => `${action === "delete" ? "" : "parts of "}${kind} ${name}`,
@@ -200,5 +210,6 @@ async function checkLeaks(session: Session, { cloud, options }: Subject): Promis
       message: `Leaked, with no Service to own it: ${summarise(names, 5)}`,
       remedy: `Run cleanup --orphans --cluster-name ${options.clusterName} to list it, and add --yes to remove it`,
     },
+    ...left,
   ];
 }

@@ -77,6 +77,10 @@ function problemsIn(verdict: Verdict): Omit<Problem, "object">[] {
   );
   return [
     ...(stop ? [{ reason: verdict.state === "held" ? "Held" : "Failed", message: stop }] : []),
+    // Every write has been played, so this waits for something that no write of ours would end.
+    ...(verdict.state === "waiting"
+      ? [{ reason: "Waiting", message: `Waiting for ${verdict.message}.` }]
+      : []),
     ...(verdict.noBackends
       ? [{ reason: "NoBackends", message: describeNoBackends(verdict.noBackends) }]
       : []),

@@ -7,6 +7,7 @@ import type { ClusterExtras, ClusterState } from "../cloud/load-balancers.ts";
 import { ExtraWatches } from "../cluster/extras.ts";
 import { toNode, type Node } from "../cluster/node.ts";
 import { oldestFirst, toService, type Service } from "../cluster/service.ts";
+import { readDeparted } from "../cluster/departures.ts";
 
 const EXTRAS_TIMEOUT_MS = 60_000;
 
@@ -63,7 +64,8 @@ export async function readCluster(
         "cannot list EndpointSlices or Namespaces, which this config needs; see the warning above",
       );
     });
-    return { ...services, nodes, ...extras.state() };
+    const departed = wanted.departedNodes ? await readDeparted({ kube, log, signal }, nodes) : undefined;
+    return { ...services, nodes, departed, ...extras.state() };
   } finally {
     done.abort();
   }

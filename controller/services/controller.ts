@@ -16,6 +16,7 @@ import { ExtraWatches } from "../cluster/extras.ts";
 import { differsForLoadBalancers } from "../cluster/node.ts";
 import { oldestFirst, toService, type Service } from "../cluster/service.ts";
 import type { LoopContext } from "../runtime/context.ts";
+import { Departures } from "../cluster/departures.ts";
 import { emptyPools, servicesByState } from "./metrics.ts";
 import { Reporter, type ReporterContext } from "./reporter.ts";
 
@@ -35,6 +36,7 @@ class ServiceHost implements LoadBalancerHost {
   readonly #reporterContext: ReporterContext;
   readonly #reporters = new Map<string, Reporter>();
   #extras: ExtraWatches | undefined;
+  #departures: Departures | undefined;
   #services: readonly Service[] | undefined;
   #nodes: ClusterState["nodes"] | undefined;
   #onChange: (() => void) | undefined;
@@ -77,14 +79,16 @@ class ServiceHost implements LoadBalancerHost {
     this.#extras = new ExtraWatches({ kube, log, signal }, extras, (serviceKey) => {
       if (serviceKey === undefined || services.get(serviceKey)?.spec.local) this.#onChange?.();
     });
-    await Promise.all([services.synced(signal), this.#extras.synced(signal)]);
+    if (extras.departedNodes) this.#departures = new Departures({ kube, log, clock: this.clock, signal });
+    await Promise.all([services.synced(signal), this.#extras.synced(signal), this.#departures?.start()]);
     this.#onChange = onChange;
   }
 
   state(): ClusterState {
     this.#services ??= Array.from(this.#reporters.values(), ({ service }) => service).sort(oldestFirst);
     this.#nodes ??= this.#context.nodes.values();
-    return { services: this.#services, nodes: this.#nodes, ...this.#extras?.state() };
+    const departed = this.#departures?.among(this.#nodes, this.#services.length > 0);
+    return { services: this.#services, nodes: this.#nodes, departed, ...this.#extras?.state() };
   }
 
   report(service: Service, verdict: Verdict): void {

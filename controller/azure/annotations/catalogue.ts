@@ -2,6 +2,7 @@
 import { quote } from "../../../shared/text.ts";
 import type { Annotation, Catalogue } from "../../annotations/definition.ts";
 import * as is from "../../annotations/values.ts";
+import type { ServiceSpec } from "../../cluster/service.ts";
 import { parseTagList, tagProblem, type Tags } from "../model/tags.ts";
 import type { IpTag } from "../model/resources.ts";
 
@@ -20,6 +21,11 @@ function define<T>(
 const flag = is.boolean();
 const lenient = { fallback: false };
 const exposure = { limitsExposure: true };
+const SOURCE_KEYS = ["azure-allowed-ip-ranges", "load-balancer-source-ranges", "azure-allowed-service-tags"];
+const hasSources = ({ sourceRanges, annotations }: ServiceSpec): boolean =>
+  sourceRanges.length > 0 || SOURCE_KEYS.some((key) => annotations[PREFIX + key]?.trim());
+/** Lists of sources are joined, so a further one admits more. */
+const sources = { ...exposure, narrows: (_: unknown, spec: ServiceSpec) => !hasSources(spec) };
 const NAME_RULE = "1 to 80 letters, digits, _, . or -";
 const name = is.orBlank(is.matching(/^[a-z0-9]([\w.-]{0,78}\w)?$/i, `an Azure name: ${NAME_RULE}`));
 const group = is.orBlank(
@@ -237,13 +243,13 @@ export const access = {
     "none",
     "Admits these sources. Use this or `spec.loadBalancerSourceRanges`, not both.",
     {
-      ...exposure,
+      ...sources,
       reason: "InvalidAllowedIPRanges",
       resembles: /allow.*(ip|range|cidr|source)|whitelist|^(?!.*deny).*source-range/i,
     },
   ),
   sourceRanges: define("load-balancer-source-ranges", ranges, "none", "The same; the two lists are joined.", {
-    ...exposure,
+    ...sources,
     reason: "InvalidAllowedIPRanges",
   }),
   serviceTags: define(
@@ -251,14 +257,14 @@ export const access = {
     is.listOf(is.matching(/^[\w.:/*-]+$/, "a service tag such as AzureFrontDoor.Backend")),
     "none",
     "Admits these Azure service tags.",
-    { ...exposure, resembles: /service-?tag/i },
+    { ...sources, resembles: /service-?tag/i },
   ),
   denyAll: define(
     "azure-deny-all-except-load-balancer-source-ranges",
     flag,
     "false",
     "With source ranges, also shuts out the virtual network, which Azure admits by default.",
-    { ...exposure, resembles: /deny/i },
+    { ...exposure, resembles: /deny/i, narrows: (value, spec) => value && hasSources(spec) },
   ),
   noSecurityRules: define(
     "azure-disable-load-balancer-nsg-rule",

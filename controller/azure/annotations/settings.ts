@@ -6,12 +6,11 @@ import type { Notice } from "../../cloud/load-balancers.ts";
 import type { Port, ServiceSpec } from "../../cluster/service.ts";
 import type { Annotation } from "../../annotations/definition.ts";
 import { AnnotationReader } from "../../annotations/reader.ts";
-import { address, orBlank } from "../../annotations/values.ts";
-import { LIMITS } from "../model/limits.ts";
+import { address } from "../../annotations/values.ts";
 import type { IpTag } from "../model/resources.ts";
 import { OWNERSHIP_TAGS, parseTagList, type Tags } from "../model/tags.ts";
-import { readAccess, type Access } from "./access.ts";
-import { addresses, catalogue, placement, privateLink, probes, rules } from "./catalogue.ts";
+import { readAccess, INTERNET, SOURCE_SETTINGS, type Access } from "./access.ts";
+import { addresses, catalogue, placement, privateLink, probes, rules, access } from "./catalogue.ts";
 import { readLocalProbe, readPortProbe, type ProbeSettings } from "./probes.ts";
 
 export interface AddressChoice {
@@ -53,22 +52,51 @@ export interface Settings {
   readonly tcpReset: boolean;
   readonly floatingIp: boolean;
   readonly haPorts: boolean;
+  /** The ports that Azure can carry. */
+  readonly ports: readonly Port[];
   /** The ports that get a rule. With HA ports, the one that names the rule and gives its probe. */
   readonly ruled: readonly PortSettings[];
   readonly localProbe: ProbeSettings | undefined;
   readonly access: Access;
+  /** Whether it wants the virtual network shut out, even if its sources are unclear. */
+  readonly asksToDeny: boolean;
   readonly privateLink: PrivateLinkSettings | undefined;
   readonly privateLinkGroup: string | undefined;
   readonly notices: readonly Notice[];
-  /** If there is any, the rest is only good for finding what the Service already has. */
+  /** A message for each setting that is not applied. */
   readonly holds: readonly string[];
+  readonly held: Held;
 }
 
-export function readSettings(spec: ServiceSpec, sharedProbe: boolean): Settings {
+/** The settings that have their defaults here, and are to keep what Azure has. */
+export interface Held {
+  readonly internal: boolean;
+  /** Which address the Service has, and on which load balancer. */
+  readonly address: boolean;
+  readonly additionalIps: boolean;
+  readonly pipTags: boolean;
+  readonly idleTimeout: boolean;
+  readonly sources: boolean;
+  readonly deny: boolean;
+  /** The ports of which it is unclear whether they get a rule. */
+  readonly rules: readonly number[];
+  /** Whether any of these says who may reach the Service. */
+  readonly unclear: boolean;
+}
+
+const SPEC_IP = { key: "spec.loadBalancerIP" };
+const { ipv4, ipv6, pipName, pipNameIpv6, prefix, prefixIpv6, group } = addresses;
+const ADDRESS_SETTINGS = [
+  ...[SPEC_IP, ipv4, ipv6, pipName, pipNameIpv6, prefix, prefixIpv6, group],
+  ...[placement.subnet, placement.configurations],
+];
+
+/** `wasInternal` stands in for an annotation that is held. */
+export function readSettings(spec: ServiceSpec, sharedProbe: boolean, wasInternal?: boolean): Settings {
   const reader = new AnnotationReader(spec, catalogue);
-  const internal = reader.get(placement.internal) ?? false;
+  const internal = wasInternal ?? reader.get(placement.internal) ?? false;
   // What follows from being public is not worth a Warning while that itself is in doubt.
-  const surelyPublic = !internal && reader.holds.length === 0;
+  const surelyPublic = !internal && !reader.held(placement.internal);
   const floatingIp = !reader.get(rules.noFloatingIp);
   const haPorts = internal && (reader.get(rules.haPorts) ?? false);
   const link = readPrivateLink(reader, spec, surelyPublic && floatingIp);
@@ -80,8 +108,8 @@ export function readSettings(spec: ServiceSpec, sharedProbe: boolean): Settings 
       `Annotation ${annotation.key} has no effect on a public Service. Set ${placement.internal.key}: "true".`,
     );
   }
-  checkPorts(reader, spec, {
-    surelyPublic,
+  const ports = readCarriedPorts(reader, spec, {
+    internal,
     needsNodePorts: !floatingIp || (internal && !haPorts && spec.families.includes("IPv6")),
   });
 
@@ -99,28 +127,37 @@ export function readSettings(spec: ServiceSpec, sharedProbe: boolean): Settings 
     tcpReset: !reader.get(rules.noTcpReset),
     floatingIp,
     haPorts,
-    ruled: haPorts ? readHaPort(reader, spec, common) : readPorts(reader, spec, common),
+    ports,
+    ruled: (haPorts ? readHaPort : readPorts)(reader, spec, ports, common),
     localProbe,
     access: readAccess(reader, spec, internal),
-    privateLink: link,
+    asksToDeny: reader.get(access.denyAll) ?? false,
+    // A link that exists is then left as it is.
+    privateLink: Object.values(privateLink).some((setting) => reader.held(setting)) ? undefined : link,
     privateLinkGroup: reader.get(privateLink.group),
   };
-  const ruleCount = settings.ruled.length * spec.families.length;
-  if (ruleCount > LIMITS.rulesPerInterface) {
-    reader.hold(
-      `The Service needs ${ruleCount} load balancing rules, and Azure allows ${LIMITS.rulesPerInterface} for each node. Use fewer ports, or HA ports on an internal Service.`,
-      "InvalidService",
-    );
-  }
-  return { ...settings, notices: reader.notices, holds: [...new Set(reader.holds)] };
+  const open = settings.access.sources.IPv4[0]?.[0] === INTERNET;
+  const held = {
+    internal: reader.held(placement.internal),
+    address: ADDRESS_SETTINGS.some((setting) => reader.held(setting)),
+    additionalIps: reader.held(addresses.additional),
+    pipTags: reader.held(addresses.tags),
+    idleTimeout: reader.held(rules.idleTimeout),
+    sources: SOURCE_SETTINGS.some((setting) => reader.held(setting)) || (open && reader.unclear),
+    deny: reader.held(access.denyAll),
+    rules: spec.ports.map(({ port }) => port).filter((port) => reader.held(rules.noRule, port)),
+    unclear: reader.unclear,
+  };
+  return { ...settings, notices: reader.notices, holds: reader.holds, held };
 }
 
 function readPorts(
   reader: AnnotationReader,
   spec: ServiceSpec,
+  ports: readonly Port[],
   common: "local" | "shared" | undefined,
 ): PortSettings[] {
-  return spec.ports
+  return ports
     .filter(({ port }) => !reader.get(rules.noRule, port))
     .map((port): PortSettings => {
       if (reader.get(probes.noProbe, port.port)) return { ...port, probe: undefined };
@@ -133,32 +170,33 @@ function readPorts(
 function readHaPort(
   reader: AnnotationReader,
   spec: ServiceSpec,
+  ports: readonly Port[],
   common: "local" | "shared" | undefined,
 ): PortSettings[] {
-  const probed = spec.ports.find(({ protocol }) => protocol === "TCP");
+  const probed = ports.find(({ protocol }) => protocol === "TCP");
   const probe = common ?? (probed && readPortProbe(reader, spec, probed));
-  return spec.ports.slice(0, 1).map((port) => ({ ...port, probe }));
+  return ports.slice(0, 1).map((port) => ({ ...port, probe }));
 }
 
-function checkPorts(
+function readCarriedPorts(
   reader: AnnotationReader,
   { ports }: ServiceSpec,
-  { surelyPublic, needsNodePorts }: { surelyPublic: boolean; needsNodePorts: boolean },
-): void {
-  const hold = (problem: string) => reader.hold(problem, "InvalidService");
-  for (const { port, protocol, nodePort } of ports.filter((item) => !reader.get(rules.noRule, item.port))) {
-    if (protocol === "SCTP" && surelyPublic) {
-      hold(
-        `Port ${port} is SCTP, which Azure carries only on an internal load balancer. Set ${placement.internal.key}: "true".`,
-      );
-    }
-    if (port > 65534) hold(`Port ${port} is above 65534, the highest that Azure forwards. Use another port.`);
-    if (needsNodePorts && nodePort === 0) {
-      hold(
-        `Port ${port} has no node port, which it needs without floating IP. Set allocateLoadBalancerNodePorts: true.`,
-      );
-    }
-  }
+  { internal, needsNodePorts }: { internal: boolean; needsNodePorts: boolean },
+): Port[] {
+  const problemOf = ({ port, protocol, nodePort }: Port): string | undefined => {
+    if (protocol === "SCTP" && !internal)
+      return `Port ${port} is SCTP, which Azure carries only on an internal load balancer. Set ${placement.internal.key}: "true".`;
+    if (port > 65534)
+      return `Port ${port} is above 65534, the highest that Azure forwards. Use another port.`;
+    if (needsNodePorts && nodePort === 0)
+      return `Port ${port} has no node port, which it needs without floating IP. Set allocateLoadBalancerNodePorts: true.`;
+    return undefined;
+  };
+  return ports.filter((port) => {
+    const problem = reader.get(rules.noRule, port.port) ? undefined : problemOf(port);
+    if (problem) reader.hold(problem, "InvalidService");
+    return !problem;
+  });
 }
 
 const NOT_PUBLIC = new Set([
@@ -178,8 +216,8 @@ function readAddresses(
   spec: ServiceSpec,
   surelyPublic: boolean,
 ): Settings["address"] {
-  const inSpec = reader.parse("spec.loadBalancerIP", spec.loadBalancerIp, {
-    type: orBlank(address()),
+  const inSpec = reader.parse(SPEC_IP.key, spec.loadBalancerIp, {
+    type: address(),
     reason: "InvalidService",
   });
   const choose = (family: Family): AddressChoice => {
@@ -199,6 +237,9 @@ function readAddresses(
       const subject = reader.get(annotation) ? `Annotation ${annotation.key}` : "spec.loadBalancerIP";
       reader.hold(
         `${subject} is ${quote(pinned)}, which is not a public address. For a private one, set ${placement.internal.key}: "true".`,
+        undefined,
+        annotation,
+        placement.internal,
       );
     }
     return choice;
@@ -243,13 +284,18 @@ function readPrivateLink(
   if (publicWithFloatingIp) {
     reader.hold(
       `Annotation ${create.key} needs ${placement.internal.key}: "true", or ${rules.noFloatingIp.key}: "true".`,
+      undefined,
+      create,
+      placement.internal,
     );
   }
   if (!spec.families.includes("IPv4"))
-    reader.hold(`Annotation ${create.key} needs IPv4 among the Service's ipFamilies.`);
+    reader.hold(`Annotation ${create.key} needs IPv4 among the Service's ipFamilies.`, undefined, create);
   if (link.addresses.length > link.count) {
     reader.hold(
       `Annotation ${options.addresses.key} has ${link.addresses.length} addresses. Raise ${options.count.key} from ${link.count}.`,
+      undefined,
+      options.addresses,
     );
   }
   return link;

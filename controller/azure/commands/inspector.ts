@@ -4,15 +4,14 @@ import { describeError } from "../../../shared/errors.ts";
 import type { Node } from "../../cluster/node.ts";
 import type { Inspector, PathStep } from "../../cloud/inspector.ts";
 import { isBroken } from "../../commands/render.ts";
-import { extrasFor } from "../reconcile/reconciler.ts";
-import { previewLoadBalancers } from "./preview/preview.ts";
 import type { AzureContext } from "../context.ts";
 import { isManaged } from "../model/node-vms.ts";
 import { machineStates } from "../instances/states.ts";
 import { poolExclusions } from "../plan/desired/nodes.ts";
+import { extrasFor } from "../reconcile/extras.ts";
+import { previewLoadBalancers, toChange } from "./preview/preview.ts";
 import { checkSecurityGroup, readAttachments } from "./doctor/attachments.ts";
 import { findLeftovers } from "./cleanup/leftovers.ts";
-import { toChange } from "./preview/diff.ts";
 import { examine } from "./doctor/doctor.ts";
 import { ServicePaths } from "./explain/service-path.ts";
 
@@ -34,6 +33,7 @@ export function azureInspector(azure: AzureContext): Inspector {
       return {
         changes: changes.filter(({ before, after }) => before ?? after).map(toChange),
         verdicts: new Map(verdicts),
+        wrongIdentity: wanted.plan.wrongIdentity,
       };
     },
 

@@ -12,6 +12,8 @@ export interface Pool {
   readonly loadBalancer: LoadBalancer;
   readonly current: BackendPool | undefined;
   readonly wanted: readonly Node[];
+  /** Whether being behind that other load balancer keeps an interface from joining. */
+  readonly excludes: (loadBalancerId: string) => boolean;
 }
 
 /** Entries without an address only mirror the members that are interfaces. */

@@ -16,7 +16,11 @@ type Part = "frontendIPConfigurations" | "backendAddressPools" | "probes";
 /** The lower-case name of what a reference points at. */
 export const targetOf = (ref: { id: string } | undefined): string => keyOf(nameOf(ref?.id ?? ""));
 
-export const poolsOf = ({ properties }: Rule): string[] =>
+export const poolsOf = ({
+  properties,
+}: {
+  properties: Pick<Rule["properties"], "backendAddressPool" | "backendAddressPools">;
+}): string[] =>
   [properties.backendAddressPool ?? [], properties.backendAddressPools ?? []].flat().map(targetOf);
 
 /** A load balancer, existing or not, indexed so that a lookup costs the same however many Services it has. */
@@ -118,4 +122,9 @@ export class LoadBalancer {
       this.foreignRulesOn(frontend)[0]
     )?.name;
   }
+}
+
+export function frontendsOf({ properties }: Rule | ForeignRule): string[] {
+  const plural = "frontendIPConfigurations" in properties ? (properties.frontendIPConfigurations ?? []) : [];
+  return [properties.frontendIPConfiguration ?? [], plural].flat().map(({ id }) => nameOf(id));
 }

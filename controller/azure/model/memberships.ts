@@ -9,7 +9,6 @@ import {
   type NetworkProfile,
   type InterfaceProperties,
 } from "./resources.ts";
-import { pairName } from "./names.ts";
 
 export interface MembershipChange {
   readonly join: readonly Pool[];
@@ -44,13 +43,11 @@ function configurationFor(
 /** Why the interface cannot join the pool. */
 export function joinObstacle(
   nic: InterfaceProperties | undefined,
-  { family, loadBalancer }: Pool,
+  { family, excludes }: Pool,
 ): Exclusion | undefined {
   const configuration = nic && configurationFor(nic, family);
   if (!configuration) return { reason: `has no ${family} address on its primary network interface` };
-  const other = poolIdsOf(configuration)
-    .map((id) => nameOf(parentOf(id)))
-    .find((name) => pairName(name) !== pairName(loadBalancer.name));
+  const other = nameOf(poolIdsOf(configuration).map(parentOf).find(excludes) ?? "");
   return other
     ? { reason: `is behind another load balancer, ${other}`, remedy: `take it out of the pools of ${other}` }
     : undefined;

@@ -32,8 +32,11 @@ export function instancesOf(config: AzureConfig, scaleSetId: string): ReadTarget
   );
 }
 
+/** Machines are read one by one, because Azure allows only a few lists of a scale set's instances a minute. */
 export function scopeOf(config: AzureConfig, id: string): ReadTarget {
-  return kindOf(id) === "scale set instance" ? instancesOf(config, parentOf(id)) : listOf(collectionOf(id));
+  if (kindOf(id) === "scale set") return listOf(collectionOf(id));
+  const query = kindOf(id) === "scale set instance" ? instancesOf(config, parentOf(id)).query : undefined;
+  return { id, list: false, listable: true, query };
 }
 
 const profileOf = ({ properties }: PoolMember) =>

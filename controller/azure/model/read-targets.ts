@@ -6,6 +6,8 @@ export interface ReadTarget {
   readonly id: string;
   readonly list: boolean;
   readonly query?: Query;
+  /** For a single resource of which many may be asked for together: one list can then answer for all. */
+  readonly listable?: boolean;
 }
 
 export const listOf = (id: string, query?: Query): ReadTarget => ({ id, list: true, query });

@@ -88,6 +88,7 @@ export type PublicIp = Resource<{
   publicIPAddressVersion?: string;
   ipConfiguration?: Ref;
   natGateway?: Ref;
+  publicIPPrefix?: Ref;
   ipTags?: readonly IpTag[];
   dnsSettings?: { readonly domainNameLabel?: string };
 }> & { readonly sku?: { readonly name?: string } };
@@ -108,7 +109,7 @@ export type SecurityRule = Child<{
   destinationApplicationSecurityGroups?: readonly Ref[];
 }>;
 
-export type SecurityGroup = Resource<{ securityRules?: readonly SecurityRule[] }>;
+export type SecurityGroup = Resource<{ securityRules?: readonly SecurityRule[]; subnets?: readonly Ref[] }>;
 
 export type Subnet = Resource<{
   addressPrefix?: string;

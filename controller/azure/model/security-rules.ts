@@ -1,10 +1,16 @@
 // Managed security rules: reading them, and writing them in the Go controller's form.
 import { createHash } from "node:crypto";
 import { keyOf, same } from "../../../shared/azure/resource-id.ts";
-import { aggregate, canonicalAddress, formatCidr, parseCidr, type Family } from "../../../shared/cidr.ts";
-import { LIMITS } from "./limits.ts";
+import {
+  aggregate,
+  canonicalAddress,
+  formatCidr,
+  parseCidr,
+  familyOf,
+  type Family,
+} from "../../../shared/cidr.ts";
 import { allowRuleName, denyRuleName } from "./names.ts";
-import type { SecurityRule } from "./resources.ts";
+import type { SecurityRule, SecurityGroup } from "./resources.ts";
 
 const FIRST_PRIORITY = 500;
 const LAST_PRIORITY = 4096;
@@ -25,7 +31,18 @@ export interface RuleSpec {
 export interface ManagedRule extends RuleSpec {
   readonly rule: SecurityRule;
   readonly destinations: readonly string[];
+  /** Whether it has one of the names that Go releases up to 1.28 gave: one rule for each port and source. */
+  readonly old: boolean;
 }
+
+/** What a group says about one destination. Old rules appear in today's form. */
+export interface PlacedRule extends RuleSpec {
+  /** For a deny rule made of old ones, the only ports that they cover, as `portKey`s. */
+  readonly deniedPorts?: ReadonlySet<string>;
+}
+
+export const portKey = (protocol: string, port: string | number): string =>
+  `${protocol.toLowerCase().replace("all", "*")} ${port}`;
 
 export const securityProtocol = (protocol: keyof typeof SECURITY_PROTOCOLS): string =>
   SECURITY_PROTOCOLS[protocol];
@@ -80,19 +97,28 @@ const denySpec = (family: Family): RuleSpec => ({
 
 export const DENY = { IPv4: denySpec("IPv4"), IPv6: denySpec("IPv6") };
 
+export const isDeny = ({ effect }: RuleSpec): boolean => effect === DENY.IPv4.effect;
+
+/** PREFIX[-SUBNET][-TCP]-80-SOURCE, or "shared" for the prefix. People use that word too, so there the source must fit. */
+function hasOldName(rule: SecurityRule): boolean {
+  if (/^a[0-9a-f]{31}-(.+-)?\d+-./i.test(rule.name)) return true;
+  const [, source] = /^shared-(?:TCP|UDP|SCTP)-\d+-(.+?)(?:-IPv6)?$/i.exec(rule.name) ?? [];
+  const plain = (text = "") => text.replace(/[/:_]/g, ".");
+  return (
+    source !== undefined && (source === "deny_all" || same(plain(source), plain(sourcesOf(rule).join())))
+  );
+}
+
 const managedRules = new WeakMap<SecurityRule, ManagedRule>();
 
-/** Undefined for a rule that is someone else's. */
+/** Undefined for a rule that no cloud provider wrote. Whose each destination is, the name does not tell. */
 export function readManaged(rule: SecurityRule): ManagedRule | undefined {
   const { name, properties } = rule;
-  if (
-    !name.startsWith("k8s-azure-lb") ||
-    properties.priority < FIRST_PRIORITY ||
-    properties.priority > LAST_PRIORITY
-  )
-    return undefined;
   const known = managedRules.get(rule);
   if (known) return known;
+  const old = hasOldName(rule);
+  const inRange = properties.priority >= FIRST_PRIORITY && properties.priority <= LAST_PRIORITY;
+  if (!inRange || !(old || name.startsWith("k8s-azure-lb"))) return undefined;
   const allow = same(properties.access, "Allow");
   const sources = sourcesOf(rule);
   // A rule that was edited in any other field no longer does what its name says.
@@ -102,6 +128,7 @@ export function readManaged(rule: SecurityRule): ManagedRule | undefined {
   const managed: ManagedRule = {
     rule,
     name,
+    old,
     family: /_IPv6/i.test(name) ? "IPv6" : "IPv4",
     allow,
     protocol: properties.protocol,
@@ -114,10 +141,54 @@ export function readManaged(rule: SecurityRule): ManagedRule | undefined {
   return managed;
 }
 
-export function rulesByAddress(managed: readonly ManagedRule[]): Map<string, ManagedRule[]> {
-  const entries = managed.flatMap((rule) => rule.destinations.map((address) => ({ address, rule })));
-  const groups = Map.groupBy(entries, ({ address }) => address);
-  return new Map(groups.entries().map(([address, group]) => [address, group.map(({ rule }) => rule)]));
+const indexes = new WeakMap<SecurityGroup, ReadonlyMap<string, readonly PlacedRule[]>>();
+
+export function rulesByAddress(group: SecurityGroup): ReadonlyMap<string, readonly PlacedRule[]> {
+  const known = indexes.get(group);
+  if (known) return known;
+  const entries = (group.properties.securityRules ?? [])
+    .flatMap((rule) => readManaged(rule) ?? [])
+    .flatMap((rule) => rule.destinations.map((address) => ({ address, rule })));
+  const index = new Map(
+    Array.from(
+      Map.groupBy(entries, ({ address }) => address),
+      ([address, here]) => {
+        const rules = here.map(({ rule }) => rule);
+        const old = rules.filter((rule) => rule.old);
+        return [
+          address,
+          [...rules.filter((rule) => !rule.old), ...modernise(old, familyOf(address) ?? "IPv4")],
+        ];
+      },
+    ),
+  );
+  indexes.set(group, index);
+  return index;
+}
+
+/** Old rules as those that would replace them: a port's ranges in one rule, and one deny rule for all ports. */
+function modernise(old: readonly ManagedRule[], family: Family): PlacedRule[] {
+  const entries = old.flatMap((rule) =>
+    rule.ports.flatMap((port) => rule.sources.map((source) => ({ ...rule, port, source }))),
+  );
+  const allowing = Map.groupBy(
+    entries.filter(({ allow }) => allow),
+    ({ protocol, port, source }) => `${portKey(protocol, port)} ${parseCidr(source) ? "" : source}`,
+  );
+  const allows = Array.from(allowing.values(), (alike) => {
+    const { protocol, port, source } = alike[0] as (typeof entries)[number];
+    const ranges = aggregate(alike.flatMap((entry) => parseCidr(entry.source) ?? []));
+    return allowSpec(family, protocol, ranges.length > 0 ? ranges.map(formatCidr).sort() : [source], [port]);
+  });
+  const denied = entries.filter(({ allow }) => !allow).map(({ protocol, port }) => portKey(protocol, port));
+  return denied.length > 0 ? [...allows, { ...DENY[family], deniedPorts: new Set(denied) }] : allows;
+}
+
+/** The rule without some of its ports. Only an allow rule can be divided. */
+export function withPorts<T extends RuleSpec>(rule: T, keep: (port: string) => boolean): (T | RuleSpec)[] {
+  const ports = rule.ports.filter(keep);
+  if (ports.length === rule.ports.length) return [rule];
+  return ports.length > 0 && rule.allow ? [allowSpec(rule.family, rule.protocol, rule.sources, ports)] : [];
 }
 
 /** The group's rules, after giving each address in `changes` exactly those rule specs. A `ManagedRule` there stays as it is. */
@@ -156,15 +227,13 @@ export function renderRules(
 
   // Numbers freed in this write are not reused in it.
   const taken = new Set(current.map(({ properties }) => properties.priority));
-  const next = { allow: FIRST_PRIORITY, deny: LAST_PRIORITY - 1 };
+
   const ranks = new Map(order.map(({ name }, at) => [keyOf(name), at] as const).reverse());
   const rankOf = (name: string) => ranks.get(name) ?? order.length;
   for (const [, { ruleSpec, destinations }] of [...added].sort(
     ([a], [b]) => rankOf(a) - rankOf(b) || (a < b ? -1 : 1),
   )) {
-    while (taken.has(next.allow)) next.allow++;
-    while (taken.has(next.deny)) next.deny--;
-    const priority = ruleSpec.allow ? next.allow : next.deny;
+    const priority = freePriority(ruleSpec.allow ? "Allow" : "Deny", taken);
     taken.add(priority);
     rules.push({
       name: ruleSpec.name,
@@ -172,6 +241,14 @@ export function renderRules(
     });
   }
   return rules;
+}
+
+/** Allow rules count up from 500, deny rules down from 4095. */
+function freePriority(access: "Allow" | "Deny", taken: ReadonlySet<number>): number {
+  const step = access === "Allow" ? 1 : -1;
+  let priority = access === "Allow" ? FIRST_PRIORITY : LAST_PRIORITY - 1;
+  while (taken.has(priority)) priority += step;
+  return priority;
 }
 
 function ruleFields({ allow, protocol, sources, ports }: RuleSpec) {
@@ -194,20 +271,4 @@ function destinationFields(destinations: readonly string[]) {
     destinationAddressPrefix: unique.length === 1 ? unique[0] : undefined,
     destinationAddressPrefixes: unique.length === 1 ? undefined : unique,
   };
-}
-
-/** The limit that `rules` would break. A group that is already past one may still shrink. */
-export function brokenLimit(
-  rules: readonly SecurityRule[],
-  current: readonly SecurityRule[],
-): string | undefined {
-  const total = (of: (rule: SecurityRule) => string[]) => (list: readonly SecurityRule[]) =>
-    list.reduce((sum, rule) => sum + of(rule).length, 0);
-  const limits = [
-    { what: "rules", limit: LIMITS.securityRules, count: (list: readonly SecurityRule[]) => list.length },
-    { what: "source ranges", limit: LIMITS.securityAddresses, count: total(sourcesOf) },
-    { what: "destinations", limit: LIMITS.securityAddresses, count: total(destinationsOf) },
-  ];
-  const broken = limits.find(({ limit, count }) => count(rules) > Math.max(limit, count(current)));
-  return broken && `${broken.limit} ${broken.what}`;
 }

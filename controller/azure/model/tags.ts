@@ -19,7 +19,20 @@ export const LEGACY_TAGS: Readonly<Record<string, string>> = {
   [DNS_TAG]: "kubernetes-dns-label-service",
 };
 
-export const OWNERSHIP_TAGS = [SERVICES_TAG, CLUSTER_TAG, DNS_TAG, LINK_OWNER_TAG];
+/** On an IP whose name does not say so, the name prefix of the Service that it is the default address of. */
+export const CLAIM_TAG = "k8s-azure-claimed-by";
+export const RETENTION_TAGS = {
+  services: "k8s-azure-retained-for",
+  by: "k8s-azure-retained-by",
+  until: "k8s-azure-retained-until",
+};
+/** Keeps the proof that an IP is this cluster's for a cleanup that is interrupted after its frontend has gone. */
+export const CLEANUP_TAG = "k8s-azure-cleanup";
+
+export const OWNERSHIP_TAGS = [
+  ...[SERVICES_TAG, CLUSTER_TAG, DNS_TAG, LINK_OWNER_TAG, CLAIM_TAG, CLEANUP_TAG],
+  ...Object.values(RETENTION_TAGS),
+];
 
 export function tagValue(tags: Tags | undefined, name: string): string | undefined {
   return Object.entries(tags ?? {}).find(([key]) => same(key, name))?.[1];
@@ -35,12 +48,6 @@ export function taggedServices(tags: Tags | undefined): string[] {
   // "service" is a tag that people also use for their own ends.
   const legacy = tagValue(tags, SERVICES_TAG) === undefined;
   return names.filter((name) => (legacy ? name.includes("/") : name !== ""));
-}
-
-/** Whether a controller of `cluster` made this public IP. The oldest ones have no cluster tag. */
-export function isManagedIp(tags: Tags | undefined, cluster: string): boolean {
-  const owner = ownershipTag(tags, CLUSTER_TAG);
-  return taggedServices(tags).length > 0 && (!owner || same(owner, cluster));
 }
 
 /** Sets each tag, or removes it if its value is undefined. Returns `tags` itself when nothing changes. */
@@ -104,4 +111,10 @@ export function withOnlyTags<T extends Tags | undefined>(config: TagConfig, tags
 export function withClusterTags<T extends Tags | undefined>(config: TagConfig, tags: T): Tags | T {
   const wanted = clusterTags(config);
   return Object.keys(wanted).length > 0 ? withOnlyTags(config, tags, wanted) : tags;
+}
+
+/** The same text for the same change, whatever else the tags hold. */
+export function tagChanges(before: Tags = {}, after: Tags = {}): string {
+  const names = new Set([...Object.keys(before), ...Object.keys(after)]);
+  return JSON.stringify([...names].filter((name) => before[name] !== after[name]).map((name) => [name, after[name]]));
 }

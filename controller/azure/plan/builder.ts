@@ -1,26 +1,58 @@
 import type { ArmResource } from "../../../shared/azure/arm/arm.ts";
 import type { AzureConfig } from "../../../shared/azure/config/config.ts";
-import { keyOf, nameOf } from "../../../shared/azure/resource-id.ts";
-import type { ClusterState, Notice } from "../../cloud/load-balancers.ts";
+import { keyOf, nameOf, collectionOf } from "../../../shared/azure/resource-id.ts";
+import type { Notice, ClusterState } from "../../cloud/load-balancers.ts";
 import { resourceIdsOf, type ResourceIds } from "../model/resource-ids.ts";
-import { stateOf, type Kind } from "../model/resources.ts";
 import type { ReadTarget } from "../model/read-targets.ts";
-import type { History, CacheEntry, ReadRequest, Observed, PlanInput, Write } from "./types.ts";
+import { stateOf, type Kind } from "../model/resources.ts";
+import type {
+  AwaitedResource,
+  Plan,
+  Observed,
+  History,
+  ReadRequest,
+  Write,
+  PlanInput,
+  CacheEntry,
+} from "./types.ts";
 
 /** Why a requester is not done. `message` completes "Waiting for ..." in that state, and is a sentence otherwise. */
 export interface Blocker {
   readonly state: "waiting" | "failed" | "held";
   readonly message: string;
+  readonly awaited?: AwaitedResource;
 }
 
 /** Thrown within the planner to give up on one Service. It never leaves the planner. */
-export class BlockedError extends Error implements Blocker {
-  readonly state: Blocker["state"];
+export class BlockedError extends Error {
+  readonly blocker: Blocker;
 
-  constructor(state: Blocker["state"], message: string) {
-    super(message);
-    this.state = state;
+  constructor(blocker: Blocker) {
+    super(blocker.message);
+    this.blocker = blocker;
   }
+}
+
+export const heldError = (message: string): BlockedError => new BlockedError({ state: "held", message });
+export const waitError = (message: string): BlockedError => new BlockedError({ state: "waiting", message });
+
+export type Attempt<T> =
+  { readonly value: T; readonly blocker?: never } | { readonly value?: never; readonly blocker: Blocker };
+
+export function attempt<T>(step: () => T): Attempt<T> {
+  try {
+    return { value: step() };
+  } catch (error) {
+    if (!(error instanceof BlockedError)) throw error;
+    return { blocker: error.blocker };
+  }
+}
+
+const GRAVITY = { waiting: 0, failed: 1, held: 2 };
+
+/** Among equals, the first. */
+export function gravest(blockers: readonly (Blocker | undefined)[]): Blocker | undefined {
+  return blockers.reduce((a, b) => (b && (!a || GRAVITY[b.state] > GRAVITY[a.state]) ? b : a), undefined);
 }
 
 export interface Reading<T> {
@@ -31,43 +63,68 @@ export interface Reading<T> {
   readonly status?: number;
 }
 
-const NOTHING = new Map<string, never>();
-const GRAVITY = { waiting: 0, failed: 1, held: 2 };
+/** All that the steps have found to read, to write and to say. */
+export interface Findings extends Pick<Plan, "needs" | "writes" | "outstanding" | "timers"> {
+  readonly blockers: ReadonlyMap<string, Blocker>;
+  readonly holds: ReadonlyMap<string, readonly string[]>;
+  readonly notices: ReadonlyMap<string, readonly Notice[]>;
+}
 
-/** One planning pass: its input, and what it has found to read, to write and to say so far. */
+const NOTHING = new Map<string, never>();
+
+/** The input of one plan, and a place for its findings. No step can read those, so none depends on another through it. */
 export class PlanBuilder {
   readonly config: AzureConfig;
   readonly clusterName: string;
+  readonly retainAddressesMs: number;
+  readonly date: Date;
   readonly cluster: ClusterState;
   readonly observed: Observed;
   readonly history: History;
   readonly ids: ResourceIds;
 
-  readonly needs = new Map<string, ReadRequest>();
-  readonly writes: Write[] = [];
-  readonly outstanding = new Map<string, Set<string>>();
-  readonly blockers = new Map<string, Blocker>();
-  readonly notices = new Map<string, Notice[]>();
+  readonly #needs = new Map<string, ReadRequest>();
+  readonly #writes: Write[] = [];
+  readonly #outstanding = new Map<string, Set<string>>();
+  readonly #timers = new Map<string, number>();
+  readonly #blockers = new Map<string, Blocker>();
+  readonly #holds = new Map<string, string[]>();
+  readonly #notices = new Map<string, Notice[]>();
 
-  constructor({ config, clusterName, cluster, observed, history }: PlanInput) {
-    this.config = config;
-    this.clusterName = clusterName;
-    this.cluster = cluster;
-    this.observed = observed;
-    this.history = history;
-    this.ids = resourceIdsOf(config);
+  constructor(input: PlanInput) {
+    this.config = input.config;
+    this.clusterName = input.clusterName;
+    this.retainAddressesMs = input.retainAddressesMs;
+    this.date = input.date;
+    this.cluster = input.cluster;
+    this.observed = input.observed;
+    this.history = input.history;
+    this.ids = resourceIdsOf(input.config);
   }
 
-  /** Looking is asking: whatever a pass reads is what the reconciler fetches and keeps. */
+  finish(): Findings {
+    return {
+      needs: [...this.#needs.values()],
+      writes: this.#writes,
+      outstanding: this.#outstanding,
+      timers: this.#timers,
+      blockers: this.#blockers,
+      holds: this.#holds,
+      notices: this.#notices,
+    };
+  }
+
+  /** Looking is asking: whatever a plan reads is what the reconciler fetches and keeps. */
   read<T extends ArmResource>(scope: ReadTarget, since = 0): Reading<T> {
     const key = keyOf(scope.id);
-    const need = this.needs.get(key);
-    if (!need || need.since < since) this.needs.set(key, { scope, since, recheck: need?.recheck ?? false });
+    const need = this.#needs.get(key);
+    if (!need || need.since < since) this.#needs.set(key, { scope, since, recheck: need?.recheck ?? false });
     const entry: Partial<CacheEntry> = this.observed.get(key) ?? {};
     const items = (entry.items ?? NOTHING) as ReadonlyMap<string, T>;
     if (entry.items && (entry.asOf ?? 0) > since) return { items, blocker: undefined };
     if (!entry.error || entry.error.asOf <= since) {
-      return { items, blocker: { state: "waiting", message: "an answer from Azure" } };
+      const message = `Azure to answer a read of ${nameOf(scope.id)}`;
+      return { items, blocker: { state: "waiting", message, awaited: { id: scope.id, readOnly: true } } };
     }
     return { items, blocker: unreadable(scope, entry.error.message), status: entry.error.status };
   }
@@ -75,13 +132,13 @@ export class PlanBuilder {
   /** Like `read`, for a Service that cannot go on without the answer. */
   require<T extends ArmResource>(scope: ReadTarget, since = 0): ReadonlyMap<string, T> {
     const { items, blocker } = this.read<T>(scope, since);
-    if (blocker) throw new BlockedError(blocker.state, blocker.message);
+    if (blocker) throw new BlockedError(blocker);
     return items;
   }
 
   recheck(scope: ReadTarget): void {
     const key = keyOf(scope.id);
-    this.needs.set(key, { scope, since: this.needs.get(key)?.since ?? 0, recheck: true });
+    this.#needs.set(key, { scope, since: this.#needs.get(key)?.since ?? 0, recheck: true });
   }
 
   /** Whether an operation that is not ours is running on the resource. It cannot be written meanwhile. */
@@ -91,59 +148,74 @@ export class PlanBuilder {
     return true;
   }
 
+  /** For a wait that must not go on for ever. The timer runs for as long as every plan asks. */
+  hasWaited(timer: string, ms: number): boolean {
+    this.#timers.set(timer, ms);
+    return this.history.waitedMs(timer) >= ms;
+  }
+
+  /** Names the resource, and its state if that is unusual. */
+  waitingFor(kind: Kind, id: string): Blocker {
+    const key = keyOf(id);
+    const entry = this.observed.get(key) ?? this.observed.get(collectionOf(key));
+    const resource = entry?.items?.get(key);
+    const state = resource && stateOf(resource) !== "succeeded" && resource.properties.provisioningState;
+    const message = `${kind} ${nameOf(id)}${state ? `, which is in the ${state} state` : ""}`;
+    return { state: "waiting", message, awaited: { id, readOnly: false } };
+  }
+
+  /** How a requester's change to a resource stands. */
+  progressOf(kind: Kind, id: string, requester: string): Blocker {
+    const failure = this.history.failure(keyOf(id), requester);
+    return failure ? { state: "failed", message: failure } : this.waitingFor(kind, id);
+  }
+
   /** Records that the requesters need the resource changed, and returns those whose changes may be written now. */
   request(kind: Kind, resource: string, requesters: Iterable<string>): ReadonlySet<string> {
     const key = keyOf(resource);
-    const asking = [...new Set(requesters)];
-    if (asking.length === 0) return new Set();
-    this.outstanding.set(key, new Set([...(this.outstanding.get(key) ?? []), ...asking]));
-    for (const requester of asking) {
-      const failure = this.history.failure(key, requester);
-      this.block(requester, failure ? { state: "failed", message: failure } : waitingFor(kind, resource));
-    }
-    return new Set(this.history.selectBatch(key, asking));
+    const asking = new Set(requesters);
+    if (asking.size === 0) return asking;
+    this.#outstanding.set(key, asking.union(this.#outstanding.get(key) ?? new Set()));
+    for (const requester of asking) this.block(requester, this.progressOf(kind, resource, requester));
+    return new Set(this.history.selectBatch(key, [...asking]));
   }
 
-  /** `request`, and the write if it is admitted, for a change that is not divided among its requesters. */
+  /** For a write whose requesters `request` has admitted. */
+  write(write: Write): void {
+    this.#writes.push(write);
+  }
+
+  /** `request` and `write`, for a change that is not divided among its requesters. */
   propose(write: Write): void {
     const requesters = [...this.request(write.kind, write.id, write.requesters)];
-    if (requesters.length > 0) this.writes.push({ ...write, requesters });
+    if (requesters.length > 0) this.write({ ...write, requesters });
   }
 
-  /** Puts off a write that was proposed. The change stays outstanding. */
-  withdraw(id: string): void {
-    const at = this.writes.findIndex((write) => write.id === id);
-    if (at >= 0) this.writes.splice(at, 1);
+  block(requester: string, blocker: Blocker): void {
+    this.#blockers.set(requester, gravest([this.#blockers.get(requester), blocker]) ?? blocker);
   }
 
-  /** The gravest blocker is the one reported; among equals, the first. */
-  block(requester: string, { state, message }: Blocker): void {
-    const earlier = this.blockers.get(requester);
-    if (!earlier || GRAVITY[state] > GRAVITY[earlier.state]) this.blockers.set(requester, { state, message });
+  /** Runs a step for one requester, which is blocked if the step is. */
+  attempt<T>(requester: string, step: () => T): Attempt<T> {
+    const result = attempt(step);
+    if (result.blocker) this.block(requester, result.blocker);
+    return result;
   }
 
-  /** Runs a step for one requester, and returns whether it got through. */
-  attempt(requester: string, step: () => void): boolean {
-    try {
-      step();
-      return true;
-    } catch (error) {
-      if (!(error instanceof BlockedError)) throw error;
-      this.block(requester, error);
-      return false;
-    }
+  /** For a setting that is not applied, while the others are. */
+  hold(uid: string, message: string): void {
+    this.#holds.set(uid, [...(this.#holds.get(uid) ?? []), message]);
   }
 
-  warn(requester: string, reason: string, message: string): void {
-    this.notices.set(requester, [
-      ...(this.notices.get(requester) ?? []),
-      { type: "Warning", reason, message },
-    ]);
+  warn(uid: string, reason: string, message: string): void {
+    this.#notices.set(uid, [...(this.#notices.get(uid) ?? []), { type: "Warning", reason, message }]);
   }
-}
 
-export function waitingFor(kind: Kind, id: string): Blocker {
-  return { state: "waiting", message: `${kind} ${nameOf(id)}` };
+  /** No Service waits for such a requester, so one that uses the resource is told when it fails. */
+  warnOfFailure(uid: string | undefined, resource: string, requester: string): void {
+    const failure = this.history.failure(keyOf(resource), requester);
+    if (uid && failure) this.warn(uid, "UpdateLoadBalancerFailed", failure);
+  }
 }
 
 export function unreadable(scope: ReadTarget, reason: string): Blocker {

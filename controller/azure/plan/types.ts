@@ -1,10 +1,9 @@
 // What the planner takes and gives. All of it is data, or a lookup in data.
 import type { ArmResource, ArmWrite } from "../../../shared/azure/arm/arm.ts";
-import type { AzureConfig } from "../../../shared/azure/config/config.ts";
 import type { ClusterState, Verdict } from "../../cloud/load-balancers.ts";
-import type { Node } from "../../cluster/node.ts";
 import type { Kind } from "../model/resources.ts";
 import type { ReadTarget } from "../model/read-targets.ts";
+import type { AzureContext } from "../context.ts";
 
 /** Times here are ticks of a counter. They only say what happened before what. */
 export interface CacheEntry {
@@ -12,19 +11,41 @@ export interface CacheEntry {
   readonly items: ReadonlyMap<string, ArmResource> | undefined;
   /** When the read that gave `items` began. */
   readonly asOf: number;
+  /** For items whose operation runs or has failed, the last version that Azure confirmed, if we saw it. */
+  readonly lastConfirmed?: ReadonlyMap<string, ArmResource>;
   readonly error?: { readonly asOf: number; readonly status: number | undefined; readonly message: string };
 }
 
 /** By the lower-case ID of the scope. */
 export type Observed = ReadonlyMap<string, CacheEntry>;
 
-/** Who a change is for: a Service's UID, or one of these. */
+/** Who a change is for: a Service's UID, or one of these, for which no Service waits. */
 export const NODES = "@nodes";
 export const UPKEEP = "@upkeep";
+export const REPAIR = "@repair";
+/** A part of the nodes' work that can fail alone: one node's address, or one Service's rules at later nodes. */
+export const forNodes = (part: string): string => `${NODES}/${part}`;
+
+/** What a Service has had since it was last served. Azure no longer shows all of it, and it is proof of ownership. */
+export interface Trail {
+  /** Whether an earlier leader may have left a change half done. */
+  readonly blind: boolean;
+  /** Lower-case names of the load balancers that may forward its traffic. */
+  readonly loadBalancers: ReadonlySet<string>;
+  /** Those of its frontends and public IPs. */
+  readonly addresses: ReadonlySet<string>;
+  /** Where the security group may have rules for it, apart from nodes, and on which ports. */
+  readonly destinations: ReadonlySet<string>;
+  readonly ports: ReadonlySet<string>;
+  readonly nodePorts: ReadonlySet<string>;
+  /** Whether a deny rule at the nodes may be there for its sake. Unset while that has yet to be looked into. */
+  readonly denyAtNodes: boolean | undefined;
+  readonly addressCause: string | undefined;
+}
 
 /** What only a running reconciler knows. */
 export interface History {
-  /** When this Service or Node last changed. Nothing is concluded about it from an earlier read. */
+  /** When the present step for this Service or Node began. Nothing is concluded about it from an earlier read. */
   seenAt(uid: string): number;
   /** Whether a write for an earlier version of the Service is still running. */
   hasOlderWrite(uid: string): boolean;
@@ -43,8 +64,12 @@ export interface History {
   readonly spreadOver: ReadonlySet<string> | undefined;
   /** Whether we made this pool and have yet to fill it. */
   isFilling(pool: string): boolean;
-  /** Nodes that were deleted while we ran. */
-  readonly departed: readonly Node[];
+  /** By lower-case ID, the resources for whose state Azure has refused a write that is still due. */
+  readonly unprovisioned: readonly string[];
+  /** For how long every plan has had this timer. */
+  waitedMs(timer: string): number;
+  /** From the last plan. */
+  readonly trails: Plan["trails"];
   /** Whether to clear away harmless leftovers. Not at first, so that a takeover writes nothing. */
   readonly removeOrphans: boolean;
 }
@@ -61,13 +86,17 @@ export const NO_HISTORY: History = {
   isFilling: () => false,
   failedNodeWrites: [],
   spreadOver: undefined,
-  departed: [],
+  unprovisioned: [],
+  waitedMs: () => 0,
+  trails: new Map(),
   removeOrphans: false,
 };
 
-export interface PlanInput {
-  readonly config: AzureConfig;
-  readonly clusterName: string;
+export interface PlanInput extends Pick<
+  AzureContext,
+  "config" | "clusterName" | "retainAddressesMs" | "allowIdentityChange"
+> {
+  readonly date: Date;
   readonly cluster: ClusterState;
   readonly observed: Observed;
   readonly history: History;
@@ -80,6 +109,8 @@ export interface Write extends ArmWrite {
   readonly requesters: readonly string[];
   /** The reads that it outdates. The first shows the resource itself. */
   readonly outdates: readonly [ReadTarget, ...ReadTarget[]];
+  /** By requester, the same text for the same change, to notice one that Azure does not keep. Unset, the body tells. */
+  readonly changes?: ReadonlyMap<string, string>;
   readonly createsPools?: readonly string[];
 }
 
@@ -91,6 +122,11 @@ export interface ReadRequest {
   readonly recheck: boolean;
 }
 
+export interface AwaitedResource {
+  readonly id: string;
+  readonly readOnly: boolean;
+}
+
 /** The next step. Planning again once its writes are confirmed gives the one after. */
 export interface Plan {
   readonly needs: readonly ReadRequest[];
@@ -100,6 +136,16 @@ export interface Plan {
   readonly outstanding: ReadonlyMap<string, ReadonlySet<string>>;
   /** By Service UID. */
   readonly verdicts: ReadonlyMap<string, Verdict>;
+  /** By Service UID, the resource that a waiting verdict is about. */
+  readonly awaited: ReadonlyMap<string, AwaitedResource>;
+  /** The Services whose reads were fresh enough to plan for. */
+  readonly planned: ReadonlySet<string>;
+  readonly trails: ReadonlyMap<string, Trail>;
+  /** The plan changes once a timer has run for this many milliseconds, or at `dueAt`. */
+  readonly timers: ReadonlyMap<string, number>;
+  readonly dueAt: Date | undefined;
+  /** Set if Azure shows the Services under another cluster name or load balancer. There are no writes then. */
+  readonly wrongIdentity: string | undefined;
   /** Whether any pool still lacks, or has yet to lose, a member. */
   readonly poolsBusy: boolean;
   /** With several load balancers, the entries that nodes were spread over. */

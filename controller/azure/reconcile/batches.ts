@@ -1,13 +1,14 @@
 // Who goes into each resource's next write. A rejected batch is split until the culprit is alone, and only it waits.
-import { backoff } from "../../../shared/time.ts";
+import { backoff, type Clock } from "../../../shared/time.ts";
+import { forNodes } from "../plan/types.ts";
 import { namePrefixFor } from "../model/names.ts";
-import type { FailureKind } from "./failures.ts";
+import type { Failure } from "./failures.ts";
 
 /** Failures in a row after which a race is worth reporting, and an unclear failure counts as a rejection. */
 const PATIENCE = { race: 8, unclear: 3 };
 
-interface Failure {
-  readonly message: string;
+interface Setback {
+  readonly failure: Failure;
   readonly rejections: number;
   /** Unset if the requester was not to blame. */
   readonly retryAt: number | undefined;
@@ -15,23 +16,36 @@ interface Failure {
 
 interface State {
   /** Parts of a rejected batch, to be tried in this order before anything else. */
-  trials: string[][];
-  readonly failures: Map<string, Failure>;
+  trials: ReadonlySet<string>[];
+  readonly setbacks: Map<string, Setback>;
   streak: number;
   lastWasRetry: boolean;
+  unprovisioned: string | undefined;
 }
+
+/** What Azure's message would call the requester's part: a Service's rule or frontend, or a node's address. */
+const mentionOf = (requester: string): string =>
+  requester.startsWith(forNodes("")) ? requester.slice(forNodes("").length) : namePrefixFor(requester);
 
 export class Batches {
   readonly #states = new Map<string, State>();
+  readonly #clock: Clock;
+  readonly #longestWaitMs: number;
 
-  selectBatch(resource: string, requesters: readonly string[], now: number): readonly string[] {
+  constructor(clock: Clock, longestWaitMs: number) {
+    this.#clock = clock;
+    this.#longestWaitMs = longestWaitMs;
+  }
+
+  selectBatch(resource: string, requesters: readonly string[]): readonly string[] {
     const state = this.#states.get(resource);
     if (!state) return requesters;
     const trial = state.trials
-      .map((group) => group.filter((requester) => requesters.includes(requester)))
+      .map((group) => requesters.filter((requester) => group.has(requester)))
       .find(({ length }) => length > 0);
     if (trial) return trial;
-    const retryAt = (requester: string) => state.failures.get(requester)?.retryAt;
+    const now = this.#clock.now();
+    const retryAt = (requester: string) => state.setbacks.get(requester)?.retryAt;
     const trusted = requesters.filter((requester) => retryAt(requester) === undefined);
     const due = requesters.filter((requester) => (retryAt(requester) ?? Infinity) <= now);
     // Known culprits never share a write with the others, and the two take turns.
@@ -39,100 +53,131 @@ export class Batches {
   }
 
   failure(resource: string, requester: string): string | undefined {
-    return this.#states.get(resource)?.failures.get(requester)?.message;
+    const failure = this.#states.get(resource)?.setbacks.get(requester)?.failure;
+    return failure && [failure.message, failure.trace ?? []].flat().join(" ");
   }
 
   /** The resources on which the requester has failed, short of those where trying again has not helped. */
   failing(requester: string): string[] {
-    const hopeful = ({ failures }: State) =>
-      (failures.get(requester)?.rejections ?? Infinity) < PATIENCE.unclear;
+    const hopeful = ({ setbacks }: State) =>
+      (setbacks.get(requester)?.rejections ?? Infinity) < PATIENCE.unclear;
     return [...this.#states].filter(([, state]) => hopeful(state)).map(([resource]) => resource);
+  }
+
+  get unprovisioned(): string[] {
+    return [...this.#states.values()].flatMap(({ unprovisioned }) => unprovisioned ?? []);
   }
 
   succeeded(resource: string, requesters: readonly string[]): void {
     const state = this.#states.get(resource);
     if (!state) return;
-    state.streak = 0;
-    state.lastWasRetry = false;
-    this.#leaveTrials(state, requesters);
-    for (const requester of requesters) state.failures.delete(requester);
+    Object.assign(state, { streak: 0, lastWasRetry: false, unprovisioned: undefined });
+    this.#forget(state, requesters);
   }
 
   /** Returns how long to leave the whole resource alone. */
-  failed(
-    resource: string,
-    requesters: readonly string[],
-    kind: FailureKind,
-    message: string,
-    now: number,
-  ): number {
-    const state = this.#states.get(resource) ?? {
-      trials: [],
-      failures: new Map<string, Failure>(),
-      streak: 0,
-      lastWasRetry: false,
-    };
-    this.#states.set(resource, state);
+  failed(resource: string, requesters: readonly string[], failure: Failure): number {
+    const { kind, message } = failure;
+    const state = this.#stateOf(resource);
+    if (kind === "throttled") return backoff(1, 400, 400, this.#clock);
     state.streak++;
-    const record = (requester: string, blamed: boolean) => {
-      const earlier = state.failures.get(requester);
-      const rejections = (earlier?.rejections ?? 0) + Number(blamed);
-      state.failures.set(requester, {
-        message,
-        rejections,
-        retryAt: blamed ? now + backoff(rejections, 2000, 300_000) : earlier?.retryAt,
-      });
-    };
+    state.unprovisioned = failure.unprovisioned;
 
-    if (kind === "race" || kind === "outage" || (kind === "unclear" && state.streak < PATIENCE.unclear)) {
+    const suspected =
+      requesters.every((requester) => state.setbacks.get(requester)?.rejections) || state.trials.length > 0;
+    if (
+      kind === "race" ||
+      kind === "outage" ||
+      (kind === "unclear" && state.streak < PATIENCE.unclear && !suspected)
+    ) {
       if (kind !== "race" || state.streak >= PATIENCE.race)
-        for (const requester of requesters) record(requester, false);
-      return kind === "race" ? backoff(state.streak, 20, 10_000) : backoff(state.streak, 400, 15_000);
+        for (const requester of requesters) this.#record(state, requester, failure, false);
+      return kind === "race"
+        ? backoff(state.streak, 20, 10_000, this.#clock)
+        : backoff(state.streak, 400, 15_000, this.#clock);
     }
-    this.#leaveTrials(state, requesters);
     if (kind === "forbidden" || requesters.length === 1) {
-      for (const requester of requesters) record(requester, true);
-      state.lastWasRetry = true;
+      this.blame(resource, requesters, failure);
       return 0;
     }
-    // Azure's message often names the rule or frontend at fault, which saves the search.
-    const named = requesters.filter((requester) => message.toLowerCase().includes(namePrefixFor(requester)));
-    const suspects =
+    // Azure's message often names the part at fault, which saves the search.
+    const words = message.toLowerCase();
+    const named = requesters.filter((requester) => words.includes(mentionOf(requester)));
+    const suspects = new Set(
       named.length > 0 && named.length < requesters.length
         ? named
-        : requesters.slice(Math.ceil(requesters.length / 2));
-    state.trials.unshift(
-      requesters.filter((requester) => !suspects.includes(requester)),
-      suspects,
+        : requesters.slice(Math.ceil(requesters.length / 2)),
     );
+    // A failed operation keeps its content, so the next write has to know whose part to take out.
+    if (kind === "unclear")
+      for (const requester of requesters) this.#record(state, requester, failure, false);
+    this.#leaveTrials(state, requesters);
+    state.trials.unshift(new Set(requesters).difference(suspects), suspects);
     return 0;
+  }
+
+  blame(resource: string, requesters: readonly string[], failure: Failure): void {
+    const state = this.#stateOf(resource);
+    this.#leaveTrials(state, requesters);
+    for (const requester of requesters) this.#record(state, requester, failure, true);
+    state.lastWasRetry = true;
   }
 
   /** Forgets the requesters that no longer want anything, so that a corrected Service starts afresh. */
   retain(outstanding: ReadonlyMap<string, ReadonlySet<string>>): void {
     for (const [resource, state] of this.#states) {
       const wanting = outstanding.get(resource);
-      const gone = [...state.failures.keys(), ...state.trials.flat()].filter(
-        (requester) => !wanting?.has(requester),
-      );
-      this.#leaveTrials(state, gone);
-      for (const requester of gone) state.failures.delete(requester);
-      if (!wanting) this.#states.delete(resource);
+      const known = [...state.setbacks.keys(), ...state.trials.flatMap((group) => [...group])];
+      if (wanting)
+        this.#forget(
+          state,
+          known.filter((requester) => !wanting.has(requester)),
+        );
+      else this.#states.delete(resource);
     }
   }
 
-  /** The time until a requester's wait ends. */
-  nextRetry(now: number): number {
-    const waits = this.#states
+  /** When the next requester's wait ends, by the clock. */
+  get nextRetryAt(): number {
+    const now = this.#clock.now();
+    return this.#states
       .values()
-      .flatMap(({ failures }) => failures.values())
-      .map(({ retryAt = 0 }) => retryAt - now);
-    return waits.filter((wait) => wait > 0).reduce((a, b) => Math.min(a, b), Infinity);
+      .flatMap(({ setbacks }) => setbacks.values())
+      .reduce((first, { retryAt = now }) => (retryAt > now ? Math.min(first, retryAt) : first), Infinity);
+  }
+
+  #stateOf(resource: string): State {
+    const state = this.#states.get(resource) ?? {
+      trials: [],
+      setbacks: new Map(),
+      streak: 0,
+      lastWasRetry: false,
+      unprovisioned: undefined,
+    };
+    this.#states.set(resource, state);
+    return state;
+  }
+
+  #record({ setbacks }: State, requester: string, failure: Failure, blamed: boolean): void {
+    const earlier = setbacks.get(requester);
+    const rejections = (earlier?.rejections ?? 0) + Number(blamed);
+    setbacks.set(requester, {
+      // New request IDs alone would make a new Event of every attempt.
+      failure: earlier?.failure.message === failure.message ? earlier.failure : failure,
+      rejections,
+      retryAt: blamed
+        ? this.#clock.now() + backoff(rejections, 2000, this.#longestWaitMs, this.#clock)
+        : earlier?.retryAt,
+    });
+  }
+
+  #forget(state: State, requesters: readonly string[]): void {
+    this.#leaveTrials(state, requesters);
+    for (const requester of requesters) state.setbacks.delete(requester);
   }
 
   #leaveTrials(state: State, requesters: readonly string[]): void {
-    state.trials = state.trials
-      .map((group) => group.filter((requester) => !requesters.includes(requester)))
-      .filter(({ length }) => length > 0);
+    const leaving = new Set(requesters);
+    state.trials = state.trials.map((group) => group.difference(leaving)).filter(({ size }) => size > 0);
   }
 }

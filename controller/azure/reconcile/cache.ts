@@ -1,49 +1,53 @@
-// What we know of Azure. It fetches what the plan needs, and shows our own writes only once they have ended.
+// What we know of Azure. It fetches what the plan needs, and shows our own writes only once a read has.
 import type { Arm, ArmResource } from "../../../shared/azure/arm/arm.ts";
-import { collectionOf, keyOf, same } from "../../../shared/azure/resource-id.ts";
 import type { Logger } from "../../../shared/log.ts";
-import { backoff, pause } from "../../../shared/time.ts";
-import type { CacheEntry, ReadRequest, Observed, Write } from "../plan/types.ts";
-import type { ReadTarget } from "../model/read-targets.ts";
-import { fetchScope, readError } from "./fetch.ts";
-import { Staleness } from "./stale-reads.ts";
+import type { Clock } from "../../../shared/time.ts";
+import { keyOf, same } from "../../../shared/azure/resource-id.ts";
+import type { Write, CacheEntry, Observed, ReadRequest } from "../plan/types.ts";
+import { single, type ReadTarget } from "../model/read-targets.ts";
+import { stateOf } from "../model/resources.ts";
+import { ReadSchedule, type ReadOutcome } from "./read-schedule.ts";
+import { WriteFacts, isDeletion } from "./stale-reads.ts";
+import { Fetcher, readError } from "./fetch.ts";
 
-const RECHECK_MS = { first: 500, max: 60_000 };
+/** While a list lags, so many of our writes are asked for by name with each read after the first. */
+const NAMES_WHILE_BEHIND = 5;
 
-interface Reader {
-  readonly scope: ReadTarget;
-  /** A read that began after this tick is wanted. */
-  since: number;
-  /** When the last read began, whether or not it succeeded. */
-  tried: number;
-  reading: boolean;
-  failures: number;
-  notBefore: number;
-  lastReadAt: number;
-  /** Reads in quick succession. Each lengthens the gap, so that a burst of writes shares them. */
-  streak: number;
-  recheckingSince: number | undefined;
-}
+type Items = Map<string, ArmResource>;
 
 /** A resource that is being written. Reads keep showing it as it was. */
 interface PendingWrite {
   readonly write: Write;
-  /** Set once the write has ended: the first read to begin after this shows the result. */
-  ended?: { readonly at: number; readonly succeeded: boolean };
+  readonly before: ArmResource | undefined;
+  /** Set once the write has ended. A read that begins after this tick should show the result. */
+  endedAt?: number;
+  /** Whether such a read did not. */
+  unseen?: boolean;
+}
+
+export interface CacheContext {
+  readonly arm: Arm;
+  readonly log: Logger;
+  readonly clock: Clock;
+  readonly signal: AbortSignal;
+  readonly onChange: () => void;
 }
 
 export class Cache {
   /** Resources that changed without a write of ours. The reconciler clears what it has dealt with. */
   readonly changedByOthers = new Set<string>();
   readonly #entries = new Map<string, CacheEntry>();
-  readonly #readers = new Map<string, Reader>();
+  readonly #schedules = new Map<string, ReadSchedule>();
   readonly #pending = new Map<string, PendingWrite>();
-  readonly #staleness = new Staleness();
-  readonly #context: { arm: Arm; log: Logger; signal: AbortSignal; onChange: () => void };
-  #clock = 0;
+  readonly #facts: WriteFacts;
+  readonly #fetcher: Fetcher;
+  readonly #context: CacheContext;
+  #ticks = 0;
 
-  constructor(context: { arm: Arm; log: Logger; signal: AbortSignal; onChange: () => void }) {
+  constructor(context: CacheContext) {
     this.#context = context;
+    this.#facts = new WriteFacts(context.clock);
+    this.#fetcher = new Fetcher(context, context.signal);
   }
 
   get observed(): Observed {
@@ -55,181 +59,188 @@ export class Cache {
     return Array.from(this.#pending.values(), ({ write }) => write);
   }
 
+  get reading(): boolean {
+    return this.#schedules.values().some(({ reading }) => reading);
+  }
+
   tick(): number {
-    return ++this.#clock;
+    return ++this.#ticks;
   }
 
   writing(resource: string): boolean {
     return this.#pending.has(keyOf(resource));
   }
 
-  /** Starts the reads that are due and forgets what is no longer needed. Returns the time until it is due again. */
+  /** Whether Azure has confirmed a write that its reads do not show yet. */
+  lags(resource: string): boolean {
+    return this.#pending.get(keyOf(resource))?.unseen ?? false;
+  }
+
+  /** The resource that a write is about to change. */
+  find({ resource, outdates: [scope] }: Write): ArmResource | undefined {
+    return this.#entries.get(keyOf(scope.id))?.items?.get(keyOf(resource));
+  }
+
+  /** Starts the reads that are due and forgets what is no longer needed. Returns when the next is due, by the clock. */
   satisfy(needs: readonly ReadRequest[]): number {
-    const now = Date.now();
-    const needed = new Set(this.writes.map(({ outdates }) => keyOf(outdates[0].id)));
-    for (const { scope, since, recheck } of needs) {
-      const reader = this.#readerOf(scope);
-      needed.add(keyOf(scope.id));
-      reader.recheckingSince = recheck
-        ? since > reader.since
-          ? now
-          : (reader.recheckingSince ?? now)
-        : undefined;
-      reader.since = Math.max(reader.since, since);
-    }
+    const now = this.#context.clock.now();
+    const needed = new Set(
+      [...this.writes.map(({ outdates }) => outdates[0]), ...needs.map(({ scope }) => scope)].map(({ id }) =>
+        keyOf(id),
+      ),
+    );
+    for (const need of needs) this.#scheduleOf(need.scope).need(need);
     let next = Infinity;
-    for (const [key, reader] of this.#readers) {
-      if (reader.reading) continue;
+    for (const [key, schedule] of this.#schedules) {
+      if (schedule.reading) continue;
       if (!needed.has(key)) {
-        this.#readers.delete(key);
+        this.#schedules.delete(key);
         this.#entries.delete(key);
-      } else if (this.#dueAt(reader) <= now) void this.#read(key, reader);
-      else next = Math.min(next, this.#dueAt(reader) - now);
+      } else if (schedule.dueAt <= now) void this.#read(key, schedule);
+      else next = Math.min(next, schedule.dueAt);
     }
     return next;
   }
 
   /** Has the scopes that match read again. What is known stays in use meanwhile. */
   refresh(matches: (scope: ReadTarget) => boolean): void {
-    for (const reader of this.#readers.values()) {
-      if (matches(reader.scope)) Object.assign(reader, { since: this.tick(), streak: 0 });
-    }
+    for (const schedule of this.#schedules.values())
+      if (matches(schedule.scope)) schedule.outdate(this.tick());
   }
 
-  /** Makes rechecks frequent again, when there is reason to think that something has changed. */
   hurry(): void {
-    for (const reader of this.#readers.values()) reader.recheckingSince &&= Date.now();
+    for (const schedule of this.#schedules.values()) schedule.hurry();
   }
 
   begin(write: Write): void {
-    const key = keyOf(write.resource);
-    const scopeKey = keyOf(write.outdates[0].id);
-    const entry = this.#entries.get(scopeKey);
-    const current = entry?.items?.get(key);
-    this.#pending.set(key, { write });
-    if (write.create) this.#staleness.forget(key);
-    if (!entry || !current || write.method !== "DELETE" || !same(write.id, write.resource)) return;
+    const current = this.find(write);
+    this.#pending.set(keyOf(write.resource), { write, before: current });
     // So that nothing is planned onto a resource that is on its way out.
-    const deleting = { ...current, properties: { ...current.properties, provisioningState: "Deleting" } };
-    this.#entries.set(scopeKey, { ...entry, items: new Map(entry.items).set(key, deleting) });
+    if (current && isDeletion(write))
+      this.#show(write, { ...current, properties: { ...current.properties, provisioningState: "Deleting" } });
   }
 
-  end(write: Write, succeeded: boolean): void {
-    const pending = this.#pending.get(keyOf(write.resource));
-    if (pending) pending.ended = { at: this.tick(), succeeded };
-    if (succeeded) this.#staleness.wrote(write);
-    this.#readerOf(write.outdates[0]);
-    for (const reader of write.outdates.flatMap(({ id }) => this.#readers.get(keyOf(id)) ?? [])) {
-      reader.since = this.tick();
-      reader.recheckingSince &&= Date.now();
+  /** `newVersion` is false for a write that may have changed nothing, and so kept the etag. */
+  end(write: Write, outcome: { succeeded: boolean; newVersion: boolean }): void {
+    const key = keyOf(write.resource);
+    const pending = this.#pending.get(key);
+    if (!pending) return;
+    pending.endedAt = this.tick();
+    if (outcome.succeeded) this.#facts.wrote(write, outcome.newVersion ? pending.before : undefined);
+    const gone = outcome.succeeded && isDeletion(write);
+    if (gone) {
+      this.#pending.delete(key);
+      this.#show(write, undefined);
+    } else this.#scheduleOf(write.outdates[0]);
+    for (const schedule of write.outdates
+      .slice(gone ? 1 : 0)
+      .flatMap(({ id }) => this.#schedules.get(keyOf(id)) ?? [])) {
+      schedule.outdate(this.tick());
+      schedule.hurry();
     }
   }
 
-  #readerOf(scope: ReadTarget): Reader {
-    const reader = this.#readers.get(keyOf(scope.id)) ?? {
-      scope,
-      since: 0,
-      tried: 0,
-      reading: false,
-      failures: 0,
-      notBefore: 0,
-      lastReadAt: 0,
-      streak: 0,
-      recheckingSince: undefined,
-    };
-    this.#readers.set(keyOf(scope.id), reader);
-    return reader;
+  #show({ resource, outdates: [scope] }: Write, item: ArmResource | undefined): void {
+    const entry = this.#entries.get(keyOf(scope.id));
+    if (!entry?.items) return;
+    const items = new Map(entry.items);
+    if (item) items.set(keyOf(resource), item);
+    else items.delete(keyOf(resource));
+    this.#entries.set(keyOf(scope.id), { ...entry, items, lastConfirmed: lastConfirmed(entry, items) });
   }
 
-  #dueAt({ since, tried, failures, notBefore, lastReadAt, streak, recheckingSince }: Reader): number {
-    const gap = lastReadAt + Math.min(failures > 0 ? 1000 : streak * 20, 1000);
-    if (tried <= since) return gap;
-    if (failures > 0) return notBefore;
-    if (recheckingSince === undefined) return Infinity;
-    return (
-      lastReadAt + Math.min(Math.max((lastReadAt - recheckingSince) / 2, RECHECK_MS.first), RECHECK_MS.max)
+  #scheduleOf(scope: ReadTarget): ReadSchedule {
+    const schedule = this.#schedules.get(keyOf(scope.id)) ?? new ReadSchedule(scope, this.#context.clock);
+    this.#schedules.set(keyOf(scope.id), schedule);
+    return schedule;
+  }
+
+  #pendingIn(scopeKey: string): [string, PendingWrite][] {
+    const own = this.#pending.get(scopeKey);
+    return (own ? [[scopeKey, own] as [string, PendingWrite]] : [...this.#pending]).filter(([, { write }]) =>
+      same(write.outdates[0].id, scopeKey),
     );
   }
 
-  async #read(key: string, reader: Reader): Promise<void> {
+  async #read(key: string, schedule: ReadSchedule): Promise<void> {
     const { log, signal, onChange } = this.#context;
-    const asOf = (reader.tried = this.tick());
-    reader.streak =
-      Date.now() - reader.lastReadAt < Math.min(reader.streak * 20, 1000) + 200 ? reader.streak + 1 : 1;
-    reader.reading = true;
+    const { scope } = schedule;
+    const asOf = this.tick();
+    schedule.begin(asOf);
     try {
-      const items = await this.#fetch(key, reader.scope, asOf);
-      this.#store(key, reader, items, asOf);
-      reader.failures = 0;
+      const items = await this.#fetcher.read(scope);
+      if (scope.list && /\/Microsoft\.Network\//i.test(scope.id))
+        await this.#askByName(key, items, asOf, schedule.setbacks === 0);
+      schedule.end(this.#store(key, items, asOf));
     } catch (cause) {
       if (signal.aborted) return;
       const error = readError(cause, asOf);
       const known = this.#entries.get(key);
-      if (error?.message !== known?.error?.message)
-        log.warn({ resource: reader.scope.id }, `Cannot read from Azure: ${error?.message ?? ""}`);
-      this.#entries.set(key, { items: known?.items, asOf: known?.asOf ?? 0, error });
-      reader.notBefore = Date.now() + backoff(++reader.failures, 1000, 60_000);
+      if (error.message !== known?.error?.message)
+        log.warn({ resource: scope.id }, `Cannot read from Azure: ${error.message}`);
+      this.#entries.set(key, { items: undefined, asOf: 0, ...known, error });
+      schedule.end("failed");
     }
-    reader.lastReadAt = Date.now();
-    reader.reading = false;
     onChange();
   }
 
-  /** Azure's lists can lag. Where one contradicts what we know, the resource itself is asked. */
-  async #fetch(key: string, scope: ReadTarget, asOf: number): Promise<Map<string, ArmResource>> {
-    const { arm, signal } = this.#context;
-    if (!scope.list && this.#staleness.deleted(key) && !this.#pending.has(key)) return new Map();
-    const items = await fetchScope(arm, scope, signal);
-    if (!/\/Microsoft\.Network\/(?!networkInterfaces)/i.test(scope.id)) return items;
-
-    const expected = new Map(
-      this.#entries
-        .get(key)
-        ?.items?.entries()
-        .map(([id, item]) => [id, item.id]),
-    );
-    for (const [id, { write, ended }] of this.#pending) {
-      if (!same(write.outdates[0].id, key)) continue;
-      if (!ended || ended.at > asOf || this.#staleness.deleted(id)) expected.delete(id);
-      else if (ended.succeeded || write.create) expected.set(id, write.resource);
-    }
-    const doubtful = new Map([
-      ...expected.entries().filter(([id]) => !items.has(id) && (scope.list || this.#pending.has(id))),
-      ...items
-        .entries()
-        .filter(([, item]) => this.#staleness.isOutdated(item))
-        .map(([id, item]) => [id, item.id] as const),
-    ]);
-    const confirm = async (id: string, path: string) => {
-      for (let tries = 0; ; tries++) {
-        const item = (await fetchScope(arm, { id: path, list: false }, signal)).get(id);
-        const behind = item ? this.#staleness.isOutdated(item) : this.#staleness.justCreated(id);
-        if (behind && tries < 4) await pause(250 * 2 ** tries, signal);
-        else {
-          if (behind) this.#staleness.forget(id);
-          return item ? items.set(id, item) : items.delete(id);
-        }
-      }
+  /** Azure's lists lag more than its resources do. Where one contradicts what we know, the resource itself is asked. */
+  async #askByName(key: string, items: Items, asOf: number, all: boolean): Promise<void> {
+    const vanished = [...(this.#entries.get(key)?.items ?? [])]
+      .filter(([id]) => !items.has(id) && !this.#pending.has(id))
+      .map(([, { id }]) => id);
+    const unshown = this.#pendingIn(key)
+      .filter(([id, { endedAt = Infinity }]) => {
+        const item = items.get(id);
+        return endedAt < asOf && (!item || this.#facts.isOutdated(item));
+      })
+      .sort(([, a], [, b]) => Number(a.unseen ?? false) - Number(b.unseen ?? false))
+      .filter(([, { unseen }], at) => all || !unseen || at < NAMES_WHILE_BEHIND)
+      .map(([, { write }]) => write.resource);
+    const ask = async (id: string) => {
+      const item = (await this.#fetcher.read(single(id))).get(keyOf(id));
+      if (item) items.set(keyOf(id), item);
+      else items.delete(keyOf(id));
     };
-    await Promise.all(Array.from(doubtful, ([id, path]) => confirm(id, path)));
-    return items;
+    await Promise.all([...vanished, ...unshown].map(ask));
   }
 
-  #store(key: string, { scope }: Reader, items: Map<string, ArmResource>, asOf: number): void {
-    const before = this.#entries.get(key)?.items;
-    const ours = new Set<string>();
-    for (const [id, { write, ended }] of this.#pending) {
-      if (!same(scope.list ? collectionOf(id) : id, key) || !same(write.outdates[0].id, key)) continue;
-      ours.add(id);
+  #store(key: string, items: Items, asOf: number): ReadOutcome {
+    const entry = this.#entries.get(key);
+    const before = entry?.items;
+    const pending = new Map(this.#pendingIn(key));
+    const keep = (id: string) => {
       const shown = before?.get(id);
-      if (ended && ended.at < asOf) this.#pending.delete(id);
-      else if (shown) items.set(id, shown);
+      if (shown) items.set(id, shown);
       else items.delete(id);
+    };
+    let outcome: ReadOutcome = "fresh";
+    for (const id of new Set([...items.keys(), ...(before?.keys() ?? []), ...pending.keys()])) {
+      const [item, old, write] = [items.get(id), before?.get(id), pending.get(id)];
+      const behind = item ? this.#facts.isOutdated(item) : this.#facts.exists(id, old !== undefined);
+      if (write && (write.endedAt ?? Infinity) > asOf) {
+        keep(id);
+      } else if (behind && this.#facts.deleted(id)) keep(id);
+      else if (behind && (write ?? old)) {
+        keep(id);
+        if (write) write.unseen = true;
+        outcome = "behind";
+      } else if (write) this.#pending.delete(id);
+      else if (old && item?.etag !== old.etag) this.changedByOthers.add(id);
     }
-    for (const [id, old] of before ?? []) {
-      const now = items.get(id);
-      if (!ours.has(id) && now?.etag !== old.etag) this.changedByOthers.add(id);
-    }
-    this.#entries.set(key, { items, asOf });
+    this.#entries.set(key, { items, asOf, lastConfirmed: lastConfirmed(entry, items) });
+    return outcome;
   }
+}
+
+/** One that was known not to exist counts as having been empty. */
+function lastConfirmed(entry: CacheEntry | undefined, items: Items): Items {
+  const confirmed: Items = new Map();
+  for (const [key, item] of entry?.items ? items : []) {
+    if (stateOf(item) === "succeeded") continue;
+    const old = entry?.items?.get(key) ?? { id: item.id, name: item.name, properties: {} };
+    const last = stateOf(old) === "succeeded" ? old : entry?.lastConfirmed?.get(key);
+    if (last) confirmed.set(key, last);
+  }
+  return confirmed;
 }

@@ -1,34 +1,23 @@
 // Observe, plan, apply, report: again whenever the cluster changes, a read returns or a write ends.
-import { keyOf, nameOf } from "../../../shared/azure/resource-id.ts";
-import { describeError } from "../../../shared/errors.ts";
 import { Trigger, pause } from "../../../shared/time.ts";
-import type { ClusterExtras, ClusterState, LoadBalancerHost, Verdict } from "../../cloud/load-balancers.ts";
-import type { Service, ServiceSpec } from "../../cluster/service.ts";
+import type { LoadBalancerHost, ClusterState } from "../../cloud/load-balancers.ts";
+import type { Service } from "../../cluster/service.ts";
 import type { AzureContext } from "../context.ts";
-import { unreadable, type Blocker } from "../plan/builder.ts";
-import { plan } from "../plan/plan.ts";
-import { NODES, type History, type Plan, type Write } from "../plan/types.ts";
-import { operationFailures, operationSeconds } from "../metrics.ts";
-import { hasSeveralLoadBalancers } from "../model/load-balancer-config.ts";
 import type { ReadTarget } from "../model/read-targets.ts";
-import { ClusterHistory } from "./history.ts";
+import { plan } from "../plan/plan.ts";
+import { forNodes, NODES, type History, type Write } from "../plan/types.ts";
 import { Cache } from "./cache.ts";
-import { Locker, LOCKER } from "./locker.ts";
+import { ClusterHistory } from "./history.ts";
+import { PlanMemory } from "./plan-memory.ts";
 import { Writer } from "./writer.ts";
+import { Locker } from "./locker.ts";
+import { Reports } from "./reports.ts";
+import { extrasFor } from "./extras.ts";
 
-/** How long the locker Lease is kept after the last write, to span the gaps between stages. */
-const LINGER_MS = 1000;
-const LOCKER_RETRY_MS = 2000;
-const IN_DOUBT: Blocker = { state: "waiting", message: "Azure to show the outcome of an earlier write" };
-
-export function extrasFor({ config }: Pick<AzureContext, "config">): ClusterExtras {
-  return {
-    endpointNodes: hasSeveralLoadBalancers(config),
-    namespaceLabels: config.multipleStandardLoadBalancerConfigurations.some(
-      (entry) => entry.serviceNamespaceSelector,
-    ),
-  };
-}
+/** A Retry-After begins and ends inside the client, so it is looked for this often. */
+const THROTTLE_POLL_MS = 1000;
+/** However short the resync period is. */
+const MIN_LONGEST_WAIT_MS = 30_000;
 
 export async function runLoadBalancers(
   azure: AzureContext,
@@ -46,225 +35,145 @@ class Reconciler {
   readonly #azure: AzureContext;
   readonly #host: LoadBalancerHost;
   readonly #signal: AbortSignal;
-  readonly #trigger = new Trigger();
-  readonly #memory = new ClusterHistory();
+  readonly #trigger: Trigger;
   readonly #cache: Cache;
+  readonly #history: ClusterHistory;
+  readonly #memory: PlanMemory;
   readonly #writer: Writer;
   readonly #locker: Locker;
-  /** The version of each Service that was last seen through. */
-  readonly #served = new WeakSet<ServiceSpec>();
-  readonly #filling = new Set<string>();
-  /** Services that were up when a pool last began to change. */
-  readonly #awaitingNodes = new Set<ServiceSpec>();
-  /** A load balancer that comes or goes moves no node by itself: it may be about to be undone. */
-  #spreadOver: ReadonlySet<string> | undefined;
+  readonly #reports: Reports;
   #nodes: ClusterState["nodes"] | undefined;
-  #removeOrphans = false;
-  #resyncs = 0;
-  #resyncAt = 0;
-  /** It starts out due, in case a predecessor was killed while it held the Lease. */
-  #releaseAt = 0;
-  #lockedOut: { blocker: Blocker; until: number } | undefined;
+  #hasWritten = false;
+  #resync = { count: 0, at: Infinity };
 
   constructor(azure: AzureContext, host: LoadBalancerHost, signal: AbortSignal) {
-    const context = { arm: azure.arm, log: host.log, signal, onChange: this.#trigger.fire };
+    const { arm, clock } = azure;
     this.#azure = azure;
     this.#host = host;
     this.#signal = signal;
-    this.#cache = new Cache(context);
-    this.#writer = new Writer({ ...context, cache: this.#cache });
-    this.#locker = new Locker(host.kube.fork(), signal);
+    this.#trigger = new Trigger(clock);
+    const context = { arm, log: host.log, clock, signal, onChange: this.#trigger.fire };
+    const cache = (this.#cache = new Cache(context));
+    const history = (this.#history = new ClusterHistory(clock, () => cache.tick()));
+    const locker = (this.#locker = new Locker({
+      ...context,
+      kube: host.kube.fork(),
+      onHandover: () => cache.refresh(() => true),
+    }));
+    this.#memory = new PlanMemory(clock);
+    this.#writer = new Writer(context, cache, Math.max(host.resyncMs, MIN_LONGEST_WAIT_MS));
+    this.#reports = new Reports({ azure, host, cache, history, locker });
   }
 
   async run(): Promise<void> {
+    const { clock } = this.#azure;
     await this.#host.watch(this.#trigger.fire, extrasFor(this.#azure));
-    this.#resyncAt = Date.now() + this.#host.resyncMs;
+    this.#resync.at = clock.now() + this.#host.resyncMs;
     while (!this.#signal.aborted) {
-      const began = Date.now();
-      const { wait, wantsLocker } = this.#step(began);
-      const spent = Date.now() - began;
-      if (wantsLocker) await this.#takeLocker();
-      else if (this.#releaseAt <= began) await this.#releaseLocker();
-      await this.#trigger.wait(this.#signal, wait - (Date.now() - began));
-      // Lets changes that come together be planned together. The dearer a pass, the more should share it.
-      await pause(Math.max(spent, 5, 5 * (spent - 40)), this.#signal);
+      const began = clock.now();
+      const { dueAt, writesDue } = this.#step(began);
+      const spent = clock.now() - began;
+      const lockerAt = await this.#locker.follow({ due: writesDue, running: this.#cache.writes.length > 0 });
+      await this.#trigger.wait(this.#signal, Math.min(dueAt, lockerAt) - clock.now());
+      // Lets changes that come together be planned together. The dearer a plan, the more should share it.
+      await pause(Math.max(spent, 5, 5 * (spent - 40)), this.#signal, clock);
     }
   }
 
-  #step(now: number): { wait: number; wantsLocker: boolean } {
-    const cache = this.#cache;
-    const cluster = this.#host.state();
-    if (this.#memory.observe(cluster, () => cache.tick())) cache.hurry();
-    if (now >= this.#resyncAt) this.#resync(now);
+  #step(now: number): { dueAt: number; writesDue: boolean } {
+    const [cache, history, memory, writer] = [this.#cache, this.#history, this.#memory, this.#writer];
+    const { cluster, nodeStarted } = history.observe(this.#host.state());
+    if (nodeStarted) cache.hurry();
+    const resyncs = now >= this.#resync.at;
+    if (resyncs) {
+      this.#resync = { count: this.#resync.count + 1, at: now + this.#host.resyncMs };
+      cache.refresh((scope) => this.#resync.count % 30 === 0 || !isSlowToChange(scope));
+    }
     const syncing = cluster.services.some(
-      ({ spec }) => spec.intent === "ensure" && !spec.local && !this.#served.has(spec),
+      (service) =>
+        service.spec.intent === "ensure" && !service.spec.local && !this.#reports.isServed(service),
     );
-    if (syncing || cluster.nodes !== this.#nodes) this.#spreadOver = undefined;
+    if (resyncs || syncing || cluster.nodes !== this.#nodes) memory.spreadOver = undefined;
     this.#nodes = cluster.nodes;
 
-    const { config, clusterName } = this.#azure;
     const next = plan({
-      config,
-      clusterName,
+      ...this.#azure,
+      date: this.#azure.clock.date(),
       cluster,
       observed: cache.observed,
-      history: this.#history(now),
+      history: this.#recall(now),
     });
-    this.#spreadOver = next.spreadOver;
-    this.#writer.retain(next.outstanding);
-    const writes = this.#writer.select(next.writes);
-    const { held } = this.#locker;
-    if (held) for (const write of writes) void this.#apply(write, cluster);
-    if (held && cache.writes.length > 0) this.#releaseAt = now + LINGER_MS;
-    if (writes.length === 0) this.#lockedOut = undefined;
+    writer.retain(next.outstanding);
+    const { ready, paused } = writer.select(next.writes);
+    const started = this.#locker.held ? ready : [];
+    const byUid = new Map(
+      started.length > 0 ? cluster.services.map((service) => [service.uid, service]) : [],
+    );
+    for (const write of started)
+      void this.#apply(
+        write,
+        write.requesters.flatMap((uid) => byUid.get(uid) ?? []),
+        cluster,
+      );
     for (const key of cache.changedByOthers)
       if (!next.outstanding.has(key)) cache.changedByOthers.delete(key);
-    this.#report(cluster, next);
 
-    const lockerAt = writes.length > 0 && !held ? (this.#lockedOut?.until ?? now) : Infinity;
-    const timers = [this.#resyncAt, this.#releaseAt, lockerAt, this.#memory.nextDoubtEndsAt].map(
-      (at) => at - now,
-    );
+    const quiet = !next.poolsBusy && cache.writes.length === 0;
+    history.learn(next);
+    memory.learn(next, now, started, quiet);
+    this.#reports.send(cluster.services, next, quiet);
+    const readAt = cache.satisfy(next.needs);
+    const pollAt = paused || cache.reading ? now + THROTTLE_POLL_MS : Infinity;
     return {
-      wait: Math.min(cache.satisfy(next.needs), this.#writer.batches.nextRetry(now), ...timers),
-      wantsLocker: lockerAt <= now,
+      dueAt: Math.min(
+        readAt,
+        pollAt,
+        this.#resync.at,
+        writer.batches.nextRetryAt,
+        history.dueAt,
+        memory.dueAt,
+      ),
+      writesDue: ready.length > 0,
     };
   }
 
-  #resync(now: number): void {
-    const thorough = ++this.#resyncs % 30 === 0;
-    this.#resyncAt = now + this.#host.resyncMs;
-    this.#removeOrphans = true;
-    this.#spreadOver = undefined;
-    this.#cache.refresh((scope) => thorough || !isSlowToChange(scope));
-  }
-
-  #history(now: number): History {
-    const [memory, { batches }] = [this.#memory, this.#writer];
+  #recall(now: number): History {
+    const [history, memory, writer] = [this.#history, this.#memory, this.#writer];
+    const { batches } = writer;
     const running = this.#cache.writes.flatMap((write) =>
       write.requesters.map((requester) => ({ requester, write })),
     );
     const byRequester = Map.groupBy(running, ({ requester }) => requester);
-    const writesFor = (uid: string) => (byRequester.get(uid) ?? []).map(({ write }) => write);
+    const writesFor = (uid: string) =>
+      [uid, forNodes(uid)].flatMap((requester) => byRequester.get(requester) ?? []).map(({ write }) => write);
     return {
-      seenAt: (uid) => memory.seenAt(uid),
+      seenAt: (uid) => history.seenAt(uid),
       hasOlderWrite: (uid) =>
-        writesFor(uid).some((write) => this.#writer.plannedAt(write) < memory.seenAt(uid)),
-      inherited: (uid) => memory.inherited(uid),
+        writesFor(uid).some((write) => writer.plannedAt(write) < history.changedAt(uid)),
+      inherited: (uid) => history.inherited(uid),
       writing: (resource) => this.#cache.writing(resource),
       placedOn: (uid) =>
         writesFor(uid).find(({ kind, method }) => kind === "load balancer" && method === "PUT")?.id,
-      selectBatch: (resource, requesters) => batches.selectBatch(resource, requesters, now),
+      selectBatch: (resource, requesters) => batches.selectBatch(resource, requesters),
       failure: (resource, requester) => batches.failure(resource, requester),
-      isFilling: (pool) => this.#filling.has(pool),
       failedNodeWrites: batches.failing(NODES),
-      spreadOver: this.#spreadOver,
-      departed: memory.departed,
-      removeOrphans: this.#removeOrphans || memory.stirred,
+      unprovisioned: batches.unprovisioned,
+      isFilling: (pool) => memory.isFilling(pool),
+      waitedMs: (timer) => memory.waitedMs(timer, now),
+      spreadOver: memory.spreadOver,
+      trails: memory.trails,
+      removeOrphans: this.#hasWritten || this.#resync.count > 0 || history.stirred,
     };
   }
 
-  async #apply(write: Write, { services }: ClusterState): Promise<void> {
-    const requesters = new Set(write.requesters);
-    const concerned = services.filter(({ uid }) => requesters.has(uid));
-    const drifted = this.#cache.changedByOthers.delete(keyOf(write.resource))
-      ? concerned.filter(({ spec }) => this.#served.has(spec))
-      : [];
-    const up = requesters.has(NODES) ? services.filter(({ spec }) => this.#served.has(spec)) : [];
-    this.#removeOrphans = true;
-    for (const pool of write.createsPools ?? []) this.#filling.add(keyOf(pool));
-    if (!(await this.#writer.run(write))) {
-      if (drifted.length > 0) this.#cache.changedByOthers.add(keyOf(write.resource));
-      this.#memory.doubt(concerned.filter(({ spec }) => spec.intent === "ensure"));
-      operationFailures.inc(this.#labels(concerned[0]));
-      return;
-    }
-    const message = `Something else changed ${write.kind} ${nameOf(write.resource)}. This Service's part of it has been put back.`;
-    for (const service of drifted)
-      this.#host.announce(service, { type: "Warning", reason: "DriftRepaired", message });
-    for (const { spec } of up) this.#awaitingNodes.add(spec);
-  }
-
-  #report({ services }: ClusterState, next: Plan): void {
-    const obstacle = this.#lockedOut?.blocker ?? this.#unreadResult();
-    const quiet = !next.poolsBusy && this.#cache.writes.length === 0;
-    for (const service of services) {
-      const planned = next.verdicts.get(service.uid);
-      if (!planned) continue;
-      let verdict: Verdict = planned;
-      if (planned.state === "released" && this.#memory.inDoubt(service.uid))
-        verdict = { ...planned, ...IN_DOUBT };
-      else if (planned.state === "waiting" && obstacle && !this.#served.has(service.spec))
-        verdict = { ...planned, ...obstacle };
-      this.#host.report(service, verdict);
-      if (verdict.state !== "ready" && verdict.state !== "released") continue;
-      if (!this.#served.has(service.spec))
-        operationSeconds.observe(this.#labels(service), this.#memory.secondsSinceChange(service.uid));
-      this.#served.add(service.spec);
-      if (quiet && this.#awaitingNodes.has(service.spec)) {
-        this.#host.announce(service, {
-          type: "Normal",
-          reason: "UpdatedLoadBalancer",
-          message: "Updated load balancer with new hosts",
-        });
-      }
-    }
-    if (!quiet) return;
-    this.#awaitingNodes.clear();
-    this.#filling.clear();
-  }
-
-  /** Why a write that has ended cannot be confirmed. */
-  #unreadResult(): Blocker | undefined {
-    for (const {
-      outdates: [scope],
-      requesters,
-    } of this.#cache.writes) {
-      const error = this.#cache.observed.get(keyOf(scope.id))?.error;
-      if (error && !requesters.includes(NODES)) return unreadable(scope, error.message);
-    }
-    return undefined;
-  }
-
-  #labels(service: Service | undefined) {
-    const { resourceGroup, networkResourceSubscriptionID } = this.#azure.config;
-    const change = service
-      ? { ensure: "ensure_loadbalancer", release: "ensure_loadbalancer_deleted" }[service.spec.intent]
-      : "update_loadbalancer";
-    return {
-      request: `services_${change}`,
-      resource_group: resourceGroup,
-      subscription_id: networkResourceSubscriptionID,
-      source: "",
-    };
-  }
-
-  async #takeLocker(): Promise<void> {
-    const lockOut = (blocker: Blocker) => {
-      if (blocker.message !== this.#lockedOut?.blocker.message)
-        this.#host.log.warn(`No load balancer can be written for now: ${blocker.message}`);
-      this.#lockedOut = { blocker, until: Date.now() + LOCKER_RETRY_MS };
-    };
-    try {
-      const attempt = await this.#locker.take();
-      if (!attempt.taken) {
-        lockOut({ state: "waiting", message: `${attempt.holder} to release ${LOCKER}` });
-        return;
-      }
-      if (attempt.afterAnother) this.#cache.refresh(() => true);
-      this.#lockedOut = undefined;
-      this.#releaseAt = Date.now() + LINGER_MS;
-    } catch (error) {
-      if (!this.#signal.aborted)
-        lockOut({ state: "failed", message: `Cannot take ${LOCKER}: ${describeError(error)}` });
-    }
-  }
-
-  async #releaseLocker(): Promise<void> {
-    this.#releaseAt = Infinity;
-    await this.#locker.release().catch((error: unknown) => {
-      this.#host.log.debug(`Cannot release ${LOCKER}: ${describeError(error)}`);
-      this.#releaseAt = Date.now() + 10 * LOCKER_RETRY_MS;
-    });
+  async #apply(write: Write, concerned: readonly Service[], { services }: ClusterState): Promise<void> {
+    this.#hasWritten = true;
+    const ended = this.#reports.follow(write, concerned, services);
+    const outcome = await this.#writer.run(
+      write,
+      concerned.map(({ key }) => key),
+    );
+    if (outcome === "lost") this.#history.doubt(concerned.filter(({ spec }) => spec.intent === "ensure"));
+    ended(outcome === "succeeded");
   }
 }

@@ -1,56 +1,80 @@
+// A write that Azure has confirmed is a fact. This recognises the reads that are older than one.
 import type { ArmResource } from "../../../shared/azure/arm/arm.ts";
+import type { Clock } from "../../../shared/time.ts";
 import { keyOf, same } from "../../../shared/azure/resource-id.ts";
 import type { Write } from "../plan/types.ts";
 
-/** Far longer than Azure's replicas are known to lag. */
-const MEMORY_MS = 5 * 60_000;
+/** Someone may delete what we made before any read shows it, so no fact can be held for ever. */
+const MEMORY_MS = 10 * 60_000;
+/** For so long a new resource that one read has shown may be missing from the next. */
+const SPREADING_MS = 10_000;
+const VERSIONS = 64;
 
-interface Outcome {
+interface Fact {
   readonly at: number;
-  readonly outcome: "created" | "changed" | "deleted";
-  /** Versions that our writes have replaced. */
+  readonly deleted: boolean;
+  readonly createdAt: number | undefined;
+  /** Etags that our writes have replaced, and the GUIDs of what they have deleted. */
   readonly replaced: readonly string[];
 }
 
-/** Remembers our recent writes, to recognise a read that is older than they are. */
-export class Staleness {
-  readonly #records = new Map<string, Outcome>();
+const guidOf = ({ properties }: ArmResource) => (properties as { resourceGuid?: string }).resourceGuid;
 
-  wrote({ id, resource, method, etag, create }: Write): void {
-    const key = keyOf(resource);
-    const replaced = [...(this.#records.get(key)?.replaced.slice(-15) ?? []), ...(etag ? [etag] : [])];
-    const outcome = method === "DELETE" && same(id, resource) ? "deleted" : create ? "created" : "changed";
+export class WriteFacts {
+  readonly #facts = new Map<string, Fact>();
+  readonly #clock: Clock;
+
+  constructor(clock: Clock) {
+    this.#clock = clock;
+  }
+
+  /** `replaced` is the version that the write is known to have left behind. */
+  wrote(write: Write, replaced: ArmResource | undefined): void {
+    const key = keyOf(write.resource);
+    const now = this.#clock.now();
+    const earlier = this.#recent(key);
+    const deleted = isDeletion(write);
+    const versions = [replaced?.etag, replaced && deleted ? guidOf(replaced) : undefined].filter(
+      (item) => item !== undefined,
+    );
     // Kept in order of age, so that the old ones are at the front.
-    this.#records.delete(key);
-    this.#records.set(key, { at: Date.now(), outcome, replaced });
-    for (const [oldest, { at }] of this.#records) {
-      if (Date.now() - at < MEMORY_MS) break;
-      this.#records.delete(oldest);
+    this.#facts.delete(key);
+    this.#facts.set(key, {
+      at: now,
+      deleted,
+      createdAt: write.create ? now : deleted ? undefined : earlier?.createdAt,
+      replaced: [...(earlier?.replaced ?? []), ...versions].slice(-VERSIONS),
+    });
+    for (const oldest of this.#facts.keys()) {
+      if (this.#recent(oldest)) break;
+      this.#facts.delete(oldest);
     }
   }
 
-  isOutdated({ id, etag, properties }: ArmResource): boolean {
-    const record = this.#recent(keyOf(id));
-    if (record?.outcome === "deleted" && same(properties.provisioningState, "Deleting")) return true;
-    return etag !== undefined && (record?.replaced.includes(etag) ?? false);
+  isOutdated(item: ArmResource): boolean {
+    const fact = this.#recent(keyOf(item.id));
+    if (fact?.deleted && same(item.properties.provisioningState, "Deleting")) return true;
+    return [item.etag, guidOf(item)].some(
+      (version) => version !== undefined && fact?.replaced.includes(version),
+    );
   }
 
-  justCreated(key: string): boolean {
-    const record = this.#recent(key);
-    return record?.outcome === "created" && Date.now() - record.at < 10_000;
+  /** Whether a read that lacks the resource is behind. `shown` says that an earlier one had it. */
+  exists(key: string, shown: boolean): boolean {
+    const createdAt = this.#recent(key)?.createdAt;
+    return createdAt !== undefined && (!shown || this.#clock.now() - createdAt < SPREADING_MS);
   }
 
   deleted(key: string): boolean {
-    return this.#recent(key)?.outcome === "deleted";
+    return this.#recent(key)?.deleted ?? false;
   }
 
-  /** For when Azure insists, or the resource is about to be made again. */
-  forget(key: string): void {
-    this.#records.delete(key);
-  }
-
-  #recent(key: string): Outcome | undefined {
-    const record = this.#records.get(key);
-    return record && Date.now() - record.at < MEMORY_MS ? record : undefined;
+  #recent(key: string): Fact | undefined {
+    const fact = this.#facts.get(key);
+    return fact && this.#clock.now() - fact.at < MEMORY_MS ? fact : undefined;
   }
 }
+
+/** Of the resource itself, rather than of a part. */
+export const isDeletion = ({ method, id, resource }: Pick<Write, "method" | "id" | "resource">): boolean =>
+  method === "DELETE" && same(id, resource);

@@ -1,15 +1,18 @@
 // Carries out the plan's writes: one at a time for each resource, and different resources side by side.
-import { createHash } from "node:crypto";
-import type { Arm } from "../../../shared/azure/arm/arm.ts";
-import { keyOf, nameOf } from "../../../shared/azure/resource-id.ts";
-import type { Logger } from "../../../shared/log.ts";
+import { hash } from "node:crypto";
+import { keyOf, nameOf, same } from "../../../shared/azure/resource-id.ts";
+import { summarise } from "../../../shared/text.ts";
+import { ArmError, type ArmResource } from "../../../shared/azure/arm/arm.ts";
 import { pause } from "../../../shared/time.ts";
 import { batchSize } from "../../metrics.ts";
-import type { Write } from "../plan/types.ts";
-import type { Kind } from "../model/resources.ts";
+import type { Kind, LoadBalancerResource } from "../model/resources.ts";
+import { UPKEEP, type Write } from "../plan/types.ts";
+import { tagChanges } from "../model/tags.ts";
+import { describeChange } from "../model/changes.ts";
 import { Batches } from "./batches.ts";
-import { classify, describeFailure } from "./failures.ts";
-import type { Cache } from "./cache.ts";
+import type { CacheContext, Cache } from "./cache.ts";
+import { isDeletion } from "./stale-reads.ts";
+import { mayHaveEffect, failureOf } from "./failures.ts";
 
 /** So that a flood of these leaves room in Azure's write budget for the load balancer itself. */
 const MAX_AT_ONCE: Partial<Record<Kind, number>> = {
@@ -17,111 +20,172 @@ const MAX_AT_ONCE: Partial<Record<Kind, number>> = {
   "scale set instance": 50,
   "network interface": 50,
 };
-/** The same write succeeding this often in a row means that Azure does not keep it. */
+/** The same change succeeding this often in a row means that Azure does not keep it. */
 const MAX_REPEATS = 3;
+const LOGGED_ITEMS = 20;
 
-interface Context {
-  readonly arm: Arm;
-  readonly cache: Cache;
-  readonly log: Logger;
-  readonly signal: AbortSignal;
-  readonly onChange: () => void;
+/** "lost" may have changed the resource, though Azure did not say that it succeeded. */
+export type WriteOutcome = "succeeded" | "refused" | "lost";
+
+/** The last write to a resource that still has changes due. */
+interface LastWrite {
+  readonly at: number;
+  readonly changes: Map<string, { readonly digest: string; readonly repeats: number }>;
 }
 
 export class Writer {
-  readonly batches = new Batches();
-  readonly #context: Context;
+  readonly batches: Batches;
+  readonly #context: CacheContext;
+  readonly #cache: Cache;
   /** When each running write was planned. */
   readonly #plannedAt = new WeakMap<Write, number>();
-  readonly #last = new Map<string, { digest: string; repeats: number; at: number }>();
+  readonly #last = new Map<string, LastWrite>();
 
-  constructor(context: Context) {
+  constructor(context: CacheContext, cache: Cache, longestWaitMs: number) {
     this.#context = context;
+    this.#cache = cache;
+    this.batches = new Batches(context.clock, longestWaitMs);
   }
 
   plannedAt(write: Write): number {
     return this.#plannedAt.get(write) ?? 0;
   }
 
-  /** The writes that can start now. */
-  select(writes: readonly Write[]): Write[] {
-    const { cache } = this.#context;
+  /** The writes that can start now. One that would only sit out a Retry-After is better planned anew after it. */
+  select(writes: readonly Write[]): { ready: Write[]; paused: boolean } {
     const running = new Map(
-      Map.groupBy(cache.writes, ({ kind }) => kind)
-        .entries()
-        .map(([kind, { length }]) => [kind, length]),
+      Array.from(
+        Map.groupBy(this.#cache.writes, ({ kind }) => kind),
+        ([kind, { length }]) => [kind, length],
+      ),
     );
     const taken = new Set<string>();
-    // A load balancer and its pools share one writer, so whichever has waited longest goes first.
+    // Closing goes first. A load balancer and its pools share one writer, so whichever has waited longest is next.
     const turn = ({ id, kind }: Write) =>
-      this.#last.get(keyOf(id))?.at ?? (kind === "load balancer" ? -1 : 0);
-    return writes
-      .toSorted((a, b) => turn(a) - turn(b))
-      .filter(({ kind, resource }) => {
-        const count = running.get(kind) ?? 0;
-        if (cache.writing(resource) || taken.has(keyOf(resource)) || count >= (MAX_AT_ONCE[kind] ?? Infinity))
-          return false;
+      kind === "security group" ? -2 : (this.#last.get(keyOf(id))?.at ?? (kind === "load balancer" ? -1 : 0));
+    const result = { ready: [] as Write[], paused: false };
+    for (const write of writes.toSorted((a, b) => turn(a) - turn(b))) {
+      const { kind, resource, method, id } = write;
+      const count = running.get(kind) ?? 0;
+      if (
+        this.#cache.writing(resource) ||
+        taken.has(keyOf(resource)) ||
+        count >= (MAX_AT_ONCE[kind] ?? Infinity)
+      )
+        continue;
+      if (this.#context.arm.pausedUntil(method, id)) result.paused = true;
+      else {
         running.set(kind, count + 1);
-        return taken.add(keyOf(resource));
-      });
+        taken.add(keyOf(resource));
+        result.ready.push(write);
+      }
+    }
+    return result;
   }
 
-  /** Resolves to whether the write succeeded. It never rejects: a failure goes into the next plan. */
-  async run(write: Write): Promise<boolean> {
-    const { arm, cache, log, signal, onChange } = this.#context;
+  /** It never rejects: a failure goes into the next plan. `services` has the keys of those that it is for. */
+  async run(write: Write, services: readonly string[]): Promise<WriteOutcome> {
+    const { arm, log, clock, signal, onChange } = this.#context;
     const { kind, method, id, requesters } = write;
-    const began = Date.now();
-    this.#plannedAt.set(write, cache.tick());
-    cache.begin(write);
-    const services = requesters.filter((requester) => !requester.startsWith("@")).length;
-    if (services > 0) batchSize.observe({ kind }, services);
+    const began = clock.now();
+    const before = this.#cache.find(write);
+    this.#plannedAt.set(write, this.#cache.tick());
+    this.#cache.begin(write);
+    if (services.length > 0) batchSize.observe({ kind }, services.length);
+    const audit = () => ({
+      resource: id,
+      services: services.length,
+      for: summarise(services, LOGGED_ITEMS),
+      changes: summarise(describeWrite(write, before), LOGGED_ITEMS),
+      ms: Math.round(clock.now() - began),
+    });
 
-    let succeeded = true;
+    let outcome: WriteOutcome = "succeeded";
+    let newVersion = isDeletion(write);
     try {
-      await arm.write(write, signal);
+      const onAccepted = ({ etag }: ArmResource) => (newVersion = etag !== undefined && etag !== write.etag);
+      const { requestIds } = await arm.write({ ...write, onAccepted }, signal);
       log.info(
-        { resource: id, services, ms: Date.now() - began },
+        { ...audit(), ...requestIds },
         `${method === "DELETE" ? "Deleted" : "Wrote"} ${kind} ${nameOf(write.resource)}`,
       );
-      this.#recordSuccess(write);
+      this.#recordSuccess(write, before);
     } catch (error) {
-      if (signal.aborted) return false;
-      succeeded = false;
-      const [failure, message] = [classify(error), describeFailure(write, error)];
-      log[failure === "race" ? "debug" : "warn"]({ resource: id, services }, message);
-      const wait = this.batches.failed(keyOf(id), requesters, failure, message, Date.now());
+      if (signal.aborted) return "lost";
+      outcome = mayHaveEffect(error) ? "lost" : "refused";
+      const failure = failureOf(write, error);
+      const requestIds = error instanceof ArmError ? error.requestIds : {};
+      log[failure.kind === "race" ? "debug" : "warn"]({ ...audit(), ...requestIds }, failure.message);
+      const wait = this.batches.failed(keyOf(id), requesters, failure);
       onChange();
       // The wait comes before the read, so that the next attempt has the freshest etag.
-      await pause(wait, signal);
+      await pause(wait, signal, clock);
     }
-    cache.end(write, succeeded);
+    this.#cache.end(write, { succeeded: outcome === "succeeded", newVersion });
     // What holds a load balancer in place, or was detached with it, may be any machine.
-    if (kind === "load balancer" && method === "DELETE") cache.refresh(({ list }) => list);
+    if (kind === "load balancer" && method === "DELETE")
+      this.#cache.refresh(({ list, listable = false }) => list || listable);
     onChange();
-    return succeeded;
+    return outcome;
   }
 
-  /** Forgets resources that have come right. */
+  /** Forgets what has come right. */
   retain(outstanding: ReadonlyMap<string, ReadonlySet<string>>): void {
-    const running = this.#context.cache.writes.map(
-      ({ id, requesters }) => [keyOf(id), new Set(requesters)] as const,
-    );
-    const wanted = new Map([...running, ...outstanding]);
+    const wanted = new Map(outstanding);
+    for (const { id, requesters } of this.#cache.writes)
+      wanted.set(keyOf(id), new Set([...(wanted.get(keyOf(id)) ?? []), ...requesters]));
     this.batches.retain(wanted);
-    for (const key of this.#last.keys()) if (!wanted.has(key)) this.#last.delete(key);
+    for (const [key, { changes }] of this.#last) {
+      const wanting = wanted.get(key);
+      if (!wanting) this.#last.delete(key);
+      for (const requester of changes.keys()) if (!wanting?.has(requester)) changes.delete(requester);
+    }
   }
 
-  #recordSuccess({ id, kind, method, body, requesters }: Write): void {
+  /** Each requester's change counts by itself, so that neither other changes nor a policy's stamps hide a repeat. */
+  #recordSuccess(write: Write, before: ArmResource | undefined): void {
+    const { id, kind, requesters } = write;
     const key = keyOf(id);
-    const text = JSON.stringify([method, body], (name, value: unknown) =>
-      name === "etag" ? undefined : value,
+    const changes: LastWrite["changes"] = this.#last.get(key)?.changes ?? new Map();
+    const whole = write.changes ? "" : hash("sha256", wholeChange(write, before));
+    for (const requester of requesters) {
+      const digest = write.changes ? hash("sha256", write.changes.get(requester) ?? "") : whole;
+      const last = changes.get(requester);
+      changes.set(requester, { digest, repeats: last?.digest === digest ? last.repeats + 1 : 1 });
+    }
+    this.#last.set(key, { at: this.#cache.tick(), changes });
+    const { undone = [], kept = [] } = Object.groupBy(requesters, (requester) =>
+      (changes.get(requester)?.repeats ?? 0) < MAX_REPEATS ? "kept" : "undone",
     );
-    const digest = createHash("sha256").update(text).digest("base64");
-    const last = this.#last.get(key);
-    const repeats = last?.digest === digest ? last.repeats + 1 : 1;
-    this.#last.set(key, { digest, repeats, at: Date.now() });
-    if (repeats < MAX_REPEATS) return this.batches.succeeded(key, requesters);
-    const message = `Azure accepts the change to ${kind} ${nameOf(id)}, but does not keep it. Look for a policy or another program that undoes it.`;
-    this.batches.failed(key, requesters, "rejection", message, Date.now());
+    this.batches.succeeded(key, kept);
+    if (undone.length === 0) return;
+    const what = undone.includes(UPKEEP) && undone.length === 1 ? "the tags of" : "the change to";
+    const message = `Azure accepts ${what} ${kind} ${nameOf(id)}, but does not keep it so. Look for a policy or another program that undoes it.`;
+    this.batches.blame(key, undone, { kind: "rejection", message });
   }
+}
+
+function wholeChange({ method, body }: Write, before: ArmResource | undefined): string {
+  const { tags, ...rest } = (body ?? {}) as Partial<ArmResource>;
+  return JSON.stringify([method, tagChanges(before?.tags, tags), rest], (name, value: unknown) =>
+    name === "etag" ? undefined : value,
+  );
+}
+
+function describeWrite(
+  { kind, id, resource, method, body }: Write,
+  before: ArmResource | undefined,
+): string[] {
+  if (method !== "PUT")
+    return isDeletion({ method, id, resource })
+      ? describeChange(kind, before, undefined)
+      : [`${method} ${nameOf(id)}`];
+  if (kind !== "backend pool")
+    return describeChange(kind, before, { ...before, ...(body as ArmResource), id });
+  const pools = (before as LoadBalancerResource | undefined)?.properties.backendAddressPools ?? [];
+  const backendAddressPools = pools.map((pool) => (same(pool.name, nameOf(id)) ? body : pool));
+  return describeChange("load balancer", before, {
+    ...before,
+    properties: { ...before?.properties, backendAddressPools },
+  } as ArmResource);
 }

@@ -41,7 +41,7 @@ rules:
     verbs: [create]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    resourceNames: [cloud-controller-manager{{ if $azure }}, aks-managed-resource-locker{{ end }}]
+    resourceNames: [cloud-controller-manager{{ if $azure }}, aks-managed-resource-locker, cloud-controller-manager-nodes{{ end }}]
     verbs: [get, update]
   # The CA of client certificates for /metrics.
   - apiGroups: [""]

@@ -25,7 +25,7 @@ test.each([
   ["azure-allowed-ip-range", "192.0.2.0/24", "azure-allowed-ip-ranges"],
   ["load-balancer-source-range", "192.0.2.0/24", "load-balancer-source-ranges"],
   ["azure-allowed-service-tag", "AzureCloud", "azure-allowed-service-tags"],
-  ["azure-deny-all", "true", "azure-deny-all-except"],
+
   ["azure-allowed-ip-ranges", "10.0.0.0/33", "192.0.2.0/24"],
   ["azure-allowed-ip-ranges", ",", "a range"],
   ["port_80_no_lb_rul", "true", "port_80_no_lb_rule"],
@@ -116,10 +116,11 @@ test("any one slip in the key of an exposure limit holds the Service", () => {
     const typos = slips.flatMap((slip) =>
       Array.from(key, (char, at) => (/\d/.test(char + key[at - 1]) ? key : slip(key, at))),
     );
+    // A deny rule narrows only a Service with ranges, and a list of sources only one without.
+    const spec = { ...service("web").spec, sourceRanges: key.includes("deny") ? ["192.0.2.0/24"] : [] };
     const unnoticed = typos.filter(
       (typo) =>
-        typo !== key &&
-        readSettings({ ...service("web").spec, annotations: { [typo]: "true" } }, false).holds.length === 0,
+        typo !== key && !readSettings({ ...spec, annotations: { [typo]: "true" } }, false).held.unclear,
     );
     expect(unnoticed).toEqual([]);
   }

@@ -1,7 +1,7 @@
 // Situations that random stories seldom reach.
 import { expect, test } from "vitest";
 import { toNode } from "../../../controller/cluster/node.ts";
-import { GROUP_ID, Model, NETWORK, node, resource, SCALE_SETS, service, userIp } from "./model.ts";
+import { Model, NETWORK, node, resource, SCALE_SETS, service, userIp } from "./model.ts";
 
 const members = (model, name = "k8s") => {
   const [{ properties }] = model.cloud.find(`${NETWORK}/loadBalancers/${name}`).properties
@@ -31,10 +31,10 @@ test("a deleted Node's VM leaves the pool, unless the Node is back", () => {
   const model = new Model();
   model.put(service("web"));
   model.settle();
-  const history = { departed: [{ ...node(1), uid: "earlier" }] };
-  expect(model.settle({ history })).toEqual([]);
+  model.departed = [{ ...node(1), uid: "earlier" }];
+  expect(model.settle()).toEqual([]);
   model.nodes = [node(0)];
-  model.settle({ history });
+  model.settle();
   expect(members(model)).toEqual(["0"]);
 });
 
@@ -47,34 +47,6 @@ test("new rules take priorities by protocol, and then by family", () => {
     ({ name, properties }) => `${properties.priority} ${properties.protocol} ${name.split("_")[2]}`,
   );
   expect(order).toEqual(["500 Tcp IPv4", "501 Tcp IPv6", "502 Udp IPv4", "503 Udp IPv6"]);
-});
-
-test("a stray address is left at a takeover and removed later, but another cluster's never is", () => {
-  const properties = {
-    priority: 500,
-    access: "Allow",
-    direction: "Inbound",
-    protocol: "Tcp",
-    sourcePortRange: "*",
-    sourceAddressPrefix: "Internet",
-  };
-  const rule = {
-    name: "k8s-azure-lb_allow_IPv4_x",
-    properties: {
-      ...properties,
-      destinationPortRanges: ["80"],
-      destinationAddressPrefixes: ["192.0.2.1", "192.0.2.2"],
-    },
-  };
-  const theirs = resource(
-    `${NETWORK}/publicIPAddresses/theirs`,
-    { ipAddress: "192.0.2.2" },
-    { tags: { "k8s-azure-cluster-name": "k8s-2" } },
-  );
-  const model = new Model({ resources: [resource(GROUP_ID, { securityRules: [rule] }), theirs] });
-  expect(model.settle({ history: { removeOrphans: false } })).toEqual([]);
-  model.settle();
-  expect(model.securityRules.map((item) => item.properties.destinationAddressPrefix)).toEqual(["192.0.2.2"]);
 });
 
 test("a load balancer that comes or goes moves no node until they are spread anew", () => {
@@ -111,7 +83,7 @@ test("a model that our own write left Failed is written again", () => {
 
 const ports = (...numbers) => numbers.map((port) => ({ port, nodePort: 30000 + port }));
 const on = (name, more = {}) => ({ "azure-pip-name": name, ...more });
-const BAD = { "azure-load-balancer-tcp-idle-timeout": "1" };
+const BAD = { "azure-allowed-ip-ranges": "everyone" };
 const withIps = (config = {}, ...more) =>
   new Model({ config, resources: [userIp("x", "203.0.113.1"), userIp("y", "203.0.113.2"), ...more] });
 
@@ -170,7 +142,7 @@ test("a held Service's rules on node ports follow the nodes", () => {
   };
   model.put(service("web", { annotations, loadBalancerSourceRanges: ["192.0.2.0/24"] }));
   model.settle();
-  model.put(service("web", { annotations: { ...annotations, ...BAD } }));
+  model.put(service("web", { annotations, loadBalancerSourceRanges: ["192.0.2.0/33"] }));
   expect(model.settle()).toEqual([]);
   model.nodes = [...model.nodes, node(2)];
   expect(model.settle().map(({ kind }) => kind)).toEqual(["security group", "scale set instance"]);

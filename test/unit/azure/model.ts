@@ -84,8 +84,12 @@ function baseResources() {
 export class Model {
   services = [];
   nodes = [node(0), node(1)];
+  departed = [];
+  date = new Date("2030-01-01T00:00:00Z");
+  trails = new Map();
 
-  constructor({ config = {}, resources = [] } = {}) {
+  constructor({ config = {}, resources = [], flags = {} } = {}) {
+    this.flags = { retainAddressesMs: 0, allowIdentityChange: false, ...flags };
     const network = { vnetName: "vnet", subnetName: "nodes", securityGroupName: "nsg" };
     this.config = readConfig({
       subscriptionId: "sub",
@@ -100,15 +104,17 @@ export class Model {
     this.cloud = new Simulation(new Map());
   }
 
-  plan(history = {}, cluster = { services: this.services, nodes: this.nodes }) {
+  plan(history = {}, cluster = { services: this.services, nodes: this.nodes, departed: this.departed }) {
     for (;;) {
       const { observed } = this.cloud;
       const result = plan({
         config: this.config,
         clusterName: "k8s",
+        date: this.date,
+        ...this.flags,
         cluster,
         observed,
-        history: { ...NO_HISTORY, removeOrphans: true, ...history },
+        history: { ...NO_HISTORY, removeOrphans: true, trails: this.trails, ...history },
       });
       const unread = result.needs
         .map(({ scope }) => scope.id.toLowerCase())
@@ -124,11 +130,12 @@ export class Model {
   settle({ pick = () => 0, afterWrite = () => {}, history = {} } = {}) {
     const done = [];
     for (;;) {
-      const { writes, verdicts } = this.plan(history);
+      const { writes, verdicts, trails } = this.plan(history);
+      this.trails = trails;
       const before = this.services;
       this.services = before.flatMap((item) => {
         const { state, ingress } = verdicts.get(item.uid);
-        return state === "released" ? [] : [state === "ready" ? { ...item, ingress } : item];
+        return state === "released" ? [] : [ingress ? { ...item, ingress } : item];
       });
       if (writes.length === 0 && this.services.length === before.length) return done;
       if (done.length > 500) throw new Error(`never settles: ${JSON.stringify(done.at(-1))}`);

@@ -122,6 +122,7 @@ function play(given, { check = () => {}, eachWrite = () => () => {} }) {
   model.plan();
   for (const { changes, nodes, excluded } of given.rounds) {
     const afterWrite = eachWrite(model);
+    model.departed = [...model.departed, ...model.nodes];
     model.nodes = nodes.map((at) =>
       node(at, at === excluded ? { "node.kubernetes.io/exclude-from-external-load-balancers": "" } : {}),
     );
@@ -221,6 +222,8 @@ test("the order of Nodes and of Azure's lists does not matter", () =>
           config: model.config,
           services: model.services,
           nodes: model.nodes.toReversed(),
+          trails: model.trails,
+          departed: model.departed,
         });
         const listings = [...model.cloud.observed].map(([key, listing]) => [
           key,

@@ -20,7 +20,7 @@ import type {
   SecurityGroup,
 } from "../../model/resources.ts";
 import { routeTableId, type ArmRouteTable } from "../../routes.ts";
-import { clusterPools } from "./ownership.ts";
+import { clusterPools } from "../../model/ownership.ts";
 
 export interface ClusterResources {
   readonly loadBalancers: readonly LoadBalancerResource[];

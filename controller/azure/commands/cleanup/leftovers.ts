@@ -31,8 +31,14 @@ export async function findLeftovers(
   const { liveMachines, destinationOf } = live
     ? {}
     : await readMachines(azure, resources, { podRanges, nodes }, signal);
-  const cleanupScope = { ...azure, podRanges, destinationOf, living: live && livingOf(live, nodes) };
-  const { stages, kept } = planCleanup({ ...cleanupScope, approved: approveAll }, resources);
+  const scope = {
+    ...azure,
+    date: azure.clock.date(),
+    podRanges,
+    destinationOf,
+    living: live && livingOf(live, nodes),
+  };
+  const { stages, kept } = planCleanup({ ...scope, approved: approveAll }, resources);
   if (live && stages.flat().length > 0) checkSameCluster(azure, { services: live, nodes }, resources);
 
   async function remove(onDone: (change: Change) => void, signal: AbortSignal): Promise<void> {
@@ -41,7 +47,7 @@ export async function findLeftovers(
     const identify = ({ write }: Step): string => keyOf(`${write.method} ${write.id} ${write.etag ?? ""}`);
     for (let failures = 0; ;) {
       const plan = planCleanup(
-        { ...cleanupScope, approved: (token) => listed.has(token) },
+        { ...scope, approved: (token) => listed.has(token) },
         await readClusterResources(azure, signal),
       );
       const stage = plan.stages
@@ -56,7 +62,7 @@ export async function findLeftovers(
           try {
             await azure.arm.write(step.write, signal);
             done.add(identify(step));
-            onDone(step.change);
+            if (!step.unlisted) onDone(step.change);
           } catch (cause) {
             errors.push(new Error(`could not ${action} ${kind} ${name}`, { cause }));
           }
@@ -71,7 +77,8 @@ export async function findLeftovers(
     }
   }
 
-  return { removals: stages.flat().map(({ change }) => change), kept, liveMachines, remove };
+  const removals = stages.flat().flatMap(({ change, unlisted }) => (unlisted ? [] : change));
+  return { removals, kept, liveMachines, remove };
 }
 
 /** Anything but a plain refusal may pass, as when Terraform is deleting the same machines. */

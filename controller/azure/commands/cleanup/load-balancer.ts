@@ -12,14 +12,21 @@ import type {
 } from "../../model/resources.ts";
 import { CLUSTER_TAG, tagValue } from "../../model/tags.ts";
 import { isPreconfigured, hasSeveralLoadBalancers } from "../../model/load-balancer-config.ts";
-import { clusterPools, frontendsOf, ourPrefixes, poolsOf } from "./ownership.ts";
+import { ourPrefixes, clusterPools } from "../../model/ownership.ts";
+import { frontendsOf, poolsOf } from "../../model/load-balancer.ts";
+import { portKey } from "../../model/security-rules.ts";
 import { deletion, update, type Kept, type CleanupScope, type Step } from "./types.ts";
+import type { Destinations } from "./security-group.ts";
 
 export interface Stripped {
   readonly step: Step | undefined;
   readonly kept: readonly Kept[];
+  /** The name prefixes of the Services whose parts go. */
+  readonly services: readonly string[];
   /** The addresses on which no Service is left. */
-  readonly vacated: readonly string[];
+  readonly vacated: Destinations;
+  /** As `portKey`s, the node ports that are no longer forwarded to. */
+  readonly nodePorts: readonly string[];
   /** The IDs of the frontends and pools that go. */
   readonly frontends: readonly string[];
   readonly pools: readonly string[];
@@ -45,11 +52,11 @@ function usersOf<T extends Rule | ForeignRule>(
 }
 
 export function stripLoadBalancer(
-  cleanupScope: CleanupScope,
+  scope: CleanupScope,
   loadBalancer: LoadBalancerResource,
   { ipOf, linksOn }: Lookups,
 ): Stripped {
-  const { config, clusterName, living } = cleanupScope;
+  const { config, clusterName, living } = scope;
   const {
     frontendIPConfigurations = [],
     loadBalancingRules = [],
@@ -58,8 +65,8 @@ export function stripLoadBalancer(
   } = loadBalancer.properties;
   const { inboundNatRules = [], inboundNatPools = [], outboundRules = [] } = loadBalancer.properties;
   const dead = new Set(
-    [...ourPrefixes(cleanupScope, loadBalancer, ipOf)].filter(
-      (namePrefix) => !living?.namePrefixes.has(namePrefix) && cleanupScope.approved(namePrefix),
+    [...ourPrefixes(scope, loadBalancer, ipOf)].filter(
+      (namePrefix) => !living?.namePrefixes.has(namePrefix) && scope.approved(namePrefix),
     ),
   );
   const isDead = ({ name }: { name: string }): boolean => dead.has(namePrefixOf(name) ?? "");
@@ -71,7 +78,7 @@ export function stripLoadBalancer(
   const [served, current] = [usersOf(rules, frontendsOf), usersOf(allLeft, frontendsOf)];
   const frontendId = ({ name }: Frontend): string => `${loadBalancer.id}/frontendIPConfigurations/${name}`;
   const frontends: Frontend[] = [];
-  const vacated: string[] = [];
+  const vacated = new Map<string, ReadonlySet<string> | "all">();
   for (const frontend of frontendIPConfigurations.filter(
     (item) => isDead(item) || served.has(keyOf(item.name)),
   )) {
@@ -82,7 +89,12 @@ export function stripLoadBalancer(
       living?.namePrefixes.has(namePrefixOf(frontend.name) ?? "") === true ||
       [address, keyOf(ip?.name ?? "")].some((text) => living?.mentions.has(text));
     if (wanted) continue;
-    if (!holders.some(({ name }) => namePrefixOf(name))) vacated.push(address);
+    const ports = (served.get(keyOf(frontend.name)) ?? []).map(({ properties }) =>
+      portKey(properties.protocol, properties.frontendPort),
+    );
+    // An HA rule forwards every port.
+    const whole = ip !== undefined || ports.includes(portKey("All", 0));
+    if (!holders.some(({ name }) => namePrefixOf(name))) vacated.set(address, whole ? "all" : new Set(ports));
     const link = linksOn(frontendId(frontend)).find(
       ({ tags }) => !same(tagValue(tags, CLUSTER_TAG), clusterName),
     );
@@ -122,10 +134,7 @@ export function stripLoadBalancer(
     allLeft.length === 0 &&
     shared.length + local.length === backendAddressPools.length;
   const whole =
-    emptied &&
-    !preconfigured &&
-    dead.size + shared.length > 0 &&
-    cleanupScope.approved(keyOf(loadBalancer.id));
+    emptied && !preconfigured && dead.size + shared.length > 0 && scope.approved(keyOf(loadBalancer.id));
   const candidates = living && !whole ? local : [...shared, ...local];
   const pools = candidates.filter(({ name }) => !stillTargeted.has(keyOf(name)));
   const details = [
@@ -166,7 +175,11 @@ export function stripLoadBalancer(
   return {
     step: whole ? deletion("load balancer", loadBalancer, details) : edit,
     kept,
+    services: [...dead],
     vacated,
+    nodePorts: rules.flatMap(({ properties: rule }) =>
+      rule.enableFloatingIP ? [] : portKey(rule.protocol, rule.backendPort ?? 0),
+    ),
     frontends: frontends.map(frontendId),
     pools: pools.map(({ name }) => `${loadBalancer.id}/backendAddressPools/${name}`),
   };

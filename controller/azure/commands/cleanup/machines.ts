@@ -11,8 +11,8 @@ import { findClusterMachines } from "../../instances/cluster-machines.ts";
 import { destinationFinder } from "../../instances/destinations.ts";
 import { namePrefixOf } from "../../model/names.ts";
 import { toRoute } from "../../routes.ts";
+import { isOurLoadBalancer, clusterPools } from "../../model/ownership.ts";
 import type { ClusterResources } from "./cluster-resources.ts";
-import { clusterPools, isOurName } from "./ownership.ts";
 
 export async function readMachines(
   azure: AzureContext,
@@ -22,7 +22,7 @@ export async function readMachines(
 ) {
   const reader = new BatchReader(azure.arm, signal, azure.clock);
   const ours = loadBalancers
-    .filter(({ name }) => isOurName(azure, name))
+    .filter(({ name }) => isOurLoadBalancer(azure, name))
     .flatMap((item) => clusterPools(item, azure.clusterName));
   // An installer's load balancer for the API server holds this cluster's control plane, so only Services' pools count.
   const others = loadBalancers

@@ -6,12 +6,13 @@ import { namePrefixOf } from "../../model/names.ts";
 import { bodyOf, interfacesIn, kindOf, laneOf, type PoolMember } from "../../model/pool-members.ts";
 import type { Frontend, LoadBalancerResource } from "../../model/resources.ts";
 import { poolsHeldBy } from "../../model/memberships.ts";
+import { isOurLoadBalancer, clusterPools, type ClusterIdentity } from "../../model/ownership.ts";
 import { stripLoadBalancer } from "./load-balancer.ts";
 import { isInstanceInterface, type ClusterResources } from "./cluster-resources.ts";
-import { clusterPools, isOurName, type Identity } from "./ownership.ts";
 import { releaseIps } from "./public-ips.ts";
-import { stripRouteTable, stripSecurityGroup } from "./shared-tables.ts";
 import { deletion, update, type Kept, type CleanupScope, type Step } from "./types.ts";
+import { stripSecurityGroup, type Destinations } from "./security-group.ts";
+import { stripRouteTable } from "./route-table.ts";
 
 export interface CleanupPlan {
   /** The steps of one stage are independent of each other. */
@@ -19,7 +20,7 @@ export interface CleanupPlan {
   readonly kept: readonly Kept[];
 }
 
-export function planCleanup(cleanupScope: CleanupScope, resources: ClusterResources): CleanupPlan {
+export function planCleanup(scope: CleanupScope, resources: ClusterResources): CleanupPlan {
   const ips = new Map(resources.publicIps.map((ip) => [keyOf(ip.id), ip]));
   const ipOf = ({ properties }: Frontend) => ips.get(keyOf(properties.publicIPAddress?.id ?? ""));
   const linksOn = (frontend: string) =>
@@ -27,26 +28,28 @@ export function planCleanup(cleanupScope: CleanupScope, resources: ClusterResour
       properties.loadBalancerFrontendIpConfigurations?.some(({ id }) => keyOf(id) === keyOf(frontend)),
     );
   const { ours = [], others = [] } = Object.groupBy(resources.loadBalancers, ({ name }) =>
-    isOurName(cleanupScope, name) ? "ours" : "others",
+    isOurLoadBalancer(scope, name) ? "ours" : "others",
   );
-  const stripped = ours.map((loadBalancer) =>
-    stripLoadBalancer(cleanupScope, loadBalancer, { ipOf, linksOn }),
-  );
+  const stripped = ours.map((loadBalancer) => stripLoadBalancer(scope, loadBalancer, { ipOf, linksOn }));
   const frontends = stripped.flatMap((item) => item.frontends);
   const pools = new Set(stripped.flatMap((item) => item.pools).map(keyOf));
   const links = [...new Set(frontends.flatMap(linksOn))];
-  const released = releaseIps(cleanupScope, resources.publicIps, new Set(frontends.map(keyOf)));
+  const released = releaseIps(scope, resources.publicIps, {
+    frontends: new Set(frontends.map(keyOf)),
+    services: new Set(stripped.flatMap(({ services }) => services)),
+  });
 
-  const nodeAddresses = new Set(cleanupScope.living ? [] : membersOf(cleanupScope, ours, resources));
-  const addresses = new Set([
-    ...stripped.flatMap(({ vacated }) => vacated),
-    ...released.addresses,
-    ...nodeAddresses,
+  const nodeAddresses = new Set(scope.living ? [] : membersOf(scope, ours, resources));
+  const nodePorts = new Set(stripped.flatMap((item) => item.nodePorts));
+  const addresses: Destinations = new Map([
+    ...Array.from(nodePorts.size > 0 ? nodeAddresses : [], (address) => [address, nodePorts] as const),
+    ...stripped.flatMap(({ vacated }) => [...vacated]),
+    ...released.addresses.map((address) => [address, "all"] as const),
   ]);
-  const security = stripSecurityGroup(cleanupScope, resources.securityGroup, addresses);
-  const routes = stripRouteTable(cleanupScope, resources.routeTable, nodeAddresses);
+  const security = stripSecurityGroup(scope, resources.securityGroup, addresses);
+  const routes = stripRouteTable(scope, resources.routeTable, nodeAddresses);
   const connections = links.flatMap(({ properties }) => properties.privateEndpointConnections ?? []);
-  const { models, members } = leavePools(cleanupScope, resources, pools);
+  const { models, members } = leavePools(scope, resources, pools);
 
   return {
     stages: [
@@ -62,7 +65,7 @@ export function planCleanup(cleanupScope: CleanupScope, resources: ClusterResour
     ],
     kept: [
       ...stripped.flatMap(({ kept }) => kept),
-      ...others.flatMap((loadBalancer) => lookAlike(cleanupScope, loadBalancer)),
+      ...others.flatMap((loadBalancer) => lookAlike(scope, loadBalancer)),
       ...released.kept,
       ...security.kept,
       ...routes.kept,
@@ -81,7 +84,7 @@ function lookAlike({ clusterName }: CleanupScope, loadBalancer: LoadBalancerReso
 
 /** The addresses of the nodes in the cluster's pools. */
 export function membersOf(
-  { clusterName }: Identity,
+  { clusterName }: ClusterIdentity,
   loadBalancers: readonly LoadBalancerResource[],
   { interfaces }: ClusterResources,
 ): string[] {

@@ -7,13 +7,13 @@ import type { ClusterState } from "../../../cloud/load-balancers.ts";
 import type { Node } from "../../../cluster/node.ts";
 import { namePrefixFor } from "../../model/names.ts";
 import type { Frontend } from "../../model/resources.ts";
+import { isOurLoadBalancer, ourPrefixes, type ClusterIdentity } from "../../model/ownership.ts";
 import type { ClusterResources } from "./cluster-resources.ts";
-import { isOurName, ourPrefixes, type Identity } from "./ownership.ts";
 import { membersOf } from "./plan.ts";
 
 const REMEDY = "Check that --kubeconfig and --cloud-config are for the same cluster.";
 
-function isHere({ config }: Identity, { providerId }: Node): boolean {
+function isHere({ config }: ClusterIdentity, { providerId }: Node): boolean {
   return (
     same(parseProviderId(providerId, "")?.group, config.resourceGroup) &&
     same(providerId.split("/")[4], config.subscriptionId)
@@ -21,7 +21,7 @@ function isHere({ config }: Identity, { providerId }: Node): boolean {
 }
 
 /** What can be told before Azure is read. */
-export function checkNodesAreHere(identity: Identity, nodes: readonly Node[]): void {
+export function checkNodesAreHere(identity: ClusterIdentity, nodes: readonly Node[]): void {
   const placed = nodes.filter(({ providerId }) => providerId !== "");
   if (placed.length === 0 || placed.some((node) => isHere(identity, node))) return;
   throw new UsageError(
@@ -31,11 +31,11 @@ export function checkNodesAreHere(identity: Identity, nodes: readonly Node[]): v
 
 /** Throws unless a Service or a Node is shown to be the named cluster's. */
 export function checkSameCluster(
-  identity: Identity,
+  identity: ClusterIdentity,
   { services, nodes }: ClusterState,
   resources: ClusterResources,
 ): void {
-  const loadBalancers = resources.loadBalancers.filter(({ name }) => isOurName(identity, name));
+  const loadBalancers = resources.loadBalancers.filter(({ name }) => isOurLoadBalancer(identity, name));
   const ips = new Map(resources.publicIps.map((ip) => [keyOf(ip.id), ip]));
   const ipOf = ({ properties }: Frontend) => ips.get(keyOf(properties.publicIPAddress?.id ?? ""));
   const namePrefixes = new Set(

@@ -2,11 +2,13 @@ import type { ArmResource, ArmWrite } from "../../../../shared/azure/arm/arm.ts"
 import type { Cidr } from "../../../../shared/cidr.ts";
 import type { Change, Leftovers } from "../../../cloud/inspector.ts";
 import type { Destination, Route } from "../../../cloud/routes.ts";
-import type { Identity } from "./ownership.ts";
+import type { ClusterIdentity } from "../../model/ownership.ts";
 
 export interface Step {
   readonly change: Change;
   readonly write: ArmWrite;
+  /** It only prepares a removal that is listed. */
+  readonly unlisted?: boolean;
 }
 
 export type Kept = Leftovers["kept"][number];
@@ -19,9 +21,10 @@ export interface Living {
   readonly mentions: ReadonlySet<string>;
 }
 
-export interface CleanupScope extends Identity {
+export interface CleanupScope extends ClusterIdentity {
   /** Set when only orphans are to go. */
   readonly living: Living | undefined;
+  readonly date: Date;
   readonly podRanges: readonly Cidr[];
   /** Where a route in those ranges leads. Undefined if the cloud was not asked. */
   readonly destinationOf?: (route: Route) => Destination | undefined;
@@ -44,4 +47,9 @@ export function update(
   body: unknown,
 ): Step {
   return { change: { action: "update", kind, name, id, details }, write: { method: "PUT", id, etag, body } };
+}
+
+export interface TableEdit {
+  readonly steps: readonly Step[];
+  readonly kept: readonly Kept[];
 }

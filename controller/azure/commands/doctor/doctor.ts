@@ -19,6 +19,7 @@ import type { AzureContext } from "../../context.ts";
 import { resourceIdsOf } from "../../model/resource-ids.ts";
 import { stateOf } from "../../model/resources.ts";
 import { routeTableId } from "../../routes.ts";
+import { isOurLoadBalancer } from "../../model/ownership.ts";
 import { checkRouteTable, checkSecurityGroup, readAttachments } from "./attachments.ts";
 import { allows, PERMISSIONS, type Grant, type Usage } from "./permissions.ts";
 
@@ -51,6 +52,7 @@ export async function examine(
     guarded("permissions", checkPermissions(azure, usage, signal)),
     ...namedResources(azure, loops).map((named) => guarded(named.check, checkExists(azure, named, signal))),
     guarded("attachments", attached),
+    guarded("load-balancers", loops.services ? checkLoadBalancers(azure, signal) : Promise.resolve([])),
   ]);
   return [signIn, ...findings.flat()];
 }
@@ -119,6 +121,19 @@ async function checkPermissions(
   return findings.flat().length > 0
     ? findings.flat()
     : [{ check, severity: "ok", message: "The identity has all that it needs" }];
+}
+
+/** While one is not Succeeded, none of its Services can be changed. */
+async function checkLoadBalancers(azure: AzureContext, signal: AbortSignal): Promise<Finding[]> {
+  const all = await azure.arm.list<ArmResource>(resourceIdsOf(azure.config).loadBalancers, signal);
+  return (all ?? [])
+    .filter((item) => isOurLoadBalancer(azure, item.name) && stateOf(item) !== "succeeded")
+    .map((item) => ({
+      check: "load-balancers",
+      severity: stateOf(item) === "failed" ? "error" : "warning",
+      message: `Load balancer ${item.name} is in the ${item.properties.provisioningState ?? ""} state`,
+      remedy: `If that lasts, look for the operation: az monitor activity-log list --resource-id ${item.id}`,
+    }));
 }
 
 interface Named {

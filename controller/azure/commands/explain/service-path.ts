@@ -15,8 +15,9 @@ import { sameProbe, sameRule } from "../../plan/desired/rules.ts";
 import { securityProtocol } from "../../model/security-rules.ts";
 import { stateOf, type Frontend, type Rule } from "../../model/resources.ts";
 import { ruleSpecsOf } from "../../plan/desired/allowed-traffic.ts";
+import { describeFrontend, describeProbe, describeRule, differences } from "../../model/wording.ts";
 import type { LoadBalancerPreview } from "../preview/preview.ts";
-import { describeFrontend, describeProbe, describeRule, differences, hideStandIns } from "../wording.ts";
+import { hideStandIns } from "../preview/simulation.ts";
 import { probeBlock, securityLinks } from "./security-steps.ts";
 
 type PoolView = ReturnType<WorkedPlan["pools"]["describe"]>[number];
@@ -161,7 +162,7 @@ export class ServicePaths {
         (port.port === frontendPort &&
           (same(port.protocol, protocol) || (port.protocol === "SCTP" && same(protocol, "All")))),
     );
-    const ruleSpecs = ruleSpecsOf(service.spec, settings, desiredFrontend.family);
+    const ruleSpecs = ruleSpecsOf(settings, desiredFrontend.family);
     const destinations = settings.floatingIp ? [desiredFrontend.address] : nodeAddresses;
     // A held Service's settings are in doubt, so they are no measure of its security rules.
     const security =

@@ -1,14 +1,16 @@
 // The reconciler's work without its writes: reads Azure, and plays the plan forward on a copy until nothing is left to do.
 import type { ArmResource } from "../../../../shared/azure/arm/arm.ts";
-import { keyOf } from "../../../../shared/azure/resource-id.ts";
+import { keyOf, nameOf } from "../../../../shared/azure/resource-id.ts";
 import { UsageError } from "../../../../shared/errors.ts";
 import type { ClusterState } from "../../../cloud/load-balancers.ts";
+import type { Change } from "../../../cloud/inspector.ts";
 import type { AzureContext } from "../../context.ts";
 import { plan, type WorkedPlan } from "../../plan/plan.ts";
 import { NO_HISTORY, type CacheEntry, type Observed } from "../../plan/types.ts";
-import { fetchScope, readError } from "../../reconcile/fetch.ts";
+import { readError, Fetcher } from "../../reconcile/fetch.ts";
 import type { Kind } from "../../model/resources.ts";
-import { Simulation } from "./simulation.ts";
+import { describeChange } from "../../model/changes.ts";
+import { Simulation, hideStandIns } from "./simulation.ts";
 
 /** No change has nearly this many stages, so reaching it means that the plan does not settle. */
 const MAX_STAGES = 40;
@@ -31,7 +33,7 @@ export interface LoadBalancerPreview {
 }
 
 export async function previewLoadBalancers(
-  { arm, config, clusterName }: Omit<AzureContext, "log">,
+  azure: Omit<AzureContext, "log">,
   state: ClusterState,
   signal: AbortSignal,
 ): Promise<LoadBalancerPreview> {
@@ -43,13 +45,18 @@ export async function previewLoadBalancers(
   const simulation = new Simulation(read);
   const filling = new Set<string>();
   const touched = new Map<string, { kind: Kind; id: string }>();
+  const fetcher = new Fetcher(azure, signal);
+  const date = azure.clock.date();
+  let trails = NO_HISTORY.trails;
   const planOn = (observed: Observed) => {
+    // What the controller leaves for its first resync is shown too.
     const history = {
       ...NO_HISTORY,
-      removeOrphans: touched.size > 0,
+      removeOrphans: true,
+      trails,
       isFilling: (pool: string) => filling.has(pool),
     };
-    return plan({ config, clusterName, cluster, observed, history });
+    return plan({ ...azure, date, cluster, observed, history });
   };
   const planAfterReading = async (): Promise<WorkedPlan> => {
     for (;;) {
@@ -57,7 +64,7 @@ export async function previewLoadBalancers(
       const unread = result.needs.map(({ scope }) => scope).filter(({ id }) => !read.has(keyOf(id)));
       if (unread.length === 0) return result;
       const fetches = unread.map(async (scope) => {
-        const entry = await fetchScope(arm, scope, signal).then(
+        const entry = await fetcher.read(scope).then(
           (items): CacheEntry => ({ items, asOf: Infinity }),
           (error: unknown): CacheEntry => ({ items: undefined, asOf: 0, error: readError(error, Infinity) }),
         );
@@ -88,6 +95,7 @@ export async function previewLoadBalancers(
           id: write.resource,
         });
     }
+    trails = last.trails;
     last = await planAfterReading();
   }
   const untouched = new Simulation(read);
@@ -101,6 +109,16 @@ export async function previewLoadBalancers(
     actual: { observed: read, plan: first },
     wanted: { observed: simulation.observed, plan: last },
     changes,
+  };
+}
+
+export function toChange({ kind, id, before, after }: ResourceChange): Change {
+  return {
+    action: !before ? "create" : !after ? "delete" : "update",
+    kind,
+    name: (before ?? after)?.name ?? nameOf(id),
+    id,
+    details: describeChange(kind, before, after).map(hideStandIns),
   };
 }
 

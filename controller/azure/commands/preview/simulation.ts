@@ -13,7 +13,7 @@ import type { Observed, Write } from "../../plan/types.ts";
 import { poolsHeldBy } from "../../model/memberships.ts";
 
 /** Stand-ins for addresses that Azure has yet to choose, from ranges that are reserved. */
-export const STAND_IN_ADDRESS = /\b(?:240(?:\.\d+){3}|100::[\da-f]+)\b/g;
+const STAND_IN_ADDRESS = /\b(?:240(?:\.\d+){3}|100::[\da-f]+)\b/g;
 
 export class Simulation {
   readonly #observed: Map<string, NonNullable<ReturnType<Observed["get"]>>>;
@@ -164,3 +164,5 @@ export class Simulation {
     }
   }
 }
+
+export const hideStandIns = (text: string): string => text.replace(STAND_IN_ADDRESS, "(new address)");

@@ -1,5 +1,5 @@
 // Backend pools: which there are, which nodes each should have, and what that means for its Services.
-import { keyOf, same } from "../../../../shared/azure/resource-id.ts";
+import { keyOf, same, collectionOf, nameOf } from "../../../../shared/azure/resource-id.ts";
 import { canonicalAddress, FAMILIES, type Family } from "../../../../shared/cidr.ts";
 import { summarise } from "../../../../shared/text.ts";
 import type { ExcludedNode } from "../../../cloud/load-balancers.ts";
@@ -13,14 +13,21 @@ import {
   isConfiguredName,
   isPreconfigured,
 } from "../../model/load-balancer-config.ts";
-import { listOf } from "../../model/read-targets.ts";
+import { listOf, single } from "../../model/read-targets.ts";
+import type { LoadBalancerResource } from "../../model/resources.ts";
 import { isMade, type ServiceModel } from "../desired/service.ts";
 import { addressOfNode, poolExclusions } from "../desired/nodes.ts";
 import { locate } from "../current/vms.ts";
 import { placeNodes, type NodePlacement } from "../desired/node-placement.ts";
-import type { PlanBuilder, Blocker } from "../builder.ts";
+import { gravest, type PlanBuilder, type Blocker } from "../builder.ts";
 import type { Network } from "../current/network.ts";
-import { clearAddresses, convertInPlace, fillWithAddresses } from "./ip-pools.ts";
+import {
+  clearAddresses,
+  convertInPlace,
+  writeAddresses,
+  surveyAddresses,
+  type AddressChange,
+} from "./ip-pools.ts";
 import { InterfacePools } from "./nic-pools.ts";
 import { newPoolProgress, note, type PoolProgress } from "./pool-progress.ts";
 
@@ -31,6 +38,10 @@ interface Entry {
   /** Whether its members are ours to choose. */
   readonly managed: boolean;
 }
+
+/** How long a pool's first Services wait for its slowest nodes, once it has others. */
+const STRAGGLERS_MS = 15_000;
+const SLOW_NODE_MS = 5 * 60_000;
 
 export class Pools {
   readonly #builder: PlanBuilder;
@@ -43,10 +54,10 @@ export class Pools {
   /** Services whose pools are still being filled for the first time. */
   readonly #unserved = new Set<ServiceModel>();
   readonly #excluded = new Map<string, ExcludedNode[]>();
-  readonly #vacated = new Set<LoadBalancer>();
+  readonly #addressChanges: AddressChange[] = [];
   #placement: NodePlacement | undefined;
 
-  /** Plans the joins. Departures from a load balancer that is going come later, through `vacate`. */
+  /** Works out who should join. The writes come last, from `planWrites`, as other steps may put some off. */
   constructor(builder: PlanBuilder, network: Network, models: readonly ServiceModel[]) {
     this.#builder = builder;
     this.#network = network;
@@ -132,7 +143,7 @@ export class Pools {
   /** Takes all machines out of a load balancer's pools. Returns undefined once it can be deleted. */
   vacate(loadBalancer: LoadBalancer): Blocker | undefined {
     const { config } = this.#builder;
-    this.#vacated.add(loadBalancer);
+
     const blockers = loadBalancer.pools
       .filter((current) => !usesAddresses(config) || attachedMembers(current).size > 0)
       .map((current) =>
@@ -142,29 +153,19 @@ export class Pools {
           { interfaces: config.vmType !== "standard", thorough: true },
         ),
       );
-    return (
-      blockers.find((blocker) => blocker?.state === "failed") ??
-      blockers.find((blocker) => blocker !== undefined)
-    );
+    return gravest(blockers);
   }
 
   /**
-   * Nothing joins a load balancer that is being vacated. And without floating IP a Service's deny rule
-   * names the nodes, so a node joins only once that rule covers it.
+   * Nothing joins a load balancer that is being vacated. And without floating IP a Service's deny rule names the
+   * nodes, so a node joins only once that rule covers it.
    */
-  flush(exposed: ReadonlySet<string>): void {
-    const builder = this.#builder;
-    const group = keyOf(this.#network.securityGroup?.id ?? "");
-    const awaitsDeny = ({ uid, settings }: ServiceModel) =>
-      !settings.floatingIp &&
-      exposed.has(uid) &&
-      builder.outstanding.get(group)?.has(uid) &&
-      !builder.history.failure(group, uid);
-    const closed = [...this.#entries.values()]
-      .filter(({ pool, users }) => this.#vacated.has(pool.loadBalancer) || users.some(awaitsDeny))
-      .map(({ pool }) => pool);
-    for (const { id } of closed) builder.withdraw(id);
-    this.#interfaces.flush(new Set(closed));
+  planWrites(unguarded: ReadonlySet<string>, vacated: ReadonlySet<LoadBalancer>): void {
+    for (const change of this.#addressChanges)
+      if (!vacated.has(change.pool.loadBalancer)) writeAddresses(this.#builder, change, unguarded);
+    this.#interfaces.planWrites(
+      (pool, address = "") => !vacated.has(pool.loadBalancer) && !unguarded.has(address),
+    );
   }
 
   get spreadOver(): ReadonlySet<string> | undefined {
@@ -251,16 +252,29 @@ export class Pools {
       if (blocker) note(progress, blocker);
     }
     const managed = !current || !isPreconfigured(config, loadBalancer) || history.isFilling(keyOf(id));
-    return { pool: { id, name, family, loadBalancer, current, wanted }, users, progress, managed };
+    const excludes = (other: string) => this.#isRival(loadBalancer, other, progress);
+    return { pool: { id, name, family, loadBalancer, current, wanted, excludes }, users, progress, managed };
+  }
+
+  /** Azure lets an interface be behind one public and one internal load balancer. */
+  #isRival(loadBalancer: LoadBalancer, id: string, progress: PoolProgress): boolean {
+    const near = same(collectionOf(id), this.#builder.ids.loadBalancers);
+    if (near && pairName(nameOf(id)) === pairName(loadBalancer.name)) return false;
+    const { items, blocker } = this.#builder.read<LoadBalancerResource>(
+      near ? this.#network.scopes.loadBalancers : single(id),
+    );
+    if (blocker?.state === "waiting") note(progress, blocker);
+    const [frontend] = items.get(keyOf(id))?.properties.frontendIPConfigurations ?? [];
+    return !frontend || (frontend.properties.subnet !== undefined) === loadBalancer.internal;
   }
 
   #fill({ pool, progress, managed }: Entry): void {
     const builder = this.#builder;
     const { config } = builder;
     const { current, loadBalancer } = pool;
+    const wait = () => note(progress, builder.waitingFor("load balancer", loadBalancer.id));
     if (!managed) return;
-    if (!current || same(loadBalancer.current?.properties.provisioningState, "Deleting"))
-      progress.pending = true;
+    if (!current || same(loadBalancer.current?.properties.provisioningState, "Deleting")) wait();
     else if (!usesAddresses(config)) {
       if (addressMembers(current).length > 0) clearAddresses(builder, pool, current, progress);
       else this.#interfaces.fill(pool, progress);
@@ -271,7 +285,7 @@ export class Pools {
       if (interfaces > 0 && hasSeveralLoadBalancers(config)) return;
       if (inPlace && interfaces > 0 && addresses === 0) return convertInPlace(builder, pool, progress);
       if (inPlace && interfaces > addresses) {
-        progress.pending = true;
+        wait();
         return builder.recheck(listOf(builder.ids.loadBalancers));
       }
       const blocker =
@@ -279,12 +293,12 @@ export class Pools {
           ? this.#interfaces.empty(pool, { interfaces: true, thorough: false })
           : undefined;
       if (blocker && interfaces > 0) note(progress, blocker);
-      else if (interfaces > 0 && addresses === 0) progress.pending = true;
-      else fillWithAddresses(builder, pool, current, progress);
+      else if (interfaces > 0 && addresses === 0) wait();
+      else this.#addressChanges.push(...[surveyAddresses(builder, pool, current, progress) ?? []].flat());
     }
   }
 
-  /** The first Services of a pool wait for all its nodes. Later ones need only that it has some. */
+  /** The first Services of a pool wait for the nodes that were there before them. Later ones need only that it has some. */
   #tellUsers({ pool, users, progress }: Entry): void {
     const builder = this.#builder;
     const empty = !hasMembers(pool.current) && progress.present.length === 0;
@@ -297,20 +311,29 @@ export class Pools {
           ),
       ),
     );
-    const waiting: Blocker | undefined =
-      progress.pending && (empty || !inService)
-        ? { state: "waiting", message: `nodes to join backend pool ${pool.name}` }
-        : undefined;
-    const blocker = empty && !progress.pending ? progress.failure : waiting;
+    const { pending, failure } = progress;
+    const first =
+      pending && !empty && !inService && !builder.hasWaited(`stragglers ${pool.id}`, STRAGGLERS_MS);
+    const waiting = pending && {
+      ...pending.blocker,
+      message: `nodes to join backend pool ${pool.name} (${pending.blocker.message})`,
+    };
     for (const model of users.filter(({ mode }) => mode === "ensure")) {
+      const blocker = empty
+        ? (waiting ?? failure)
+        : first && pending.since <= model.since
+          ? waiting
+          : undefined;
       if (blocker) this.#unserved.add(model);
       // A pool that does not exist yet waits for its load balancer, which says so itself.
       if (blocker && pool.current) builder.block(model.uid, blocker);
     }
     // One Service is told, as the fault is the same for all.
     const [oldest] = users;
-    if (oldest && progress.failure && blocker !== progress.failure)
-      builder.warn(oldest.uid, "UpdateLoadBalancerFailed", progress.failure.message);
+    if (oldest && failure && (!empty || pending))
+      builder.warn(oldest.uid, "UpdateLoadBalancerFailed", failure.message);
+    if (oldest && pending && !empty && builder.hasWaited(`slow ${pool.id} ${pending.since}`, SLOW_NODE_MS))
+      builder.warn(oldest.uid, "SlowLoadBalancer", `Still waiting for ${waiting?.message ?? ""}.`);
     const homeless = this.#isClusterPool(pool.name, pool.family) ? (this.#placement?.homeless ?? []) : [];
     if (oldest && homeless.length > 0) {
       const names = summarise(homeless.map(({ name }) => name).sort());

@@ -3,8 +3,10 @@ import { keyOf } from "../../../../shared/azure/resource-id.ts";
 import { namePrefixOf, SHARED_PROBE } from "../../model/names.ts";
 import type { Child, Frontend, LoadBalancerResource, Probe, Rule } from "../../model/resources.ts";
 import { poolsOf, targetOf, type LoadBalancer } from "../../model/load-balancer.ts";
+import { portKey } from "../../model/security-rules.ts";
 import type { ServiceModel, Current, Desired } from "../desired/service.ts";
 import { sameProbe, sameRule } from "../desired/rules.ts";
+import { portsOfService } from "../desired/allowed-traffic.ts";
 
 export interface Edit {
   readonly model: ServiceModel;
@@ -58,6 +60,55 @@ export function editOf(
       ),
       rules: surplus(current?.rules, desired?.rules),
       probes: surplus(current?.probes, desired?.probes),
+      pools: [],
+    },
+  };
+}
+
+/** Takes back what a Service has added or changed since `before`. What it has given up stays away. */
+export function undoOf(model: ServiceModel, loadBalancer: LoadBalancer, before: LoadBalancer): Edit {
+  const [now, then] = [loadBalancer.namedFor(model.namePrefix), before.namedFor(model.namePrefix)];
+  const frontends = then.frontends.filter(({ name, properties }) => {
+    const present = loadBalancer.frontend(name)?.properties;
+    return (
+      present &&
+      (targetOf(present.publicIPAddress) !== targetOf(properties.publicIPAddress) ||
+        present.privateIPAddress !== properties.privateIPAddress)
+    );
+  });
+  const probes = then.probes.filter(({ name }) => namesOf(now.probes).includes(keyOf(name)));
+  const probeNames = new Set([...namesOf(loadBalancer.probes), ""]);
+  const { nodes } = portsOfService(model);
+  const rules = then.rules.filter((rule) => {
+    const { protocol, backendPort = 0, enableFloatingIP, frontendIPConfiguration, probe } = rule.properties;
+    return (
+      namesOf(now.rules).includes(keyOf(rule.name)) &&
+      // A node port that the Service has given up may be another's by now.
+      (enableFloatingIP === true ||
+        backendPort === 0 ||
+        nodes.declared.has(portKey(protocol, backendPort))) &&
+      loadBalancer.frontend(targetOf(frontendIPConfiguration)) !== undefined &&
+      poolsOf(rule).every((name) => loadBalancer.pool(name)) &&
+      probeNames.has(targetOf(probe))
+    );
+  });
+  const surplus = (present: readonly { name: string }[], kept: readonly { name: string }[]) =>
+    namesOf(present).filter((name) => !namesOf(kept).includes(name));
+  return {
+    model,
+    frontends,
+    rules: rules.map((rule) => ({ ...rule, properties: { probe: undefined, ...rule.properties } })),
+    probes: probes.map((probe) => ({
+      ...probe,
+      properties: { requestPath: undefined, ...probe.properties },
+    })),
+    pools: [],
+    drop: {
+      frontends: surplus(now.frontends, then.frontends).filter(
+        (name) => loadBalancer.foreignRulesOn(name).length === 0,
+      ),
+      rules: surplus(now.rules, rules),
+      probes: surplus(now.probes, probes),
       pools: [],
     },
   };

@@ -3,21 +3,17 @@ import { keyOf, same } from "../../../../shared/azure/resource-id.ts";
 import { FAMILIES } from "../../../../shared/cidr.ts";
 import { namePrefixOf, clusterPoolName, localPoolName } from "../../model/names.ts";
 import { stateOf, type Frontend } from "../../model/resources.ts";
-import { withClusterTags } from "../../model/tags.ts";
-import { poolsOf, targetOf, type LoadBalancer } from "../../model/load-balancer.ts";
+import { withClusterTags, tagChanges } from "../../model/tags.ts";
+import { poolsOf, targetOf, LoadBalancer } from "../../model/load-balancer.ts";
 import { hasMembers } from "../../model/backend-pool.ts";
-import {
-  hasSeveralLoadBalancers,
-  isConfiguredName,
-  isPreconfigured,
-} from "../../model/load-balancer-config.ts";
-import { isMovingOnNodePorts, type ServiceModel, type Current } from "../desired/service.ts";
-import { waitingFor, type PlanBuilder } from "../builder.ts";
+import { hasSeveralLoadBalancers, isPreconfigured } from "../../model/load-balancer-config.ts";
+import { isNamedOn, type ServiceModel, type Current } from "../desired/service.ts";
+import type { PlanBuilder } from "../builder.ts";
 import type { Network } from "../current/network.ts";
-import { UPKEEP } from "../types.ts";
+import { UPKEEP, REPAIR } from "../types.ts";
 import { placeOf } from "../current/zones.ts";
 import { privateLinkOn } from "../current/private-link.ts";
-import { applyEdits, editOf, isEmpty, NO_DROPS, type Edit } from "./load-balancer-edits.ts";
+import { applyEdits, editOf, isEmpty, NO_DROPS, undoOf, type Edit } from "./load-balancer-edits.ts";
 import { isUsable } from "./public-ips.ts";
 import type { Pools } from "./backend-pools.ts";
 import { removeLink } from "./private-links.ts";
@@ -29,18 +25,36 @@ interface Context {
   readonly models: readonly ServiceModel[];
   readonly pools: Pools;
   readonly security: SecurityState;
+  /** Services whose change has failed at an earlier step. */
+  readonly stuck: ReadonlySet<string>;
 }
 
-/** Returns the Services that are not done with the load balancers. */
-export function planLoadBalancers(context: Context): Set<string> {
+export interface LoadBalancerOutcome {
+  /** The Services that are not done with the load balancers. */
+  readonly unfinished: ReadonlySet<string>;
+  /** The load balancers with a change that Azure has refused. */
+  readonly failing: readonly LoadBalancer[];
+  /** Those that are about to be deleted. */
+  readonly vacated: ReadonlySet<LoadBalancer>;
+}
+
+/** How long a load balancer's last Service waits for a new one, which would save deleting it. */
+const SUCCESSOR_MS = 30_000;
+
+export function planLoadBalancers(context: Context): LoadBalancerOutcome {
   const { network, models } = context;
-  const loadBalancers = new Set([
-    ...network.existing,
-    ...models.flatMap(({ desired }) => desired?.loadBalancer ?? []),
-  ]);
-  return new Set(
-    [...loadBalancers].flatMap((loadBalancer) => new LoadBalancerPlan(context, loadBalancer).run()),
-  );
+  const all = new Set([...network.existing, ...models.flatMap(({ desired }) => desired?.loadBalancer ?? [])]);
+  const outcomes = Array.from(all, (loadBalancer) => ({
+    loadBalancer,
+    ...new LoadBalancerPlan(context, loadBalancer).run(),
+  }));
+  const where = (key: "failing" | "vacated") =>
+    outcomes.filter((outcome) => outcome[key]).map(({ loadBalancer }) => loadBalancer);
+  return {
+    unfinished: new Set(outcomes.flatMap(({ unfinished }) => unfinished)),
+    failing: where("failing"),
+    vacated: new Set(where("vacated")),
+  };
 }
 
 class LoadBalancerPlan {
@@ -52,7 +66,6 @@ class LoadBalancerPlan {
   readonly #kept = { frontends: new Set<string>(), pools: new Set<string>() };
   /** Frontends that a Service wants to join. It may never come, and nobody would then remove them. */
   readonly #awaited = new Set<string>();
-  readonly #unfinished = new Set<string>();
 
   constructor(context: Context, loadBalancer: LoadBalancer) {
     this.#context = context;
@@ -75,56 +88,72 @@ class LoadBalancerPlan {
     }
   }
 
-  run(): string[] {
+  run(): { unfinished: string[]; failing: boolean; vacated: boolean } {
     const [builder, loadBalancer] = [this.#builder, this.#loadBalancer];
+    const { id, current } = loadBalancer;
+    const failure = (requester: string) => builder.history.failure(keyOf(id), requester);
     const active = this.#members.filter(({ model }) => model.mode !== "unchanged");
+    const doubtful = this.#context.models.filter((model) => this.#isInDoubt(model));
+    const unfinished = new Set(doubtful.map(({ uid }) => uid));
     const edits: Edit[] = [];
-    for (const { model, current } of active) {
-      if (!builder.attempt(model.uid, () => edits.push(...[this.#dueEdit(model, current) ?? []].flat())))
-        this.#unfinished.add(model.uid);
+    for (const member of active) {
+      const { value } = builder.attempt(member.model.uid, () => this.#nextEdit(member.model, member.current));
+      if (value !== "done") unfinished.add(member.model.uid);
+      if (typeof value === "object") edits.push(value);
     }
-    const requesters = new Set(edits.map(({ model }) => model.uid));
-    const tags =
-      active.some(({ model }) => this.#isOn(model)) && !loadBalancer.basic
-        ? withClusterTags(builder.config, loadBalancer.current?.tags)
-        : loadBalancer.current?.tags;
-    if (loadBalancer.current && tags !== loadBalancer.current.tags) requesters.add(UPKEEP);
-    const doubtful = this.#inDoubt();
-    for (const requester of doubtful) requesters.add(requester);
 
-    const admitted = builder.request("load balancer", loadBalancer.id, requesters);
-    for (const uid of this.#unfinished) builder.block(uid, waitingFor("load balancer", loadBalancer.id));
-    if (
-      !builder.busy(loadBalancer.current, this.#context.network.scopes.loadBalancers) &&
-      admitted.size > 0
-    ) {
-      // A failed write stays in the resource. What may have caused it is taken out again, so that others get through.
-      const withdrawn = active
-        .filter(
-          ({ model }) =>
-            doubtful.includes(model.uid) && !admitted.has(model.uid) && model.service.ingress.length === 0,
-        )
-        .map(({ model, current }) => editOf(model, loadBalancer, current, undefined))
-        .map((edit) => ({
-          ...edit,
-          drop: {
-            ...edit.drop,
-            frontends: edit.drop.frontends.filter(
-              (name) =>
-                namePrefixOf(name) === edit.model.namePrefix &&
-                !loadBalancer.otherUserOf(name, edit.model.namePrefix),
-            ),
-          },
-        }));
-      const chosen = [...withdrawn, ...edits.filter(({ model }) => admitted.has(model.uid))];
-      this.#write(
-        chosen,
-        [...admitted],
-        admitted.has(UPKEEP) || !loadBalancer.current ? tags : loadBalancer.current.tags,
-        requesters.difference(admitted),
-      );
-    }
-    return [...requesters, ...this.#unfinished];
+    const users = active.filter(({ model }) => this.#isOn(model));
+    const tags =
+      users.length > 0 && !loadBalancer.basic
+        ? withClusterTags(builder.config, current?.tags)
+        : current?.tags;
+    const failed = current !== undefined && stateOf(current) === "failed" && doubtful.length > 0;
+    const retrying = doubtful.filter(
+      ({ uid, mode, service }) =>
+        failed && (mode === "release" || service.ingress.length === 0 || failure(uid)),
+    );
+    const requesters = new Set([
+      ...[...edits.map(({ model }) => model), ...retrying].map(({ uid }) => uid),
+      ...(failed ? [REPAIR] : []),
+      ...(current && tags !== current.tags ? [UPKEEP] : []),
+    ]);
+    const admitted = builder.request("load balancer", id, requesters);
+    for (const uid of unfinished) builder.block(uid, builder.waitingFor("load balancer", id));
+    for (const requester of [REPAIR, UPKEEP]) builder.warnOfFailure(users[0]?.model.uid, id, requester);
+
+    const outcome = {
+      unfinished: [...unfinished],
+      failing: requesters.values().some(failure),
+      vacated: false,
+    };
+    if (builder.busy(current, this.#context.network.scopes.loadBalancers) || admitted.size === 0)
+      return outcome;
+    const culprits = retrying.filter(({ uid }) => !admitted.has(uid));
+    const chosen = [
+      ...culprits.flatMap((model) => this.#undo(model)),
+      ...edits.filter(({ model }) => admitted.has(model.uid)),
+    ];
+    const newTags = admitted.has(UPKEEP) || !current ? tags : current.tags;
+    return {
+      ...outcome,
+      vacated: this.#write(chosen, [...admitted], newTags, requesters.difference(admitted)),
+    };
+  }
+
+  /** Whether the Service has to wait for an operation that has failed or is running. */
+  #isInDoubt(model: ServiceModel): boolean {
+    const loadBalancer = this.#loadBalancer;
+    if (model.mode === "unchanged" || !loadBalancer.current || loadBalancer.confirmed) return false;
+    return this.#isOn(model) || model.doubted.includes(loadBalancer);
+  }
+
+  /** A failed write stays in the resource. What may have caused it is taken out again, so that others get through. */
+  #undo(model: ServiceModel): Edit[] {
+    const loadBalancer = this.#loadBalancer;
+    const before = this.#context.network.lastConfirmed(loadBalancer.id);
+    // Without a version to go back to, only a Service that was never served can be taken out.
+    if (model.mode === "release" || (!before && model.service.ingress.length > 0)) return [];
+    return [undoOf(model, loadBalancer, new LoadBalancer(loadBalancer.id, before))];
   }
 
   /** To pin a frontend's address is not yet to use it. */
@@ -138,8 +167,9 @@ class LoadBalancerPlan {
 
   /** Whether the Service is on this load balancer, rather than pointing at an address on someone else's. */
   #isOn(model: ServiceModel): boolean {
-    const { frontends, rules } = this.#loadBalancer.namedFor(model.namePrefix);
-    return model.desired?.loadBalancer === this.#loadBalancer || frontends.length + rules.length > 0;
+    return (
+      model.desired?.loadBalancer === this.#loadBalancer || isNamedOn(this.#loadBalancer, model.namePrefix)
+    );
   }
 
   /** What the Service should have here. An IP that must be made anew first has to leave its frontend. */
@@ -149,14 +179,14 @@ class LoadBalancerPlan {
       : undefined;
   }
 
-  #dueEdit(model: ServiceModel, current: Current | undefined): Edit | undefined {
+  /** Undefined if there is something to change, but not yet. */
+  #nextEdit(model: ServiceModel, current: Current | undefined): Edit | "done" | undefined {
     const { security, pools } = this.#context;
     const desired = this.#desiredHere(model);
     const wanted = editOf(model, this.#loadBalancer, current, desired);
     const drop = { ...wanted.drop, frontends: this.#freed(wanted), pools: this.#freedPools(model, current) };
     const edit = { ...wanted, drop };
-    if (isEmpty(edit)) return undefined;
-    this.#unfinished.add(model.uid);
+    if (isEmpty(edit)) return "done";
 
     if (!desired) {
       const mustGoFirst = model.desired?.frontends.some(
@@ -172,7 +202,7 @@ class LoadBalancerPlan {
       )
     )
       return undefined;
-    if (security.exposed.has(model.uid)) return undefined;
+    if (security.goesFirst.has(model.uid)) return undefined;
     if (model.settings.access.denyOthers && desired.frontends.some(({ address }) => address === undefined)) {
       // The deny rule needs the address, and must be there before any traffic is forwarded.
       return edit.frontends.length > 0
@@ -242,37 +272,13 @@ class LoadBalancerPlan {
     return links.length === 0 ? edit : undefined;
   }
 
-  /** With an operation failed or still running, what Azure shows is not yet so. Returns who needs it written again. */
-  #inDoubt(): string[] {
-    const [builder, loadBalancer] = [this.#builder, this.#loadBalancer];
-    if (!loadBalancer.current || loadBalancer.confirmed) return [];
-    const ours = [...this.#kept.pools].some((name) => loadBalancer.pool(name));
-    const configured = isConfiguredName(builder.config, builder.clusterName, loadBalancer.name);
-    const concerned = this.#context.models.filter(
-      (model) =>
-        model.mode !== "unchanged" &&
-        (this.#isOn(model) ||
-          (configured && isMovingOnNodePorts(model)) ||
-          // Whatever it asks for now, the failed write may be the one that took it off.
-          (ours && model.mode === "release")),
-    );
-    for (const { uid } of concerned) this.#unfinished.add(uid);
-    if (concerned.length === 0 || stateOf(loadBalancer.current) !== "failed") return [];
-    const unconfirmed = concerned.filter(
-      ({ uid, mode, service, currents }) =>
-        mode === "release" ||
-        (service.ingress.length === 0 && currents.length > 0) ||
-        builder.history.failure(keyOf(loadBalancer.id), uid),
-    );
-    return [...unconfirmed.map(({ uid }) => uid), UPKEEP];
-  }
-
+  /** Returns whether the load balancer is to be deleted. */
   #write(
     edits: readonly Edit[],
     requesters: readonly string[],
     tags: Readonly<Record<string, string>> | undefined,
     keptOut: ReadonlySet<string>,
-  ): void {
+  ): boolean {
     const [builder, loadBalancer] = [this.#builder, this.#loadBalancer];
     const { network, pools } = this.#context;
     const { id, current } = loadBalancer;
@@ -293,11 +299,12 @@ class LoadBalancerPlan {
       // Deleting it takes every node out of its pools, which is too dear to undo a moment later.
       // But a Service whose turn comes after this write, or after a repair, cannot be waited for.
       const isDue = (model: ServiceModel) => !keptOut.has(model.uid) && this.#isComing(model);
-      if (loadBalancer.confirmed && this.#context.models.some(isDue)) return;
+      const awaitsSuccessor = loadBalancer.confirmed && this.#context.models.some(isDue);
+      if (awaitsSuccessor && !builder.hasWaited(`successor ${id}`, SUCCESSOR_MS)) return false;
       const blocker = pools.vacate(loadBalancer);
       if (blocker) for (const requester of requesters) builder.block(requester, blocker);
-      else builder.writes.push({ ...common, method: "DELETE" });
-      return;
+      else builder.write({ ...common, method: "DELETE" });
+      return true;
     }
     const body = {
       ...(current ?? { ...placeOf(builder.config), sku: { name: "Standard" } }),
@@ -307,7 +314,10 @@ class LoadBalancerPlan {
     const createsPools = edits
       .flatMap((edit) => edit.pools)
       .map((name) => loadBalancer.idOf("backendAddressPools", name));
-    builder.writes.push({ ...common, method: "PUT", create: !current, body, createsPools });
+    const changes = new Map(edits.map(({ model, ...edit }) => [model.uid, JSON.stringify(edit)]));
+    changes.set(UPKEEP, tagChanges(current?.tags, tags));
+    builder.write({ ...common, method: "PUT", create: !current, body, createsPools, changes });
+    return false;
   }
 
   #isDisposable(): boolean {
@@ -319,15 +329,25 @@ class LoadBalancerPlan {
     const foreignMembers = loadBalancer.pools.some(
       (pool) => !this.#kept.pools.has(keyOf(pool.name)) && !local(pool.name) && hasMembers(pool),
     );
-    return !loadBalancer.basic && !isPreconfigured(this.#builder.config, loadBalancer) && !foreignMembers;
+    const ours =
+      this.#context.network.isOurs(loadBalancer) ||
+      loadBalancer.frontends.every(({ name }) =>
+        this.#context.network.namePrefixes.has(namePrefixOf(name) ?? ""),
+      );
+    return (
+      ours && !loadBalancer.basic && !isPreconfigured(this.#builder.config, loadBalancer) && !foreignMembers
+    );
   }
 
   #isComing(model: ServiceModel): boolean {
     const desired = this.#desiredHere(model);
-    if (model.service.spec.intent !== "ensure" || this.#builder.blockers.get(model.uid)?.state !== "waiting")
-      return false;
-    if (model.mode === "unchanged")
-      return model.settings.internal === this.#loadBalancer.internal && !this.#isOn(model);
+    if (model.service.spec.intent !== "ensure" || this.#context.stuck.has(model.uid)) return false;
+    if (model.blocker)
+      return (
+        model.blocker.state === "waiting" &&
+        model.settings.internal === this.#loadBalancer.internal &&
+        !this.#isOn(model)
+      );
     return desired?.frontends.every(({ movingFrom }) => !movingFrom) ?? false;
   }
 }

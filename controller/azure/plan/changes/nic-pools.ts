@@ -8,15 +8,16 @@ import { kindOf, scopeOf, type PoolMember } from "../../model/pool-members.ts";
 import { attachedMembers, type Pool } from "../../model/backend-pool.ts";
 import { poolsHeldBy, joinObstacle } from "../../model/memberships.ts";
 import { listOf } from "../../model/read-targets.ts";
-import { evictions } from "../desired/nodes.ts";
+import { evictions, addressOfNode } from "../desired/nodes.ts";
 import { locate, NO_MACHINE, type Machine } from "../current/vms.ts";
-import type { PlanBuilder, Blocker } from "../builder.ts";
+import { gravest, type PlanBuilder, type Blocker } from "../builder.ts";
 import { NODES } from "../types.ts";
-import { note, type PoolProgress } from "./pool-progress.ts";
+import { note, noteNode, type PoolProgress } from "./pool-progress.ts";
 
 interface MembershipChange {
   readonly poolMember: PoolMember;
-  readonly join: Pool[];
+  /** With the address of the node that joins, if it is a machine. */
+  readonly join: { readonly pool: Pool; readonly address?: string }[];
   readonly leave: Set<string>;
   /** Its last write failed, so what it shows did not take effect. */
   again: boolean;
@@ -36,10 +37,11 @@ export class InterfacePools {
   fill(pool: Pool, progress: PoolProgress): void {
     const builder = this.#builder;
     const members = attachedMembers(pool.current);
+
     const scaleSets = new Map<string, { id: string; since: number }>();
     for (const node of pool.wanted) {
       const location = locate(builder, node);
-      if ("blocker" in location) note(progress, location.blocker);
+      if ("blocker" in location) noteNode(builder, progress, node, location.blocker);
       else if ("exclusion" in location) {
         progress.unable.set(node, location.exclusion);
         if (location.missingFrom) builder.recheck(location.missingFrom);
@@ -76,47 +78,48 @@ export class InterfacePools {
       for (const scaleSet of scaleSets.items.values()) {
         if (holds(scaleSet)) blockers.push(this.#leave(scaleSet, key));
         const scope = poolMembers.instancesOf(builder.config, scaleSet.id);
-        const loaded = [
-          ...((builder.observed.get(keyOf(scope.id))?.items?.values() ?? []) as Iterable<PoolMember>),
-        ];
         const suspect =
           reported.has(keyOf(scaleSet.id)) ||
           holds(scaleSet) ||
-          loaded.some(holds) ||
+          builder.observed.has(keyOf(scope.id)) ||
           (thorough && this.#hasNodes(scaleSet.id));
         if (!suspect || same(scaleSet.properties.orchestrationMode, "Flexible")) continue;
+        // The list only says where to look. It is not read again after each write.
         const instances = builder.read<PoolMember>(scope);
-        blockers.push(
-          instances.blocker,
-          ...[...instances.items.values()].filter(holds).map((instance) => this.#leave(instance, key)),
-        );
+        blockers.push(instances.blocker);
+        for (const { id } of instances.items.values().filter(holds)) {
+          const { poolMember, blocker } = this.#read(id);
+          blockers.push(
+            blocker ?? (poolMember && holds(poolMember) ? this.#leave(poolMember, key) : undefined),
+          );
+        }
       }
     }
     for (const id of members.filter((item) => interfaces || kindOf(item) !== "network interface")) {
       blockers.push(this.#leaveReported(id, key));
     }
-    return (
-      blockers.find((blocker) => blocker?.state === "failed") ??
-      blockers.find((blocker) => blocker !== undefined)
-    );
+    return gravest(blockers);
   }
 
-  /**
-   * Proposes the writes, less any join of a `closed` pool.
-   * A model goes before its machines, so that an upgrade in between loses nothing.
-   */
-  flush(closed: ReadonlySet<Pool>): void {
+  /** A model goes before its machines, so that an upgrade in between loses nothing. */
+  planWrites(mayJoin: (pool: Pool, address?: string) => boolean): void {
     const builder = this.#builder;
     const { config, history } = builder;
-    for (const id of history.failedNodeWrites.filter((item) => !item.includes("/loadbalancers/"))) {
-      // A failed operation leaves its change showing, and Azure repairs that with another write.
-      const { poolMember } = this.#read(id);
-      if (poolMember && stateOf(poolMember) === "failed") this.#change(poolMember).again = true;
-    }
+    for (const id of history.failedNodeWrites.filter((item) => !item.includes("/loadbalancers/")))
+      this.#repair(id);
+    // One failed interface in a pool makes Azure refuse every write to its load balancer.
+    for (const { poolMember } of this.#machinesOf(
+      history.unprovisioned.length > 0 ? builder.cluster.nodes : [],
+    ))
+      if (history.unprovisioned.some((id) => `${id}/`.startsWith(`${keyOf(poolMember)}/`)))
+        this.#repair(poolMember);
     const changes = [...this.#changes].flatMap(([key, change]) => {
       const body = poolMembers.bodyOf(
         change.poolMember,
-        { ...change, join: change.join.filter((pool) => !closed.has(pool)) },
+        {
+          ...change,
+          join: change.join.filter(({ pool, address }) => mayJoin(pool, address)).map(({ pool }) => pool),
+        },
         change,
       );
       return body ? [{ key, body, ...change }] : [];
@@ -153,6 +156,13 @@ export class InterfacePools {
     }
   }
 
+  /** A failed operation leaves its change showing, and Azure repairs that with another write. */
+  #repair(id: string): void {
+    const { poolMember } = this.#read(id);
+    if (poolMember && stateOf(poolMember) === "failed" && !poolMembers.unfitness(poolMember))
+      this.#change(poolMember).again = true;
+  }
+
   #read(id: string, since = 0): { poolMember: PoolMember | undefined; blocker: Blocker | undefined } {
     const { items, blocker } = this.#builder.read<PoolMember>(scopeOf(this.#builder.config, id), since);
     return { poolMember: items.get(keyOf(id)), blocker };
@@ -173,11 +183,8 @@ export class InterfacePools {
     return change;
   }
 
-  #progress({ id, name }: PoolMember): Blocker {
-    const failure = this.#builder.history.failure(keyOf(id), NODES);
-    return failure
-      ? { state: "failed", message: failure }
-      : { state: "waiting", message: `${kindOf(id)} ${name}` };
+  #progress({ id }: PoolMember): Blocker {
+    return this.#builder.progressOf(kindOf(id), id, NODES);
   }
 
   /** The load balancer and a machine's list disagree, so one of them is out of date. */
@@ -189,7 +196,8 @@ export class InterfacePools {
   #join(pool: Pool, node: Node, machine: Machine, progress: PoolProgress): void {
     const builder = this.#builder;
     const { poolMember, blocker } = this.#read(machine.poolMember, builder.history.seenAt(node.uid));
-    if (blocker && (!poolMember || blocker.state === "failed")) return note(progress, blocker);
+    if (blocker && (!poolMember || blocker.state === "failed"))
+      return noteNode(builder, progress, node, blocker);
     const holds =
       poolMember !== undefined && poolsHeldBy(poolMembers.interfacesIn(poolMember)).has(keyOf(pool.id));
     const obstacle = poolMember
@@ -201,7 +209,7 @@ export class InterfacePools {
       builder.recheck(scopeOf(builder.config, machine.poolMember));
     } else if (holds && stateOf(poolMember) !== "failed") {
       this.#recheck(poolMember.id);
-      if (stateOf(poolMember) === "busy") progress.pending = true;
+      if (stateOf(poolMember) === "busy") noteNode(builder, progress, node, this.#progress(poolMember));
       else progress.present.push(node);
     } else if (!holds && kindOf(poolMember.id) === "network interface" && stateOf(poolMember) === "failed") {
       progress.unable.set(node, {
@@ -211,10 +219,10 @@ export class InterfacePools {
       builder.recheck(scopeOf(builder.config, poolMember.id));
     } else {
       const change = this.#change(poolMember, machine.scaleSetId);
-      change.join.push(pool);
+      change.join.push({ pool, address: addressOfNode(node, pool.family) });
       change.again ||= holds;
       progress.joining.add(node);
-      note(progress, this.#progress(poolMember));
+      noteNode(builder, progress, node, this.#progress(poolMember));
     }
   }
 
@@ -228,14 +236,14 @@ export class InterfacePools {
     const { poolMember, blocker } = this.#read(scaleSetId, since);
     if (!poolMember)
       return blocker
-        ? note(progress, blocker)
+        ? note(progress, blocker, since)
         : this.#builder.recheck(scopeOf(this.#builder.config, scaleSetId));
     const skipped =
       poolMembers.isDeleting(poolMember) ||
       (pool.family === "IPv6" && poolMembers.breaksWithIpv6(poolMember));
     if (skipped || !poolMembers.bodyOf(poolMember, { join: [pool], leave: new Set() })) return;
-    this.#change(poolMember).join.push(pool);
-    note(progress, this.#progress(poolMember));
+    this.#change(poolMember).join.push({ pool });
+    note(progress, this.#progress(poolMember), since);
   }
 
   #leave(poolMember: PoolMember, poolKey: string): Blocker {
@@ -256,16 +264,15 @@ export class InterfacePools {
   }
 
   #evict(pool: Pool, members: ReadonlyMap<string, string>): void {
-    const { config, cluster, history } = this.#builder;
+    const { config, cluster } = this.#builder;
+    const { departed = [] } = cluster;
     // A Node that has registered again is on the same machine.
     const back = new Set(
-      this.#machinesOf(history.departed.length > 0 ? cluster.nodes : []).map(({ poolMember }) =>
-        keyOf(poolMember),
-      ),
+      this.#machinesOf(departed.length > 0 ? cluster.nodes : []).map(({ poolMember }) => keyOf(poolMember)),
     );
     const unwelcome = [
       ...this.#machinesOf(cluster.nodes.filter((node) => evictions(config, node).length > 0)),
-      ...this.#machinesOf(history.departed.filter(({ providerId }) => providerId)).filter(
+      ...this.#machinesOf(departed.filter(({ providerId }) => providerId)).filter(
         ({ poolMember }) => !back.has(keyOf(poolMember)),
       ),
     ];

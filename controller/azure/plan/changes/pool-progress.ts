@@ -1,5 +1,5 @@
-import type { Node, Exclusion } from "../../../cluster/node.ts";
-import type { Blocker } from "../builder.ts";
+import type { Exclusion, Node } from "../../../cluster/node.ts";
+import type { Blocker, PlanBuilder } from "../builder.ts";
 
 /** How far a pool is from having its nodes. */
 export interface PoolProgress {
@@ -9,8 +9,8 @@ export interface PoolProgress {
   readonly joining: Set<Node>;
   /** Wanted nodes that cannot join as things are. */
   readonly unable: Map<Node, Exclusion>;
-  /** Whether a node is still on its way in. */
-  pending: boolean;
+  /** Of all that is still on its way, what has been wanted for longest. `since` is as in `History.seenAt`. */
+  pending: { readonly blocker: Blocker; readonly since: number } | undefined;
   failure: Blocker | undefined;
 }
 
@@ -18,11 +18,21 @@ export const newPoolProgress = (): PoolProgress => ({
   present: [],
   joining: new Set(),
   unable: new Map(),
-  pending: false,
+  pending: undefined,
   failure: undefined,
 });
 
-export function note(progress: PoolProgress, blocker: Blocker): void {
-  if (blocker.state === "waiting") progress.pending = true;
-  else progress.failure ??= blocker;
+export function note(progress: PoolProgress, blocker: Blocker, since = 0): void {
+  if (blocker.state !== "waiting") progress.failure ??= blocker;
+  else if (since < (progress.pending?.since ?? Infinity)) progress.pending = { blocker, since };
+}
+
+export function noteNode(
+  { history }: PlanBuilder,
+  progress: PoolProgress,
+  node: Node,
+  blocker: Blocker,
+): void {
+  const message = blocker.state === "waiting" ? `node ${node.name}: ${blocker.message}` : blocker.message;
+  note(progress, { ...blocker, message }, history.seenAt(node.uid));
 }

@@ -21,7 +21,7 @@ import {
 import type { LoadBalancer } from "../../model/load-balancer.ts";
 import { listOf, single } from "../../model/read-targets.ts";
 import { isMade, type ServiceModel } from "../desired/service.ts";
-import { BlockedError, waitingFor, type PlanBuilder } from "../builder.ts";
+import { attempt, heldError, type PlanBuilder } from "../builder.ts";
 import { requireSubnet } from "../current/subnets.ts";
 import { placeOf } from "../current/zones.ts";
 import { privateLinkOn, linkedFrontends } from "../current/private-link.ts";
@@ -32,7 +32,7 @@ const KIND = "Private Link service";
 export function removeLink(builder: PlanBuilder, { uid }: ServiceModel, link: PrivateLink): void {
   const scope = listOf(collectionOf(link.id));
   const connection = link.properties.privateEndpointConnections?.[0];
-  builder.block(uid, waitingFor(KIND, link.id));
+  builder.block(uid, builder.waitingFor(KIND, link.id));
   if (builder.busy(link, scope)) return;
   const path = connection ? { id: connection.id } : { id: link.id, etag: link.etag };
   builder.propose({
@@ -55,11 +55,12 @@ export function planPrivateLinks(builder: PlanBuilder, models: readonly ServiceM
     if (!desired || !desiredFrontend || !wanted) continue;
     builder.read(listOf(builder.ids.privateLinks(settings.privateLinkGroup)), model.since);
     const frontend = desired.loadBalancer.frontend(desiredFrontend.name);
-    if (frontend && isMade(model))
-      builder.attempt(model.uid, () =>
-        planLink(builder, model, wanted, desired.loadBalancer, frontend, promised),
-      );
-    else builder.block(model.uid, waitingFor("load balancer", desired.loadBalancer.id));
+    const { blocker } =
+      frontend && isMade(model)
+        ? attempt(() => planLink(builder, model, wanted, desired.loadBalancer, frontend, promised))
+        : { blocker: builder.waitingFor("load balancer", desired.loadBalancer.id) };
+    if (blocker?.state === "held") builder.hold(model.uid, blocker.message);
+    else if (blocker) builder.block(model.uid, blocker);
   }
 }
 
@@ -80,7 +81,7 @@ function planLink(
   const id = current?.id ?? `${scope.id}/${wanted.name ?? `pls-${frontend.name}`}`;
   const refuse = (message: string): never => {
     builder.recheck(scope);
-    throw new BlockedError("held", message);
+    throw heldError(message);
   };
 
   if (found && !found.ours)
@@ -101,7 +102,7 @@ function planLink(
     );
   if (!current) {
     const earlier = promised.get(keyOf(frontendId));
-    if (earlier) return builder.block(uid, waitingFor(KIND, earlier.id));
+    if (earlier) return builder.block(uid, builder.waitingFor(KIND, earlier.id));
     const others = [...promised.values()];
     if (links.has(keyOf(id)) || others.some((other) => same(other.id, id)))
       refuse(
@@ -120,7 +121,7 @@ function planLink(
     }
     promised.set(keyOf(frontendId), { loadBalancer, id });
   }
-  if (builder.busy(current, scope)) return builder.block(uid, waitingFor(KIND, id));
+  if (builder.busy(current, scope)) return builder.block(uid, builder.waitingFor(KIND, id));
 
   const subnet = requireSubnet(
     builder,
@@ -172,7 +173,7 @@ function allowsLinks(builder: PlanBuilder, uid: string, subnet: Subnet): boolean
   const scope = single(subnet.id);
   const off = same(subnet.properties.privateLinkServiceNetworkPolicies, "Disabled");
   if (off && stateOf(subnet) === "succeeded") return true;
-  builder.block(uid, waitingFor("subnet", subnet.id));
+  builder.block(uid, builder.waitingFor("subnet", subnet.id));
   if (builder.busy(subnet, scope)) return false;
   const body = {
     ...subnet,

@@ -1,26 +1,33 @@
-// Public IPs: making and keeping those that Services want, and giving up those that they have left.
+// Public IPs: making and keeping those that Services want.
 import { collectionOf, keyOf, nameOf, same } from "../../../../shared/azure/resource-id.ts";
 import type { Family } from "../../../../shared/cidr.ts";
-import { LIMITS } from "../../model/limits.ts";
+import { listOf, type ReadTarget } from "../../model/read-targets.ts";
 import { stateOf, type PublicIp } from "../../model/resources.ts";
-import * as tagging from "../../model/tags.ts";
 import {
-  CLUSTER_TAG,
-  DNS_TAG,
-  isManagedIp,
-  ownershipTag,
-  SERVICES_TAG,
   taggedServices,
+  SERVICES_TAG,
+  CLUSTER_TAG,
+  CLAIM_TAG,
   withTags,
+  ownershipTag,
+  DNS_TAG,
+  RETENTION_TAGS,
+  tagValue,
+  clusterTags,
+  withOnlyTags,
+  LEGACY_TAGS,
+  tagProblem,
   type Tags,
 } from "../../model/tags.ts";
-import { listOf } from "../../model/read-targets.ts";
+import { retentionOf, isManagedIp } from "../../model/ownership.ts";
+import { LIMITS } from "../../model/limits.ts";
+import type { LoadBalancer } from "../../model/load-balancer.ts";
 import { isMade, type ServiceModel, type WantedIp } from "../desired/service.ts";
-import { sameIpTags } from "../desired/frontends.ts";
-import { BlockedError, waitingFor, type PlanBuilder } from "../builder.ts";
+import { UPKEEP, REPAIR, type Write } from "../types.ts";
+import { heldError, type PlanBuilder } from "../builder.ts";
+import { regionZones, placeOf } from "../current/zones.ts";
+import { usualIds, sameIpTags } from "../desired/public-ip.ts";
 import type { Network } from "../current/network.ts";
-import { UPKEEP, type Write } from "../types.ts";
-import { placeOf, regionZones } from "../current/zones.ts";
 
 interface User {
   readonly model: ServiceModel;
@@ -28,11 +35,13 @@ interface User {
   readonly ip: WantedIp;
 }
 
-const scopeOf = (id: string) => listOf(collectionOf(id));
+export const scopeOfIp = (id: string): ReadTarget => listOf(collectionOf(id));
+
 const isListed = (ip: PublicIp, { service }: ServiceModel) =>
   taggedServices(ip.tags).some((key) => same(key, service.key));
 
-function writeOf(
+/** Without a body, a deletion. */
+export function ipWrite(
   id: string,
   current: PublicIp | undefined,
   body: PublicIp | undefined,
@@ -48,7 +57,7 @@ function writeOf(
     etag: current?.etag,
     create: !current,
     requesters,
-    outdates: [scopeOf(id)],
+    outdates: [scopeOfIp(id)],
   };
 }
 
@@ -59,34 +68,42 @@ export function isUsable(
   { current, recreate }: WantedIp,
 ): boolean {
   if (!current?.properties.ipAddress || recreate || stateOf(current) !== "succeeded") return false;
-  return (
-    !builder.history.writing(keyOf(current.id)) &&
-    (!isManagedIp(current.tags, builder.clusterName) || isListed(current, model))
-  );
+  if (builder.history.writing(keyOf(current.id)) || retentionOf(current, builder)) return false;
+  return !isManagedIp(current, builder.clusterName) || isListed(current, model);
 }
 
-export function planWantedIps(builder: PlanBuilder, models: readonly ServiceModel[]): void {
+/** Returns the IPs that are to be written, by lower-case ID, and the Services that cannot have theirs. */
+export function planWantedIps(
+  builder: PlanBuilder,
+  models: readonly ServiceModel[],
+): { changing: Set<string>; stuck: Set<string> } {
   const users = models.flatMap((model) =>
     (model.desired?.frontends ?? []).flatMap(({ family, ip }): User[] =>
       ip && !ip.recreate ? [{ model, family, ip }] : [],
     ),
   );
-  for (const sharers of Map.groupBy(users, ({ ip }) => keyOf(ip.id)).values()) {
+  const result = { changing: new Set<string>(), stuck: new Set<string>() };
+  for (const [key, sharers] of Map.groupBy(users, ({ ip }) => keyOf(ip.id))) {
     const { id, current } = (sharers[0] as User).ip;
-    if (!builder.busy(current, scopeOf(id))) planWantedIp(builder, id, current, sharers);
+    const asking = builder.busy(current, scopeOfIp(id)) ? [] : planWantedIp(builder, id, current, sharers);
+    if (asking.length > 0) result.changing.add(key);
     if (current && stateOf(current) === "succeeded" && !current.properties.ipAddress)
-      builder.recheck(scopeOf(id));
-    for (const { model, ip } of sharers)
-      if (!isUsable(builder, model, ip)) builder.block(model.uid, waitingFor("public IP", id));
+      builder.recheck(scopeOfIp(id));
+    for (const { model, ip } of sharers) {
+      if (builder.history.failure(key, model.uid)) result.stuck.add(model.uid);
+      if (!isUsable(builder, model, ip)) builder.block(model.uid, builder.waitingFor("public IP", id));
+    }
   }
+  return result;
 }
 
+/** Returns who wants the IP written. */
 function planWantedIp(
   builder: PlanBuilder,
   id: string,
   current: PublicIp | undefined,
   sharers: readonly User[],
-): void {
+): string[] {
   const failed = current !== undefined && stateOf(current) === "failed";
   const changed = sharers.filter((user) => {
     const { uid } = user.model;
@@ -96,26 +113,25 @@ function planWantedIp(
         "CreateOrUpdatePublicIPAddress",
         `Public IP ${nameOf(id)} is in the Failed state, so it is being written again.`,
       );
-    let shaped = current;
-    return (
-      builder.attempt(uid, () => (shaped = shape(builder, current, user, sharers))) &&
-      (shaped !== current || failed)
-    );
+    const { value } = builder.attempt(uid, () => shape(builder, current, user, sharers));
+    return value !== undefined && (value !== current || failed);
   });
-  const admitted = builder.request(
-    "public IP",
-    id,
-    changed.map(({ model }) => model.uid),
-  );
+  const asking = changed.map(({ model }) => model.uid);
+  // Tags never hold an address: they wait until it serves, and then no Service waits for them.
+  const retag = current && asking.length === 0 && sharers.every(({ model }) => isMade(model));
+  if (retag && withUserTags(builder, current, sharers) !== current) asking.push(UPKEEP);
+  builder.warnOfFailure(sharers[0]?.model.uid, id, UPKEEP);
+
+  const admitted = builder.request("public IP", id, asking);
   let body = current;
-  const requesters = changed
-    .filter(
-      (user) =>
-        admitted.has(user.model.uid) &&
-        builder.attempt(user.model.uid, () => (body = shape(builder, body, user, sharers))),
-    )
-    .map(({ model }) => model.uid);
-  if (requesters.length > 0) builder.writes.push(writeOf(id, current, body, requesters));
+  for (const user of changed.filter(({ model }) => admitted.has(model.uid)))
+    body = builder.attempt(user.model.uid, () => shape(builder, body, user, sharers)).value ?? body;
+  const refused = asking.some((requester) => builder.history.failure(keyOf(id), requester));
+  if (body && admitted.size > 0) {
+    const tagged = refused && current && !admitted.has(UPKEEP) ? body : withUserTags(builder, body, sharers);
+    builder.write(ipWrite(id, current, tagged, [...admitted]));
+  }
+  return asking;
 }
 
 function blankIp(builder: PlanBuilder, { model, family, ip }: User): PublicIp {
@@ -127,201 +143,138 @@ function blankIp(builder: PlanBuilder, { model, family, ip }: User): PublicIp {
     ...(prefixId && { publicIPPrefix: { id: prefixId } }),
     ...(model.settings.ipTags && { ipTags: model.settings.ipTags }),
   };
-  const tags = { [SERVICES_TAG]: model.service.key, [CLUSTER_TAG]: builder.clusterName };
+  const usual = usualIds(builder, model, family).includes(ip.id);
   return {
     id: ip.id,
     name: nameOf(ip.id),
     ...placeOf(builder.config),
     sku: { name: "Standard" },
     ...(zones.length > 0 && { zones }),
-    tags,
+    tags: {
+      [SERVICES_TAG]: model.service.key,
+      [CLUSTER_TAG]: builder.clusterName,
+      ...(!usual && { [CLAIM_TAG]: model.namePrefix }),
+    },
     properties,
   };
 }
 
-/** The IP with one Service's wishes applied; the same object if it has none. */
+/** The IP as one Service needs it; the same object if it is so already. */
 function shape(
   builder: PlanBuilder,
   current: PublicIp | undefined,
   user: User,
   sharers: readonly User[],
 ): PublicIp {
-  const ip = current ?? blankIp(builder, user);
-  const { dnsLabel, ipTags } = user.model.settings;
-  const managed = isManagedIp(ip.tags, builder.clusterName);
-  let { properties } = ip;
-  if (dnsLabel !== undefined && !same(dnsLabel, properties.dnsSettings?.domainNameLabel ?? "")) {
+  const { model } = user;
+  const ip = current ? reclaimed(builder, current, model) : blankIp(builder, user);
+  const { dnsLabel, ipTags } = model.settings;
+  const managed = isManagedIp(ip, builder.clusterName);
+  let { properties, tags } = ip;
+  // A label is unique in its region, so it has to leave the Service's old address first.
+  const elsewhere =
+    dnsLabel &&
+    model.ownIps.some(
+      (old) => isLeft(model, old) && same(old.properties.dnsSettings?.domainNameLabel, dnsLabel),
+    );
+  if (
+    dnsLabel !== undefined &&
+    !elsewhere &&
+    !same(dnsLabel, properties.dnsSettings?.domainNameLabel ?? "")
+  ) {
     const { fqdn: derived, ...others } = { fqdn: undefined, ...properties.dnsSettings };
     properties = {
       ...properties,
       dnsSettings: dnsLabel ? { ...others, domainNameLabel: dnsLabel } : undefined,
     };
   }
-  const decider = sharers.find(({ model }) => model.settings.ipTags);
+  const decider = sharers.find((sharer) => sharer.model.settings.ipTags);
   if (
     managed &&
     user === decider &&
     builder.config.enableIPTagMutationForExistingPublicIP &&
     !sameIpTags(ipTags, properties.ipTags)
-  ) {
+  )
     properties = { ...properties, ipTags };
-  }
-  const tags = managed ? managedTags(builder, ip, user.model, sharers) : ip.tags;
+  if (managed && !isListed(ip, model))
+    tags = withTags(tags, { [SERVICES_TAG]: [...taggedServices(tags), model.service.key].join() });
+  if (managed && dnsLabel && !ownershipTag(tags, DNS_TAG))
+    tags = withTags(tags, { [DNS_TAG]: model.service.key });
+  const problem = tags === ip.tags ? undefined : tagsProblem(tags);
+  if (problem)
+    throw heldError(
+      `Public IP ${ip.name} cannot be tagged: ${problem}. Share the address among fewer Services.`,
+    );
   return tags === ip.tags && properties === ip.properties ? ip : { ...ip, tags, properties };
 }
 
-function managedTags(
-  builder: PlanBuilder,
-  ip: PublicIp,
-  model: ServiceModel,
-  sharers: readonly User[],
-): Tags | undefined {
-  const services = taggedServices(ip.tags);
-  let tags = ip.tags;
-  if (!isListed(ip, model))
-    tags = withTags(tags, { [SERVICES_TAG]: [...services, model.service.key].join() });
-  if (model.settings.dnsLabel && !ownershipTag(tags, DNS_TAG))
-    tags = withTags(tags, { [DNS_TAG]: model.service.key });
+export const isLeft = ({ desired }: ServiceModel, { id }: PublicIp): boolean =>
+  !desired?.frontends.some(({ ip }) => same(ip?.id, id) && !ip?.recreate);
 
+/** A retained IP keeps its name, which has an earlier Service's UID, so a tag says whose it is now. */
+function reclaimed(builder: PlanBuilder, ip: PublicIp, { service, namePrefix }: ServiceModel): PublicIp {
+  if (!retentionOf(ip, builder)) return ip;
+  const cleared = Object.fromEntries(Object.values(RETENTION_TAGS).map((name) => [name, undefined]));
+  return {
+    ...ip,
+    tags: withTags(ip.tags, { ...cleared, [SERVICES_TAG]: service.key, [CLAIM_TAG]: namePrefix }),
+  };
+}
+
+/** With the config's tags and the Services' own; the same object if it has them, or is not ours to tag. */
+function withUserTags(builder: PlanBuilder, ip: PublicIp, sharers: readonly User[]): PublicIp {
+  if (!isManagedIp(ip, builder.clusterName)) return ip;
   // Where sharers disagree, the value that is there stays; failing that, the oldest Service's wins.
-  const asked = sharers.flatMap((user) => Object.entries(user.model.settings.pipTags)).reverse();
-  const standing = asked.filter(([name, value]) => same(tagging.tagValue(ip.tags, name), value));
+  const asked = sharers.flatMap(({ model }) => Object.entries(model.settings.pipTags)).reverse();
+  const standing = asked.filter(([name, value]) => same(tagValue(ip.tags, name), value));
   const wanted = [...asked, ...standing].reduce(
     (all, [name, value]) => withTags(all, { [name]: value }),
-    tagging.clusterTags(builder.config),
+    clusterTags(builder.config),
   );
-  // A sharer that is unchanged still has wishes, and they are not known here.
-  const allHeard = services.every((key) => sharers.some((user) => same(user.model.service.key, key)));
-  const own = Object.entries(wanted).filter(
-    ([name]) => tagging.tagValue(model.settings.pipTags, name) ?? !tagging.tagValue(tags, name),
+  // A sharer that is unchanged, or whose tags are held, has wishes that are not known here.
+  const allHeard = taggedServices(ip.tags).every((key) =>
+    sharers.some(({ model }) => same(model.service.key, key) && !model.settings.held.pipTags),
   );
-  tags = allHeard
-    ? tagging.withOnlyTags(builder.config, tags, wanted)
-    : withTags(tags, Object.fromEntries(own));
-
-  if (tags !== ip.tags || builder.history.removeOrphans) {
-    const carried = Object.keys(tagging.LEGACY_TAGS).map((name) => [name, ownershipTag(tags, name)] as const);
-    tags = withTags(tags, Object.fromEntries(carried));
-  }
-  const tooLong = Object.entries(tags ?? {})
-    .map(([name, value]) => tagging.tagProblem(name, value))
-    .find(Boolean);
-  const problem =
-    tooLong ??
-    (Object.keys(tags ?? {}).length > LIMITS.tags ? `it would have over ${LIMITS.tags} tags` : undefined);
-  if (problem && tags !== ip.tags) {
-    throw new BlockedError(
-      "held",
-      `Public IP ${ip.name} cannot be tagged: ${problem}. Use fewer tags, or share the address among fewer Services.`,
+  const certain = Object.entries(wanted).filter(
+    ([name]) => asked.some(([other]) => same(other, name)) || !tagValue(ip.tags, name),
+  );
+  let tags = allHeard
+    ? withOnlyTags(builder.config, ip.tags, wanted)
+    : withTags(ip.tags, Object.fromEntries(certain));
+  if (tags !== ip.tags || builder.history.removeOrphans)
+    tags = withTags(
+      tags,
+      Object.fromEntries(Object.keys(LEGACY_TAGS).map((name) => [name, ownershipTag(tags, name)])),
     );
-  }
-  return tags;
+  if (tags === ip.tags) return ip;
+
+  const problem = tagsProblem(tags);
+  if (!problem) return { ...ip, tags };
+  for (const { model } of sharers)
+    builder.hold(model.uid, `Public IP ${ip.name} cannot be tagged: ${problem}. Use fewer tags.`);
+  return ip;
 }
 
-/** `blocked` has the Services that still have something to change on a load balancer or the security group. */
-export function planReleasedIps(
-  builder: PlanBuilder,
-  network: Network,
-  models: readonly ServiceModel[],
-  blocked: ReadonlySet<string>,
-): void {
-  const leaving = models.flatMap((model) => {
-    const frontends = model.desired?.frontends ?? [];
-    const left =
-      model.mode === "unchanged"
-        ? []
-        : model.taggedIps.filter(({ id }) => !frontends.some(({ ip }) => same(ip?.id, id) && !ip?.recreate));
-    const moved = model.mode === "release" || isMade(model) || frontends.some(({ ip }) => ip?.recreate);
-    if (moved && !blocked.has(model.uid)) return left.map((ip) => ({ model, ip }));
-    for (const ip of left) builder.block(model.uid, waitingFor("public IP", ip.id));
-    return [];
-  });
-  for (const [ip, entries] of Map.groupBy(leaving, (entry) => entry.ip)) {
-    const leavers = entries.map(({ model }) => model);
-    const heirs = models.filter(
-      (model) =>
-        model.service.spec.intent === "ensure" && !leavers.includes(model) && model.chosenIps.includes(ip),
-    );
-    for (const { uid } of release(builder, network, ip, leavers, heirs))
-      builder.block(uid, waitingFor("public IP", ip.id));
-  }
-}
-
-/** Returns the Services that must wait. `heirs` are the others that have chosen the IP. */
-function release(
-  builder: PlanBuilder,
-  network: Network,
-  ip: PublicIp,
-  all: readonly ServiceModel[],
-  heirs: readonly ServiceModel[],
-): readonly ServiceModel[] {
-  // A Service that was made again under the same name inherits the entry.
-  const leavers = all.filter(({ service }) => !heirs.some((heir) => heir.service.key === service.key));
-  const isLeaving = (key: string | undefined) => leavers.some(({ service }) => same(service.key, key));
-  const requesters = leavers.map(({ uid }) => uid);
-  if (leavers.length === 0 || builder.busy(ip, scopeOf(ip.id))) return leavers;
-
-  let remaining = taggedServices(ip.tags).filter((key) => !isLeaving(key));
-  if (remaining.length === 0 && heirs.length > 0) {
-    remaining = heirs
-      .filter(({ service }) => service.hasFinalizer)
-      .slice(0, 1)
-      .map(({ service }) => service.key);
-    if (remaining.length === 0) return leavers;
-  }
-  if (remaining.length > 0) {
-    const dns = isLeaving(ownershipTag(ip.tags, DNS_TAG)) && {
-      [DNS_TAG]: undefined,
-      [tagging.LEGACY_TAGS[DNS_TAG] ?? ""]: undefined,
-    };
-    builder.propose(
-      writeOf(
-        ip.id,
-        ip,
-        { ...ip, tags: withTags(ip.tags, { [SERVICES_TAG]: remaining.join(), ...dns }) },
-        requesters,
-      ),
-    );
-    return [];
-  }
-
-  const holder = network.frontendAt(ip.id);
-  const user = (ip.properties.natGateway ?? ip.properties.ipConfiguration)?.id;
-  const keeper = holder
-    ? `frontend ${holder.frontend.name} of load balancer ${holder.loadBalancer.name}`
-    : user && !network.holds(user) && user;
-  if (keeper) {
-    for (const uid of requesters)
-      builder.warn(
-        uid,
-        "DeletePublicIPAddress",
-        `Public IP ${ip.name} is kept, because ${keeper} still uses it.`,
-      );
-    return [];
-  }
-  // Losing its frontend changed the IP's etag, so it has to be read after the load balancer.
-  const blocker =
-    user &&
-    builder.read(scopeOf(ip.id), builder.observed.get(keyOf(network.scopes.loadBalancers.id))?.asOf).blocker;
-  if (blocker) return leavers;
-  builder.propose(writeOf(ip.id, ip, undefined, requesters));
-  return [];
+function tagsProblem(tags: Tags = {}): string | undefined {
+  const tooMany =
+    Object.keys(tags).length > LIMITS.tags ? `it would have over ${LIMITS.tags} tags` : undefined;
+  return (
+    Object.entries(tags)
+      .map(([name, value]) => tagProblem(name, value))
+      .find(Boolean) ?? tooMany
+  );
 }
 
 /** One failed IP makes Azure refuse every write to its load balancer, until the IP is written again. */
-export function planIpRepairs(builder: PlanBuilder, network: Network): void {
-  for (const loadBalancer of network.existing) {
-    const key = keyOf(loadBalancer.id);
-    if (
-      ![...(builder.outstanding.get(key) ?? [])].some((requester) => builder.history.failure(key, requester))
-    )
-      continue;
-    for (const id of loadBalancer.frontends.flatMap(
-      ({ properties }) => properties.publicIPAddress?.id ?? [],
-    )) {
-      const ip = network.ip(id);
-      if (ip && stateOf(ip) === "failed" && !builder.outstanding.has(keyOf(id)))
-        builder.propose(writeOf(id, ip, ip, [UPKEEP]));
-    }
+export function planIpRepairs(
+  builder: PlanBuilder,
+  network: Network,
+  failing: readonly LoadBalancer[],
+  changing: ReadonlySet<string>,
+): void {
+  for (const { properties } of failing.flatMap(({ frontends }) => frontends)) {
+    const ip = properties.publicIPAddress && network.ip(properties.publicIPAddress.id);
+    if (ip && stateOf(ip) === "failed" && !changing.has(keyOf(ip.id)))
+      builder.propose(ipWrite(ip.id, ip, ip, [REPAIR]));
   }
 }

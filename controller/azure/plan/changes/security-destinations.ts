@@ -1,240 +1,289 @@
-// Which Services use which destination address, and what each wants there.
-import { canonicalAddress, familyOf } from "../../../../shared/cidr.ts";
-import type { Node } from "../../../cluster/node.ts";
-import type { Rule } from "../../model/resources.ts";
-import { targetOf } from "../../model/load-balancer.ts";
-import {
-  allowSpec,
-  DENY,
-  rulesByAddress,
-  securityProtocol,
-  type RuleSpec,
-  type ManagedRule,
-} from "../../model/security-rules.ts";
-import { isMovingOnNodePorts, type ServiceModel } from "../desired/service.ts";
+// Which Services use which destination address, and what each wants there. An address that none uses is not ours.
+import { familyOf, canonicalAddress } from "../../../../shared/cidr.ts";
+import { readManaged, portKey, isDeny, type RuleSpec } from "../../model/security-rules.ts";
+import { LIMITS } from "../../model/limits.ts";
+import { namePrefixOf } from "../../model/names.ts";
+import type { Rule, PublicIp } from "../../model/resources.ts";
+import { userOf, namedFor, addressOfIp } from "../../model/ownership.ts";
+import { INTERNET } from "../../annotations/access.ts";
+import { poolsOf } from "../../model/load-balancer.ts";
+import { addressMembers } from "../../model/backend-pool.ts";
+import { usesNodePorts, portsOfService, ruleSpecsOf, type Ports } from "../desired/allowed-traffic.ts";
 import type { PlanBuilder } from "../builder.ts";
 import type { Network } from "../current/network.ts";
-import { ruleSpecsOf } from "../desired/allowed-traffic.ts";
+import { ownFrontends, isLeavingOnNodePorts, type ServiceModel } from "../desired/service.ts";
+import { reportedBy, looksPrivate } from "../desired/trail.ts";
+import { addressesOf } from "../desired/nodes.ts";
+import { forNodes } from "../types.ts";
 import type { Pools } from "./backend-pools.ts";
 
-export interface DestinationUse {
+export interface DestinationUse extends Ports {
   readonly uid: string;
+  /** Who asks for what is missing here: the Service, unless it does not wait for this node. */
+  readonly requester: string;
   /** Undefined when whatever the Service has there must stay. */
   readonly wants: readonly RuleSpec[] | undefined;
-  /** Whether a deny rule that exists must stay, because the load balancer still forwards from the address. */
+  /** What it wants at its own nodes. The same at another node is only left over, and exposes nothing more. */
+  readonly asks?: readonly RuleSpec[];
+  /** Unset, all that it wants may be added. Otherwise only sources on ports that are open already, or none. */
+  readonly adds?: "on open ports" | "nothing";
+  /** Whether a deny rule that exists must stay, because a load balancer may still forward from the address. */
   readonly needsDeny: boolean;
-  /** Whether it may only lose sources for now, because its old frontend sends to this address too. */
-  readonly narrowsOnly?: boolean;
-  /** As `portKey`s: the ports that its load balancing rules forward, and those in its spec. */
-  readonly forwarded: ReadonlySet<string>;
-  readonly declared: ReadonlySet<string>;
+  /** Ports that it had until lately. */
+  readonly earlier: ReadonlySet<string>;
+  /** Whether no other cluster can have the address. If one can, only these ports are ours. */
+  readonly exclusive: boolean;
 }
 
-export const portKey = (protocol: string, port: string | number): string =>
-  `${protocol.toLowerCase().replace("all", "*")} ${port}`;
+type Placed = readonly [address: string, use: DestinationUse];
 
-export const addressesOf = (nodes: readonly Node[]): string[] =>
-  nodes.flatMap(({ internalIps }) => internalIps.map(canonicalAddress));
+const NONE: ReadonlySet<string> = new Set();
 
 export function findUses(
   builder: PlanBuilder,
   network: Network,
   models: readonly ServiceModel[],
   pools: Pools,
-  managed: readonly ManagedRule[],
-): Map<string, DestinationUse[]> {
+) {
   const uses = new Map<string, DestinationUse[]>();
-  let atNodes: NodeRules | undefined;
+  const noRoom: string[] = [];
+  const isOnNodes = (model: ServiceModel) =>
+    usesNodePorts(model) || model.trail.nodePorts.size > 0 || model.trail.denyAtNodes === true;
+  const onNodes = models.filter(isOnNodes);
+  const atNodes = onNodes.length > 0 ? rulesAtNodes(builder, network, onNodes) : undefined;
+  const named = oldRulesByService(network);
+  let room = LIMITS.securityAddresses - network.rulesAt.values().reduce((sum, { length }) => sum + length, 0);
   for (const model of models) {
-    const own = new Map(frontendUses(network, model, pools));
-    if (!model.settings.floatingIp || nodePortRules(model).length > 0) {
-      atNodes ??= rulesAtNodes(builder, managed);
-      const held = model.mode === "unchanged" && builder.blockers.get(model.uid)?.state === "held";
-      for (const [address, use] of nodeUses(network, model, atNodes, pools, held)) own.set(address, use);
+    const own = new Map([
+      ...(named.get(model.namePrefix) ?? []).flatMap((address) => oldUse(model, address)),
+    ]);
+    for (const [address, use] of frontendUses(builder, network, model, pools)) own.set(address, use);
+    if (atNodes && isOnNodes(model)) {
+      // Each such Service needs an entry for every node. Those that cannot fit are not worked out at all.
+      const need =
+        atNodes.on(portsOfService(model).nodes.declared).length > 0 ? 0 : entriesNeeded(model, pools);
+      if (need > Math.max(room, 0)) noRoom.push(model.uid);
+      else {
+        room -= need;
+        for (const [address, use] of nodeUses(builder, model, atNodes, pools)) own.set(address, use);
+      }
     }
     for (const [address, use] of own) {
       if (uses.has(address)) uses.get(address)?.push(use);
       else uses.set(address, [use]);
     }
   }
-  return uses;
+  return { uses, noRoom };
 }
 
-/** The managed rules at each node address that has any. */
-type NodeRules = ReadonlyMap<string, readonly ManagedRule[]>;
-
-function rulesAtNodes({ cluster, history }: PlanBuilder, managed: readonly ManagedRule[]): NodeRules {
-  const nodes = new Set(addressesOf([...cluster.nodes, ...history.departed]));
+/** The destinations of old rules, by the name prefix of the Service that each is named for. */
+function oldRulesByService({ securityGroup }: Network): Map<string | undefined, string[]> {
+  const old = (securityGroup?.properties.securityRules ?? [])
+    .flatMap((rule) => readManaged(rule) ?? [])
+    .filter((rule) => rule.old);
   return new Map(
-    rulesByAddress(managed)
-      .entries()
-      .filter(([address]) => nodes.has(address)),
+    Array.from(
+      Map.groupBy(old, ({ name }) => namePrefixOf(name)),
+      ([prefix, rules]) => [prefix, rules.flatMap(({ destinations }) => destinations)],
+    ),
   );
 }
 
-function nodePortRules({ currents }: ServiceModel): Rule[] {
-  return currents.flatMap(({ rules }) => rules).filter(({ properties }) => !properties.enableFloatingIP);
+/** The oldest rules name any destination, and so open the port of every other Service too. */
+function oldUse(model: ServiceModel, address: string): Placed[] {
+  const { uid, mode, desired } = model;
+  const replaced = mode === "release" || desired?.frontends.every((frontend) => frontend.address);
+  const use = { uid, requester: uid, needsDeny: false, earlier: NONE, exclusive: address === "*" };
+  return [[address, { ...use, ...portsOfService(model).frontend, wants: replaced ? [] : undefined }]];
 }
 
-function wantsAt({ service, settings }: ServiceModel, address: string): readonly RuleSpec[] {
+function wantsAt(
+  { service, settings }: ServiceModel,
+  address: string,
+  on?: "port" | "nodePort",
+): readonly RuleSpec[] {
   const family = familyOf(address);
-  return family && service.spec.families.includes(family) ? ruleSpecsOf(service.spec, settings, family) : [];
+  return family && service.spec.families.includes(family) ? ruleSpecsOf(settings, family, on) : [];
 }
 
 /** Whether Azure may still forward a port that the Service no longer asks for. */
-function forwardsOldPort({ currents, desired }: ServiceModel): boolean {
-  const keyOf = ({ properties }: Rule) => portKey(properties.protocol, properties.frontendPort);
-  const wanted = new Set(desired?.rules.map(keyOf));
-  return currents.some(
-    ({ loadBalancer, rules }) => !loadBalancer.confirmed || rules.some((rule) => !wanted.has(keyOf(rule))),
+function forwardsOldPort({ currents, desired, doubted }: ServiceModel): boolean {
+  const keyOfRule = ({ properties }: Rule) => portKey(properties.protocol, properties.frontendPort);
+  const wanted = new Set(desired?.rules.map(keyOfRule));
+  return (
+    doubted.length > 0 || currents.some(({ rules }) => rules.some((rule) => !wanted.has(keyOfRule(rule))))
   );
 }
 
-function frontendUses(network: Network, model: ServiceModel, pools: Pools): [string, DestinationUse][] {
-  const { uid, service, settings, mode, desired, currents } = model;
-  const rules = currents.flatMap((current) => current.rules);
-  const forwarded = new Set(
-    rules.map(({ properties }) => portKey(properties.protocol, properties.frontendPort)),
-  );
-  const declared = new Set(
-    service.spec.ports.map(({ protocol, port }) => portKey(securityProtocol(protocol), port)),
-  );
-  const reported = service.ingress.flatMap(({ ip }) => (ip ? [canonicalAddress(ip)] : []));
-  const frontends = currents.flatMap(({ loadBalancer, frontends: held, rules: heldRules }) =>
-    held.map((frontend) => ({
-      address: network.addressOf(frontend),
-      internal: loadBalancer.internal,
-      serving: heldRules.some(
-        ({ properties }) => targetOf(properties.frontendIPConfiguration) === frontend.name.toLowerCase(),
-      ),
-    })),
-  );
-  const ips = [...model.taggedIps, ...model.chosenIps].map(
-    ({ properties }) => properties.ipAddress && canonicalAddress(properties.ipAddress),
-  );
-  const addresses = settings.floatingIp ? (desired?.frontends ?? []).map(({ address }) => address) : [];
-  const wanted = mode === "ensure" ? [...addresses, ...settings.additionalIps] : [];
+function frontendUses(builder: PlanBuilder, network: Network, model: ServiceModel, pools: Pools): Placed[] {
+  const { uid, service, settings, mode, desired, trail } = model;
+  const ports = portsOfService(model).frontend;
+  const rules = model.currents.flatMap((current) => current.rules);
+  const floats = rules.some(({ properties }) => properties.enableFloatingIP);
+  const frontends = ownFrontends(model).map((item) => ({
+    ...item,
+    address: network.addressOf(item.frontend),
+  }));
+  const next = (desired?.frontends ?? []).map(({ address }) => address);
+  const wanted = desired ? [...(settings.floatingIp ? next : []), ...settings.additionalIps] : [];
+  const ips = [...model.ownIps, ...model.chosenIps];
   const all = new Set([
     ...wanted,
-    ...reported,
+    ...trail.destinations,
     ...settings.additionalIps,
     ...frontends.map(({ address }) => address),
-    ...ips,
+    ...ips.filter((ip) => !userOf(ip)).map(addressOfIp),
   ]);
+  const reported = reportedBy(service);
+  const leaving = service.spec.intent === "release";
   // The old address goes on serving until the new one does, unless the new one cannot come before it has gone.
-  const bridging =
-    mode === "ensure" && !pools.hasArrived(model) && !desired?.frontends.some(({ ip }) => ip?.recreate);
+  const bridging = desired && !pools.hasArrived(model) && !desired.frontends.some(({ ip }) => ip?.recreate);
 
-  return [...all].flatMap((address): [string, DestinationUse][] => {
-    if (!address) return [];
-    const frontend = frontends.find((item) => item.address === address && item.serving);
-    const there = frontend !== undefined || reported.includes(address);
+  return [...all].flatMap((address): Placed[] => {
+    const holder = address ? holderOf(builder, network, address, ips) : "another";
+    if (!address || (holder === "another" && !wanted.includes(address))) return [];
+    const serving = frontends.find((item) => item.address === address && item.serving);
+    const there = serving !== undefined || reported.includes(address);
     const use = {
       uid,
-      needsDeny: there && forwardsOldPort(model),
-      forwarded: there ? forwarded : new Set<string>(),
-      declared: there || mode !== "unchanged" ? declared : new Set<string>(),
+      requester: uid,
+      needsDeny: (there || model.doubted.length > 0) && forwardsOldPort(model),
+      forwarded: there ? ports.forwarded : NONE,
+      declared: there || mode !== "unchanged" ? ports.declared : NONE,
+      earlier: trail.ports,
+      exclusive: holder === "us" && !settings.additionalIps.includes(address),
     };
-    if (mode === "unchanged") return [[address, { ...use, wants: undefined, needsDeny: there }]];
-    if (wanted.includes(address)) return [[address, { ...use, wants: wantsAt(model, address) }]];
-    if (bridging && frontend) {
-      const alike = frontend.internal === settings.internal && settings.floatingIp;
-      return [
-        [
-          address,
-          {
-            ...use,
-            wants: alike ? wantsAt(model, address) : undefined,
-            needsDeny: !alike || use.needsDeny,
-          },
-        ],
-      ];
-    }
-    const current =
-      desired?.frontends.some((desiredFrontend) => desiredFrontend.address === address) ?? false;
-    const stillForwarding = current
-      ? rules.some(({ properties }) => properties.enableFloatingIP)
-      : frontend !== undefined;
-    return [
-      [
-        address,
-        {
-          ...use,
-          wants: [],
-          needsDeny: stillForwarding || use.needsDeny,
-        },
-      ],
+    const place = (more: Pick<DestinationUse, "wants" | "needsDeny" | "adds">): Placed[] => [
+      [address, { ...use, ...more }],
     ];
+    if (wanted.includes(address)) return place({ wants: wantsAt(model, address), needsDeny: use.needsDeny });
+    if (mode === "unchanged" && !there) return place({ wants: undefined, needsDeny: false });
+    if (mode === "unchanged" || (bridging && serving)) {
+      // Whatever keeps the Service from its new state, nobody reaches it here whom it no longer admits.
+      const additional = settings.additionalIps.includes(address);
+      const internal = serving?.loadBalancer.internal ?? looksPrivate(address);
+      const closed = leaving || (settings.internal && !internal && !additional);
+      const wants = wantsAt(model, address, additional ? undefined : "port").filter(({ allow, sources }) =>
+        allow
+          ? !closed && !(internal && sources.includes(INTERNET))
+          : !leaving && (floats || (!serving && settings.floatingIp)),
+      );
+      return place({ wants, adds: "on open ports", needsDeny: true });
+    }
+    const stillForwarding = next.includes(address) ? floats : serving !== undefined;
+    return place({ wants: [], needsDeny: stillForwarding || use.needsDeny });
   });
 }
 
-/** Without floating IP, packets arrive addressed to the nodes and their node ports. */
-function nodeUses(
+/** "us" only for a public IP that no other cluster can be using. A private address may be a twin network's too. */
+function holderOf(
+  builder: PlanBuilder,
   network: Network,
-  model: ServiceModel,
-  atNodes: NodeRules,
-  pools: Pools,
-  held: boolean,
-): [string, DestinationUse][] {
-  const { uid, service, settings, mode, currents } = model;
-  const rules = nodePortRules(model);
-  const ports = {
-    uid,
-    forwarded: new Set(
-      rules.map(({ properties }) => portKey(properties.protocol, properties.backendPort ?? 0)),
+  address: string,
+  known: readonly PublicIp[],
+): "us" | "another" | "unknown" {
+  const own = known.find((item) => addressOfIp(item) === address);
+  const ip = own ?? network.ipsIn(builder.ids.publicIps()).byAddress.get(address);
+  if (!ip) return "unknown";
+  const at = network.frontendAt(ip.id);
+  const rules = at?.loadBalancer.rulesOn(at.frontend.name) ?? [];
+  const prefixes = rules.flatMap(({ name }) => namePrefixOf(name) ?? []);
+  const ours = prefixes.filter((prefix) => network.namePrefixes.has(prefix));
+  if (prefixes.length > 0)
+    return ours.length === prefixes.length ? "us" : ours.length > 0 || own ? "unknown" : "another";
+  if (own) return at || !userOf(ip) ? "us" : "unknown";
+  const madeFor = namedFor(ip);
+  return madeFor === undefined || network.namePrefixes.has(madeFor) ? "unknown" : "another";
+}
+
+/** The node addresses that have managed rules. */
+interface NodeRules {
+  /** Those with an allow rule for one of these ports. */
+  on(ports: ReadonlySet<string>): string[];
+  readonly denying: readonly string[];
+}
+
+function rulesAtNodes(
+  { cluster }: PlanBuilder,
+  network: Network,
+  models: readonly ServiceModel[],
+): NodeRules {
+  const pools = new Set(
+    models.flatMap(({ currents }) =>
+      currents.flatMap(({ loadBalancer, rules }) =>
+        rules.flatMap(poolsOf).map((name) => loadBalancer.pool(name)),
+      ),
     ),
-    declared: new Set(
-      service.spec.ports.map(({ protocol, nodePort }) => portKey(securityProtocol(protocol), nodePort)),
-    ),
-  };
-  const everywhere = (use: DestinationUse) =>
-    Array.from(atNodes.keys(), (address): [string, DestinationUse] => [address, use]);
-  const backends = (mode === "ensure" && !settings.floatingIp) || held ? pools.backendsOf(model) : [];
-  if (mode === "unchanged" || !backends) {
-    // A held Service's pool follows the nodes, so a new node gets the rules that the others have.
-    const standing = held ? standingSpecs(atNodes, ports.forwarded) : [];
-    const newcomers = addressesOf(standing.length > 0 ? (backends ?? []) : []).flatMap(
-      (address): [string, DestinationUse][] => {
-        const wants = standing.filter(({ family }) => family === familyOf(address));
-        const lacking = wants.some(
-          ({ effect }) =>
-            !atNodes
-              .get(address)
-              ?.some(
-                (rule) =>
-                  rule.effect === effect &&
-                  (!rule.allow ||
-                    rule.ports.some((port) => ports.forwarded.has(portKey(rule.protocol, port)))),
-              ),
-        );
-        return lacking ? [[address, { ...ports, wants, needsDeny: true }]] : [];
-      },
-    );
-    return [...everywhere({ ...ports, wants: undefined, needsDeny: true }), ...newcomers];
-  }
-  const switching = currents.some(
-    ({ loadBalancer, rules: own }) =>
-      loadBalancer.internal !== settings.internal && own.some((rule) => rules.includes(rule)),
   );
-  const narrowsOnly = switching || (network.inDoubt && isMovingOnNodePorts(model));
+  const members = [...pools]
+    .flatMap(addressMembers)
+    .map(({ properties }) => canonicalAddress(properties.ipAddress ?? ""));
+  const nodes = new Set([...addressesOf([...cluster.nodes, ...(cluster.departed ?? [])]), ...members]);
+  const placed = [...network.rulesAt].filter(([address]) => nodes.has(address));
+  const byPort = Map.groupBy(
+    placed.flatMap(([address, rules]) =>
+      rules.flatMap(({ protocol, ports }) =>
+        ports.map((port) => ({ address, key: portKey(protocol, port) })),
+      ),
+    ),
+    ({ key }) => key,
+  );
+  return {
+    on: (ports) => [...ports].flatMap((key) => byPort.get(key) ?? []).map(({ address }) => address),
+    denying: placed.filter(([, rules]) => rules.some(isDeny)).map(([address]) => address),
+  };
+}
+
+function entriesNeeded(model: ServiceModel, pools: Pools): number {
+  if (!model.desired || model.settings.floatingIp) return 0;
+  const allows = model.service.spec.families
+    .flatMap((family) => ruleSpecsOf(model.settings, family))
+    .filter(({ allow }) => allow);
+  return allows.length > 0 ? allows.length * (pools.backendsOf(model)?.length ?? 0) : 0;
+}
+
+function nodeUses({ history }: PlanBuilder, model: ServiceModel, atNodes: NodeRules, pools: Pools): Placed[] {
+  const { uid, service, settings, mode, currents, trail, blocker } = model;
+  const ports = portsOfService(model).nodes;
+  const forwards = ports.forwarded.size > 0;
+  const common = { uid, requester: uid, ...ports, earlier: trail.nodePorts, exclusive: false };
   const needsDeny =
-    rules.length > 0 && (forwardsOldPort(model) || (settings.floatingIp && settings.access.denyOthers));
+    model.doubted.length > 0 ||
+    (forwards && (forwardsOldPort(model) || (settings.floatingIp && settings.access.denyOthers)));
+  const having = [
+    ...atNodes.on(ports.forwarded.union(ports.declared).union(trail.nodePorts)),
+    ...(trail.denyAtNodes !== false || settings.access.denyOthers || needsDeny ? atNodes.denying : []),
+  ];
+  const switching = currents.some(
+    ({ loadBalancer, rules }) =>
+      loadBalancer.internal !== settings.internal &&
+      rules.some(({ properties }) => !properties.enableFloatingIP),
+  );
+  // Its old frontend sends to the same node ports.
+  const adds = switching || isLeavingOnNodePorts(model) ? ("nothing" as const) : undefined;
+  const leaving = service.spec.intent === "release";
+  const specs = (address: string) => (leaving ? [] : wantsAt(model, address, "nodePort"));
+
+  // The pool of a Service that is held as a whole follows the nodes, and so must its rules.
+  const follows =
+    !settings.floatingIp && (mode === "ensure" || (!leaving && forwards && blocker?.state !== "waiting"));
+  const asks = follows ? service.spec.families.flatMap((family) => ruleSpecsOf(settings, family)) : [];
+  const backends = asks.length > 0 ? pools.backendsOf(model) : [];
+  if (!backends || (mode === "unchanged" && !follows)) {
+    return having.map((address) => {
+      const wants = specs(address).filter(({ allow }) => allow || (forwards && !settings.floatingIp));
+      return [address, { ...common, wants, adds: adds ?? "on open ports", needsDeny: true }];
+    });
+  }
   return [
-    ...everywhere({ ...ports, wants: [], needsDeny }),
-    ...addressesOf(backends).map((address): [string, DestinationUse] => [
-      address,
-      { ...ports, wants: wantsAt(model, address), needsDeny, narrowsOnly },
-    ]),
+    ...having.map((address): Placed => [address, { ...common, wants: [], asks, needsDeny }]),
+    ...backends.flatMap((node) => {
+      // Nodes may never stop coming, so a Service waits only for those that were there before it changed.
+      const requester = history.seenAt(node.uid) > model.since ? forNodes(uid) : uid;
+      return addressesOf([node]).map((address): Placed => [
+        address,
+        { ...common, requester, wants: specs(address), needsDeny, adds },
+      ]);
+    }),
   ];
 }
-
-/** What the nodes now admit on some node ports, with their deny rule. */
-function standingSpecs(atNodes: NodeRules, forwarded: ReadonlySet<string>): RuleSpec[] {
-  return [...new Set([...atNodes.values()].flat())].flatMap((rule) => {
-    const ports = rule.ports.filter((port) => forwarded.has(portKey(rule.protocol, port)));
-    if (isDeny(rule)) return [DENY[rule.family]];
-    return rule.allow && ports.length > 0 ? [allowSpec(rule.family, rule.protocol, rule.sources, ports)] : [];
-  });
-}
-
-export const isDeny = (ruleSpec: RuleSpec): boolean => ruleSpec.effect === DENY.IPv4.effect;

@@ -1,47 +1,42 @@
-// The security group. Rules are compared by what they admit at each address, never by how they are grouped.
-import { keyOf, same } from "../../../../shared/azure/resource-id.ts";
-import { FAMILIES } from "../../../../shared/cidr.ts";
-import { clusterPoolName } from "../../model/names.ts";
-import { stateOf } from "../../model/resources.ts";
-import { CLUSTER_TAG, ownershipTag, withClusterTags } from "../../model/tags.ts";
-import { poolsOf } from "../../model/load-balancer.ts";
-import {
-  allowSpec,
-  brokenLimit,
-  readManaged,
-  renderRules,
-  rulesByAddress,
-  type RuleSpec,
-  type ManagedRule,
-} from "../../model/security-rules.ts";
-import type { ServiceModel } from "../desired/service.ts";
-import { waitingFor, type PlanBuilder } from "../builder.ts";
+// The security group: whose differences are due, and what each means for the other steps.
+import { keyOf } from "../../../../shared/azure/resource-id.ts";
+import { stateOf, type SecurityGroup } from "../../model/resources.ts";
+import { renderRules, portKey, rulesByAddress } from "../../model/security-rules.ts";
+import { withClusterTags, tagChanges } from "../../model/tags.ts";
+import type { PlanBuilder } from "../builder.ts";
 import type { Network } from "../current/network.ts";
-import { UPKEEP } from "../types.ts";
-import { inPriorityOrder } from "../desired/allowed-traffic.ts";
+import type { ServiceModel } from "../desired/service.ts";
+import { forNodes, REPAIR, UPKEEP } from "../types.ts";
+import { inPriorityOrder, type Ports } from "../desired/allowed-traffic.ts";
+import { looksPrivate } from "../desired/trail.ts";
 import type { Pools } from "./backend-pools.ts";
-import { addressesOf, findUses, isDeny, portKey, type DestinationUse } from "./security-destinations.ts";
+import { findUses, type DestinationUse } from "./security-destinations.ts";
+import {
+  compare,
+  requestersFor,
+  resolve,
+  withoutAdditions,
+  type Difference,
+} from "./security-differences.ts";
+import { overLimit, DESTINATION_LIMIT } from "./security-limits.ts";
+
+/** Reads usually return within this, and one write then does all that a change needs. */
+const NARROW_ALONE_MS = 1000;
 
 export interface SecurityState {
   /** Services for which the group is not yet confirmed to be right. */
   readonly unsettled: ReadonlySet<string>;
-  /** Those that would get traffic they have not asked for, if the load balancer forwarded it now. */
-  readonly exposed: ReadonlySet<string>;
+  /** Those whose load balancing rules must not change yet. */
+  readonly goesFirst: ReadonlySet<string>;
+  /** Those that admit more than they ask for now. */
+  readonly overexposed: ReadonlySet<string>;
+  /** Those whose change has failed, or does not fit. */
+  readonly stuck: ReadonlySet<string>;
+  /** Node addresses that a deny rule is about to cover. They join no pool before it does. */
+  readonly unguarded: ReadonlySet<string>;
 }
 
-/** How the rules at one address differ from what its Services want. */
-interface Difference {
-  readonly address: string;
-  readonly rules: readonly ManagedRule[];
-  readonly uses: readonly DestinationUse[];
-  readonly excess: readonly { rule: ManagedRule; port: string; requesters: readonly string[] }[];
-  readonly missing: readonly { ruleSpec: RuleSpec; requester: string }[];
-}
-
-const requestersFor = ({ excess, missing }: Difference): string[] => [
-  ...excess.flatMap(({ requesters }) => requesters),
-  ...missing.map(({ requester }) => requester),
-];
+const NONE: ReadonlySet<string> = new Set();
 
 export function planSecurityGroup(
   builder: PlanBuilder,
@@ -50,211 +45,158 @@ export function planSecurityGroup(
   pools: Pools,
 ): SecurityState {
   const group = network.securityGroup;
+  if (!group) return { unsettled: NONE, goesFirst: NONE, overexposed: NONE, stuck: NONE, unguarded: NONE };
+  const failure = (requester: string) => builder.history.failure(keyOf(group.id), requester);
+  const { uses, noRoom } = findUses(builder, network, models, pools);
+  const differences = compare(builder, group, uses);
+  const differing = new Set(differences.flatMap(requestersFor));
+  const exposed = new Set(differences.flatMap((difference) => exposedBy(difference, "declared")));
+  const forwarding = new Set(differences.flatMap((difference) => exposedBy(difference, "forwarded")));
   const active = models.filter(({ mode }) => mode !== "unchanged");
-  if (!group) return { unsettled: new Set(), exposed: new Set() };
-  const current = group.properties.securityRules ?? [];
-  const managed = current.flatMap((rule) => readManaged(rule) ?? []);
-  const { differences, orphans } = compare(
-    builder,
-    network,
-    managed,
-    findUses(builder, network, models, pools, managed),
+  const unconfirmed =
+    stateOf(group) === "succeeded" ? [] : active.filter((model) => hasRules(model) || failure(model.uid));
+
+  const isDue = ({ uid, blocker }: ServiceModel) =>
+    blocker?.state !== "waiting" ||
+    (forwarding.has(uid) && builder.hasWaited(`narrow ${uid}`, NARROW_ALONE_MS));
+  const asking = models.flatMap((model) =>
+    [model.uid, forNodes(model.uid)].filter((requester) => differing.has(requester) && isDue(model)),
   );
-  const requesters = new Set(differences.flatMap(requestersFor));
-  const exposed = new Set(differences.flatMap(exposedBy));
-  const unsettled = new Set(requesters);
-
-  const releasing = active.filter(({ mode }) => mode === "release").map(({ uid }) => uid);
-  // An orphan may be all that is left of a Service whose frontend went just before a crash.
-  if (orphans.length > 0) for (const requester of releasing) requesters.add(requester);
-  if (orphans.length > 0 && builder.history.removeOrphans) requesters.add(UPKEEP);
-  const tags = active.length > 0 ? withClusterTags(builder.config, group.tags) : group.tags;
-  if (tags !== group.tags) requesters.add(UPKEEP);
-  if (stateOf(group) !== "succeeded") {
-    for (const { uid, settings, service, mode } of active) {
-      if (
-        settings.internal &&
-        !settings.access.denyOthers &&
-        Object.values(settings.access.sources).flat().length === 0
-      )
-        continue;
-      unsettled.add(uid);
-      if (settings.access.denyOthers) exposed.add(uid);
-      if (mode === "release" || service.ingress.length === 0 || builder.history.failure(keyOf(group.id), uid))
-        requesters.add(uid);
-      requesters.add(UPKEEP);
-    }
-  }
-
-  const render = (admitted: ReadonlySet<string>) =>
+  const render = (admitted: ReadonlySet<string>, from = differences) =>
     renderRules(
-      current,
-      new Map([
-        ...orphans.map((address): [string, RuleSpec[]] => [address, []]),
-        ...differences.flatMap((item) => resolve(item, admitted)),
-      ]),
-      active.flatMap(({ uid, service, settings }) =>
-        admitted.has(uid) ? inPriorityOrder(service.spec, settings) : [],
-      ),
+      group.properties.securityRules ?? [],
+      new Map(from.flatMap((difference) => resolve(difference, admitted))),
+      models.filter(({ uid }) => admitted.has(uid)).flatMap(inPriorityOrder),
     );
-  for (const { uid, limit } of overLimit(models, requesters, (some) => brokenLimit(render(some), current))) {
-    requesters.delete(uid);
-    exposed.add(uid);
-    builder.block(uid, {
-      state: "held",
-      message: `Security group ${group.name} has no room for this Service: Azure's limit is ${limit}. Use fewer or wider source ranges, or remove other rules.`,
-    });
-  }
+  const refused = overLimit(group.properties.securityRules ?? [], differences, asking, render);
+  for (const uid of noRoom) refused.set(uid, DESTINATION_LIMIT);
+
+  const tags = active.length > 0 ? withClusterTags(builder.config, group.tags) : group.tags;
+  const retrying = unconfirmed.filter(
+    ({ uid, mode, service }) => mode === "release" || service.ingress.length === 0 || failure(uid),
+  );
+  const requesters = new Set([
+    ...asking,
+    ...retrying.map(({ uid }) => uid),
+    ...(unconfirmed.length > 0 ? [REPAIR] : []),
+    ...(tags !== group.tags ? [UPKEEP] : []),
+  ]).difference(refused);
   const admitted = builder.request("security group", group.id, requesters);
-  for (const uid of unsettled) builder.block(uid, waitingFor("security group", group.id));
   if (!builder.busy(group, network.scopes.securityGroup) && admitted.size > 0) {
-    const body = {
-      ...group,
-      tags: admitted.has(UPKEEP) ? tags : group.tags,
-      properties: { ...group.properties, securityRules: render(admitted) },
-    };
-    const { id, etag } = group;
-    builder.writes.push({
+    const culprits =
+      stateOf(group) === "failed" ? new Set([...requesters.difference(admitted)].filter(failure)) : NONE;
+    const before = culprits.size > 0 ? network.lastConfirmed(group.id) : undefined;
+    const securityRules = before
+      ? render(admitted.union(culprits), compare(builder, group, takeOut(uses, culprits, before)))
+      : render(admitted);
+    builder.write({
       kind: "security group",
       method: "PUT",
-      id,
-      resource: id,
-      etag,
-      body,
+      id: group.id,
+      resource: group.id,
+      etag: group.etag,
+      body: {
+        ...group,
+        tags: admitted.has(UPKEEP) ? tags : group.tags,
+        properties: { ...group.properties, securityRules },
+      },
       requesters: [...admitted],
+      changes: describe(differences).set(UPKEEP, tagChanges(group.tags, tags)),
       outdates: [network.scopes.securityGroup],
     });
   }
-  return { unsettled, exposed };
-}
 
-/** Oldest first, the Services that do not fit. */
-function overLimit(
-  models: readonly ServiceModel[],
-  requesters: ReadonlySet<string>,
-  broken: (requesters: ReadonlySet<string>) => string | undefined,
-) {
-  if (requesters.size === 0 || !broken(requesters)) return [];
-  const ensuring = models
-    .filter(({ uid, mode }) => mode === "ensure" && requesters.has(uid))
-    .map(({ uid }) => uid);
-  const fitting = requesters.difference(new Set(ensuring));
-  return ensuring.flatMap((uid) => {
-    const limit = broken(fitting.add(uid));
-    if (limit) fitting.delete(uid);
-    return limit ? [{ uid, limit }] : [];
-  });
-}
-
-/** `orphans` are destinations that no Service and no node accounts for. */
-function compare(
-  builder: PlanBuilder,
-  network: Network,
-  managed: readonly ManagedRule[],
-  uses: ReadonlyMap<string, readonly DestinationUse[]>,
-) {
-  const rulesAt = rulesByAddress(managed);
-  const { inDoubt } = network;
-  const differences: Difference[] = [];
-  const orphans: string[] = [];
-  let nodeAddresses: Set<string> | undefined;
-  for (const address of new Set([...uses.keys(), ...rulesAt.keys()])) {
-    const rules = rulesAt.get(address) ?? [];
-    if (uses.has(address) || (nodeAddresses ??= new Set(addressesOf(builder.cluster.nodes))).has(address)) {
-      const difference = differenceAt(address, rules, uses.get(address) ?? [], inDoubt);
-      if (difference.excess.length + difference.missing.length > 0) differences.push(difference);
-    } else if (!isAnotherClusters(builder, network, address)) orphans.push(address);
+  const unsettled = new Set([...differing, ...noRoom, ...unconfirmed.map(({ uid }) => uid)]);
+  for (const { uid } of active) {
+    const limit = refused.get(uid) ?? refused.get(forNodes(uid));
+    const message = `Security group ${group.name} has no room for this Service: Azure's limit is ${limit ?? ""}. Use fewer or wider source ranges, or remove other rules.`;
+    if (refused.has(uid)) builder.block(uid, { state: "held", message });
+    else if (limit) builder.hold(uid, message);
+    if (unsettled.has(uid)) builder.block(uid, builder.waitingFor("security group", group.id));
+    builder.warnOfFailure(uid, group.id, forNodes(uid));
   }
-  // An address that cannot be accounted for is only known to be an orphan when every Service has been looked into.
-  return { differences, orphans: network.complete && !inDoubt ? orphans : [] };
+  for (const requester of [REPAIR, UPKEEP]) builder.warnOfFailure(active[0]?.uid, group.id, requester);
+
+  const isComing = (requester: string) => requesters.has(requester) && !failure(requester);
+  const denying = unconfirmed.filter(({ settings }) => settings.access.denyOthers).map(({ uid }) => uid);
+  // At an address that is not ours alone, a rule's port is known to be ours only while it is forwarded.
+  const closing = differences
+    .filter(({ uses: here }) => !here.some(({ exclusive }) => exclusive))
+    .flatMap((difference) => exposedBy(difference, "forwarded"));
+  const lacking = differences.filter(({ missing }) =>
+    missing.some(({ ruleSpec, requester }) => !ruleSpec.allow && isComing(requester)),
+  );
+  return {
+    unsettled,
+    goesFirst: new Set([
+      ...exposed,
+      ...denying,
+      ...refused.keys(),
+      ...closing.filter((uid) => isComing(uid) && stateOf(group) === "succeeded"),
+    ]),
+    overexposed: forwarding.union(
+      new Set(active.filter(isOnWrongSide).map(({ uid }) => uid)).intersection(unsettled),
+    ),
+    stuck: new Set([...refused.keys(), ...[...requesters].filter(failure)]),
+    unguarded: new Set(lacking.map(({ address }) => address)),
+  };
 }
 
-function isAnotherClusters(builder: PlanBuilder, network: Network, address: string): boolean {
-  const ip = network.ipsIn(builder.ids.publicIps()).byAddress.get(address);
-  const owner = ownershipTag(ip?.tags, CLUSTER_TAG);
-  if (owner) return !same(owner, builder.clusterName);
-  const holder = network.frontendAt(ip?.id ?? address);
-  const ourPools = FAMILIES.map((family) => keyOf(clusterPoolName(builder.clusterName, family)));
-  const pools = holder?.loadBalancer.rulesOn(holder.frontend.name).flatMap(poolsOf);
-  return pools !== undefined && !pools.some((pool) => ourPools.includes(pool));
+function hasRules({ settings: { access }, trail }: ServiceModel): boolean {
+  return (
+    access.denyOthers ||
+    Object.values(access.sources).flat().length > 0 ||
+    trail.blind ||
+    trail.destinations.values().some((ip) => !looksPrivate(ip))
+  );
 }
 
-function differenceAt(
-  address: string,
-  rules: readonly ManagedRule[],
-  given: readonly DestinationUse[],
-  keepDeny: boolean,
-): Difference {
-  const effects = (ruleSpecs: readonly RuleSpec[]) =>
-    new Set(ruleSpecs.flatMap(({ effect, ports }) => ports.map((port) => `${effect} ${port}`)));
-  const present = effects(rules);
-  const isPresent = ({ effect, ports }: RuleSpec) => ports.every((port) => present.has(`${effect} ${port}`));
-  const uses = given.map((use) =>
-    use.narrowsOnly
-      ? { ...use, wants: use.wants?.filter((ruleSpec) => !ruleSpec.allow || isPresent(ruleSpec)) }
-      : use,
-  );
-  const active = uses.filter(({ wants }) => wants);
-  const unchanged = uses.filter(({ wants }) => !wants);
-  const wanted = effects(active.flatMap(({ wants }) => wants ?? []));
+const isOnWrongSide = ({ settings, currents }: ServiceModel): boolean =>
+  settings.internal && currents.some(({ loadBalancer, rules }) => !loadBalancer.internal && rules.length > 0);
 
-  const missing = active.flatMap(({ uid, wants = [] }) =>
-    wants.filter((ruleSpec) => !isPresent(ruleSpec)).map((ruleSpec) => ({ ruleSpec, requester: uid })),
-  );
-  const excess = (active.length === 0 && unchanged.length > 0 ? [] : rules).flatMap((rule) =>
-    rule.ports.flatMap((port) => {
-      if (
-        wanted.has(`${rule.effect} ${port}`) ||
-        (isDeny(rule) && (keepDeny || uses.some(({ needsDeny }) => needsDeny)))
-      )
-        return [];
+/** The Services that the rules admit too much to, on their ports of that kind. */
+function exposedBy({ uses, excess, missing }: Difference, ports: keyof Ports): string[] {
+  const opened = excess.filter(({ rule }) => rule.allow);
+  const isOpened = (use: DestinationUse) =>
+    opened.some(({ rule, port, requesters }) => {
       const key = portKey(rule.protocol, port);
-      const owners = active.filter(({ forwarded, declared }) => forwarded.has(key) || declared.has(key));
-      const forwarder = owners.some(({ forwarded }) => forwarded.has(key));
-      if (
-        unchanged.some(({ forwarded, declared }) => forwarded.has(key) || (declared.has(key) && !forwarder))
-      )
-        return [];
-      const requesters = (owners.length > 0 ? owners : active).map(({ uid }) => uid);
-      return [{ rule, port, requesters: requesters.length > 0 ? requesters : [UPKEEP] }];
-    }),
+      // An HA rule forwards every port, and until a load balancer has been read its Service's ports stand in.
+      const all =
+        ports === "forwarded" &&
+        (use.forwarded.has(portKey("All", 0)) || (use.adds && use.forwarded.size === 0));
+      return (
+        !requesters.includes(forNodes(use.uid)) && (all ? requesters.includes(use.uid) : use[ports].has(key))
+      );
+    });
+  const lacksDeny = (use: DestinationUse) =>
+    (use[ports].size > 0 || use.adds) &&
+    missing.some(({ ruleSpec, requester }) => !ruleSpec.allow && requester === use.uid);
+  return uses.filter((use) => isOpened(use) || lacksDeny(use)).map(({ uid }) => uid);
+}
+
+/** A failed write stays in the resource. What may have caused it is taken out again, so that others get through. */
+function takeOut(
+  uses: ReadonlyMap<string, readonly DestinationUse[]>,
+  culprits: ReadonlySet<string>,
+  before: SecurityGroup,
+) {
+  const had = rulesByAddress(before);
+  return new Map(
+    Array.from(uses, ([address, here]) => [
+      address,
+      here.map((use) => (culprits.has(use.requester) ? withoutAdditions(use, had.get(address)) : use)),
+    ]),
   );
-  return { address, rules, uses, excess, missing };
 }
 
-function exposedBy({ uses, excess, missing }: Difference): string[] {
-  const opened = excess
-    .filter(({ rule }) => rule.allow)
-    .map(({ rule, port }) => portKey(rule.protocol, port));
-  return [
-    ...missing.filter(({ ruleSpec }) => !ruleSpec.allow).map(({ requester }) => requester),
-    ...uses.filter(({ declared }) => opened.some((key) => declared.has(key))).map(({ uid }) => uid),
-  ];
-}
-
-/** The rule specs that the address has once the admitted requesters' differences are made good. */
-function resolve(difference: Difference, admitted: ReadonlySet<string>): [string, RuleSpec[]][] {
-  const { address, rules, uses, excess } = difference;
-  const acting = new Set(requestersFor(difference)).intersection(admitted);
-  if (acting.size === 0) return [];
-  // Each Service gets a rule of its own ports, as it would from the Go controller.
-  const fresh = uses.flatMap(({ uid, wants = [] }) => (acting.has(uid) ? wants : []));
-  const others = uses.flatMap(({ uid, wants = [] }) => (acting.has(uid) ? [] : wants));
-  const covers = (ruleSpecs: readonly RuleSpec[], rule: RuleSpec, port: string) =>
-    ruleSpecs.some(({ effect, ports }) => effect === rule.effect && ports.includes(port));
-  const remaining = rules.flatMap((rule): RuleSpec[] => {
-    const ports = rule.ports.filter(
-      (port) =>
-        !excess.some(
-          (item) =>
-            item.rule === rule &&
-            item.port === port &&
-            item.requesters.some((requester) => acting.has(requester)),
-        ) &&
-        (!covers(fresh, rule, port) || covers(others, rule, port)),
-    );
-    if (ports.length === rule.ports.length) return [rule];
-    return ports.length > 0 && rule.allow ? [allowSpec(rule.family, rule.protocol, rule.sources, ports)] : [];
-  });
-  return [[address, [...remaining, ...fresh]]];
+function describe(differences: readonly Difference[]): Map<string, string> {
+  const changes = new Map<string, string>();
+  const add = (requester: string, text: string) =>
+    changes.set(requester, `${changes.get(requester) ?? ""} ${text}`);
+  for (const { address, excess, missing } of differences) {
+    for (const { ruleSpec, requester } of missing) add(requester, `+${address} ${ruleSpec.name}`);
+    for (const { rule, port, requesters } of excess)
+      for (const requester of requesters) add(requester, `-${address} ${rule.name} ${port}`);
+  }
+  return changes;
 }

@@ -1,19 +1,33 @@
 // The network resources that every Service is planned against.
-import { collectionOf, keyOf, nameOf, same } from "../../../../shared/azure/resource-id.ts";
+import { collectionOf, keyOf, same, parentOf } from "../../../../shared/azure/resource-id.ts";
 import { canonicalAddress } from "../../../../shared/cidr.ts";
+import type { ArmResource } from "../../../../shared/azure/arm/arm.ts";
 import type { Frontend, LoadBalancerResource, PublicIp, SecurityGroup } from "../../model/resources.ts";
-import { isManagedIp, taggedServices } from "../../model/tags.ts";
+import { taggedServices } from "../../model/tags.ts";
 import { LoadBalancer } from "../../model/load-balancer.ts";
 import { listOf, single, type ReadTarget } from "../../model/read-targets.ts";
-import { isConfiguredName } from "../../model/load-balancer-config.ts";
+import { rulesByAddress, type PlacedRule } from "../../model/security-rules.ts";
+import { namePrefixFor } from "../../model/names.ts";
+import {
+  isOurLoadBalancer,
+  markOf,
+  isManagedIp,
+  claimedBy,
+  retentionOf,
+  addressOfIp,
+  type ClusterIdentity,
+} from "../../model/ownership.ts";
 import type { PlanBuilder } from "../builder.ts";
 
 /** The public IPs of one resource group. */
 export interface IpIndex {
   readonly byId: ReadonlyMap<string, PublicIp>;
   readonly byAddress: ReadonlyMap<string, PublicIp>;
-  /** This cluster's, by the lower-case key of each Service in the tag. */
+  /** Those with this cluster's name, by the lower-case key of each Service in the tag. */
   readonly byService: ReadonlyMap<string, readonly PublicIp[]>;
+  readonly byClaim: ReadonlyMap<string | undefined, readonly PublicIp[]>;
+  /** By this cluster. */
+  readonly retained: readonly PublicIp[];
 }
 
 export class Network {
@@ -25,6 +39,10 @@ export class Network {
   /** All that exist in the resource group, whoever made them. */
   readonly existing: readonly LoadBalancer[];
   readonly securityGroup: SecurityGroup | undefined;
+  /** Its managed rules, by destination. */
+  readonly rulesAt: ReadonlyMap<string, readonly PlacedRule[]>;
+  /** Those of this cluster's Services. */
+  readonly namePrefixes: ReadonlySet<string>;
   readonly #builder: PlanBuilder;
   readonly #loadBalancers = new Map<string, LoadBalancer>();
   readonly #ips = new Map<string, IpIndex>();
@@ -32,6 +50,7 @@ export class Network {
   constructor(builder: PlanBuilder) {
     const { ids } = builder;
     this.#builder = builder;
+    this.namePrefixes = new Set(builder.cluster.services.map(({ uid }) => namePrefixFor(uid)));
     this.scopes = {
       loadBalancers: listOf(ids.loadBalancers),
       securityGroup: single(ids.securityGroup),
@@ -47,6 +66,7 @@ export class Network {
       keyOf(a.name) < keyOf(b.name) ? -1 : 1,
     );
     [this.securityGroup] = builder.read<SecurityGroup>(this.scopes.securityGroup).items.values();
+    this.rulesAt = this.securityGroup ? rulesByAddress(this.securityGroup) : new Map();
     this.ipsIn(ids.publicIps());
   }
 
@@ -66,6 +86,17 @@ export class Network {
     return found;
   }
 
+  /** Whether the config names it. A pool with the cluster's name proves nothing. */
+  isOurs({ name }: LoadBalancer): boolean {
+    return isOurLoadBalancer(this.#builder, name);
+  }
+
+  /** A load balancer or the security group as it was before the operation that runs or has failed. */
+  lastConfirmed(id: string): ArmResource | undefined {
+    const scope = same(id, this.scopes.securityGroup.id) ? id : collectionOf(id);
+    return this.#builder.observed.get(keyOf(scope))?.lastConfirmed?.get(keyOf(id));
+  }
+
   /** Whether a frontend's ID is that of a load balancer in our group. */
   holds(frontendId: string): boolean {
     return same(frontendId.split("/").slice(0, -3).join("/"), this.#builder.ids.loadBalancers);
@@ -75,17 +106,7 @@ export class Network {
     const known = this.#ips.get(keyOf(collection));
     if (known) return known;
     const byId = this.#builder.read<PublicIp>(listOf(collection)).items;
-    const byAddress = new Map<string, PublicIp>();
-    const byService = new Map<string, PublicIp[]>();
-    for (const ip of byId.values()) {
-      if (ip.properties.ipAddress) byAddress.set(canonicalAddress(ip.properties.ipAddress), ip);
-      for (const key of isManagedIp(ip.tags, this.#builder.clusterName)
-        ? taggedServices(ip.tags).map(keyOf)
-        : []) {
-        byService.set(key, [...(byService.get(key) ?? []), ip]);
-      }
-    }
-    const index = { byId, byAddress, byService };
+    const index = indexIps(this.#builder, byId);
     this.#ips.set(keyOf(collection), index);
     return index;
   }
@@ -94,23 +115,11 @@ export class Network {
     return this.ipsIn(collectionOf(id)).byId.get(keyOf(id));
   }
 
-  /** Managed IPs in other groups that happen to have been read, by the lower-case key of each Service in the tag. */
-  ipsElsewhere(): Map<string, { service: string; ip: PublicIp }[]> {
-    const { observed, clusterName } = this.#builder;
-    const entries = Array.from(observed)
-      .filter(([key]) => same(nameOf(key), "publicIPAddresses") && key !== keyOf(this.scopes.ips.id))
-      .flatMap(([, { items }]) => [...(items?.values() ?? [])])
-      .filter(({ tags }) => isManagedIp(tags, clusterName))
-      .flatMap((ip) => taggedServices(ip.tags).map((service) => ({ service, ip })));
-    return Map.groupBy(entries, ({ service }) => keyOf(service));
-  }
-
-  /** Whether a load balancer of ours has an operation failed or running. Rules that it no longer shows may still forward. */
-  get inDoubt(): boolean {
-    const { config, clusterName } = this.#builder;
-    return this.existing.some(
-      ({ name, confirmed }) => !confirmed && isConfiguredName(config, clusterName, name),
-    );
+  /** The IPs of every list that happens to have been read, the subscription's included. */
+  get indexes(): IpIndex[] {
+    return Array.from(this.#builder.observed)
+      .filter(([key]) => key.endsWith("/publicipaddresses"))
+      .flatMap(([, { items }]) => (items ? indexIps(this.#builder, items) : []));
   }
 
   addressOf({ properties }: Frontend): string | undefined {
@@ -120,12 +129,42 @@ export class Network {
     return address && canonicalAddress(address);
   }
 
-  /** The frontend that has a public IP (by ID) or a private address, on whichever load balancer. */
+  /** The frontend that has a public IP (by ID) or a private address. Another network may have the same private one. */
   frontendAt(ipOrAddress: string): { loadBalancer: LoadBalancer; frontend: Frontend } | undefined {
     for (const loadBalancer of this.existing) {
       const frontend = loadBalancer.frontendAt(ipOrAddress);
-      if (frontend) return { loadBalancer, frontend };
+      const subnet = frontend?.properties.subnet;
+      const near =
+        !subnet || this.isOurs(loadBalancer) || same(parentOf(subnet.id), this.#builder.ids.virtualNetwork);
+      if (frontend && near) return { loadBalancer, frontend };
     }
     return undefined;
   }
+}
+
+/** A list is replaced when it is read again, and most plans see the same one as the last. */
+const ipIndexes = new WeakMap<object, IpIndex & { readonly of: string }>();
+
+function indexIps(identity: ClusterIdentity, byId: ReadonlyMap<string, PublicIp>): IpIndex {
+  const of = `${identity.clusterName} ${markOf(identity)}`;
+  const known = ipIndexes.get(byId);
+  if (known?.of === of) return known;
+  const ips = [...byId.values()];
+  const managed = ips.filter((ip) => isManagedIp(ip, identity.clusterName));
+  const byService = new Map<string, PublicIp[]>();
+  for (const ip of managed)
+    for (const key of taggedServices(ip.tags).map(keyOf))
+      byService.set(key, [...(byService.get(key) ?? []), ip]);
+  const index = {
+    of,
+    byId,
+    byAddress: new Map(
+      ips.flatMap((ip) => (ip.properties.ipAddress ? [[addressOfIp(ip), ip] as const] : [])),
+    ),
+    byService,
+    byClaim: Map.groupBy(managed, claimedBy),
+    retained: ips.filter((ip) => retentionOf(ip, identity)?.ours),
+  };
+  ipIndexes.set(byId, index);
+  return index;
 }

@@ -21,7 +21,7 @@ export function privateLinkOn(
     builder.read<PrivateLink>(listOf(builder.ids.privateLinks(group)), model.since),
   );
   const pending = readings.find(({ blocker }) => blocker?.state === "waiting")?.blocker;
-  if (pending) throw new BlockedError(pending.state, pending.message);
+  if (pending) throw new BlockedError(pending);
   const resource = readings
     .flatMap(({ items }) => [...items.values()])
     .find((link) => linkedFrontends(link).includes(id));

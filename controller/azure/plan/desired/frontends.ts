@@ -8,18 +8,19 @@ import {
   type Family,
 } from "../../../../shared/cidr.ts";
 import { namePrefixOf, familySuffix, frontendStem, isValidName } from "../../model/names.ts";
-import type { Frontend, IpTag, PublicIp } from "../../model/resources.ts";
-import { isManagedIp, taggedServices } from "../../model/tags.ts";
+import type { Frontend, PublicIp } from "../../model/resources.ts";
+import { taggedServices, RETENTION_TAGS } from "../../model/tags.ts";
 import type { LoadBalancer } from "../../model/load-balancer.ts";
 import { listOf, single } from "../../model/read-targets.ts";
-import { BlockedError, type PlanBuilder } from "../builder.ts";
+import { userOf, retentionOf, isManagedIp } from "../../model/ownership.ts";
+import { heldError, type PlanBuilder } from "../builder.ts";
 import { requireSubnet } from "../current/subnets.ts";
 import type { Network } from "../current/network.ts";
 import { regionZones } from "../current/zones.ts";
 import { privateLinkOn } from "../current/private-link.ts";
 import type { Reservations } from "./reservations.ts";
 import type { ServiceModel, DesiredFrontend, WantedIp } from "./service.ts";
-import { chooseIp, familyOfIp } from "./public-ip.ts";
+import { chooseIp, familyOfIp, isRetainedFor, sameIpTags } from "./public-ip.ts";
 
 interface Context {
   readonly builder: PlanBuilder;
@@ -27,12 +28,6 @@ interface Context {
   readonly model: ServiceModel;
   readonly loadBalancer: LoadBalancer;
   readonly reservations: Reservations;
-}
-
-export function sameIpTags(a: readonly IpTag[] = [], b: readonly IpTag[] = []): boolean {
-  const spell = (tags: readonly IpTag[]) =>
-    [...new Set(tags.map(({ ipTagType, tag }) => `${ipTagType}=${tag}`))].sort().join();
-  return same(spell(a), spell(b));
 }
 
 export function publicFrontends(context: Context): DesiredFrontend[] {
@@ -63,7 +58,7 @@ function wantedIp({ builder, network, model }: Context, family: Family): WantedI
   const collection = builder.ids.publicIps(settings.pipGroup);
   const refuse = (message: string): never => {
     builder.recheck(listOf(collection));
-    throw new BlockedError("held", message);
+    throw heldError(message);
   };
   if (!current) {
     const { pipName, pinned } = settings.address[family];
@@ -76,13 +71,20 @@ function wantedIp({ builder, network, model }: Context, family: Family): WantedI
     return { id: id ?? refuse(missing), current, recreate: false };
   }
 
-  const user = current.properties.natGateway ?? current.properties.ipConfiguration;
+  const user = userOf(current);
+  const retention = retentionOf(current, builder);
+  if (retention && !isRetainedFor(builder, current, model.service)) {
+    refuse(
+      `Public IP ${current.name} is retained for Service ${retention.services.join(", ")}${retention.ours ? "" : " of another cluster"}. ` +
+        `Choose another, or remove its tag ${RETENTION_TAGS.services} to make it your own.`,
+    );
+  }
   if (familyOfIp(current) !== family)
     refuse(`Public IP ${current.name} is ${familyOfIp(current)}, and the Service needs ${family} from it.`);
   if (same(current.sku?.name, "Basic"))
     refuse(`Public IP ${current.name} has the Basic SKU, which Azure has retired. Upgrade it to Standard.`);
-  if (user && !network.holds(user.id))
-    refuse(`Public IP ${current.name} is in use by ${user.id}. Detach it, or choose another.`);
+  if (user && !network.holds(user))
+    refuse(`Public IP ${current.name} is in use by ${user}. Detach it, or choose another.`);
   return { id: current.id, current, recreate: id !== undefined && needsRecreating(builder, model, current) };
 }
 
@@ -93,7 +95,7 @@ function needsRecreating(
 ): boolean {
   if (!settings.ipTags || config.enableIPTagMutationForExistingPublicIP) return false;
   const alone =
-    isManagedIp(ip.tags, clusterName) && taggedServices(ip.tags).every((key) => same(key, service.key));
+    isManagedIp(ip, clusterName) && taggedServices(ip.tags).every((key) => same(key, service.key));
   return alone && !sameIpTags(settings.ipTags, ip.properties.ipTags);
 }
 
@@ -168,8 +170,7 @@ function newInternalFrontend(context: Context, family: Family, kept: readonly Fr
     builder.recheck(single(builder.ids.subnet(name)));
     const problem =
       ranges.length === 0 ? `has no ${family} range` : `does not contain the address ${pinned ?? ""}`;
-    throw new BlockedError(
-      "held",
+    throw heldError(
       `Subnet ${name} (${prefixes.join(", ")}) ${problem}. Name another in annotation azure-load-balancer-internal-subnet.`,
     );
   }
@@ -228,8 +229,7 @@ function requireMovable({ builder, model }: Context, loadBalancer: LoadBalancer,
     (namePrefixOf(frontend.name) !== undefined && Boolean(current?.rules.length));
   if (!user && ours) return;
   builder.recheck(listOf(builder.ids.loadBalancers));
-  throw new BlockedError(
-    "held",
+  throw heldError(
     `Frontend ${frontend.name} of load balancer ${loadBalancer.name} would have to go, but ${user ? `${user} uses it` : "it is not this Service's"}. ` +
       "Undo the change, or move the other user off it first.",
   );

@@ -19,9 +19,7 @@ const CONTROL_PLANE: Exclusion = {
   reason: "is a control-plane node",
   remedy: "set excludeMasterFromStandardLB: false in the cloud config",
 };
-const CONTROL_PLANE_BY_ADDRESS: Exclusion = {
-  reason: "is a control-plane node, which a nodeIP pool never holds",
-};
+
 
 export function addressOfNode({ internalIps }: Node, family: Family): string | undefined {
   const address = internalIps.find((item) => familyOf(item) === family);
@@ -30,13 +28,10 @@ export function addressOfNode({ internalIps }: Node, family: Family): string | u
 
 /** Empty for a node that belongs. */
 export function poolExclusions(config: AzureConfig, node: Node, family: Family): Exclusion[] {
-  const general = exclusionsOf(node);
-  if (!usesAddresses(config)) {
-    const controlPlane = config.excludeMasterFromStandardLB && isControlPlane(node) ? [CONTROL_PLANE] : [];
-    return [...new Set([...controlPlane, ...general, ...evictions(config, node)])];
-  }
+  const controlPlane = config.excludeMasterFromStandardLB && isControlPlane(node) ? [CONTROL_PLANE] : [];
+  const general = [...controlPlane, ...exclusionsOf(node)];
+  if (!usesAddresses(config)) return [...new Set([...general, ...evictions(config, node)])];
   return [
-    ...(isControlPlane(node) ? [CONTROL_PLANE_BY_ADDRESS] : []),
     ...general,
     ...(isManaged(node) ? [] : [UNMANAGED]),
     ...(addressOfNode(node, family) ? [] : [{ reason: `has no ${family} InternalIP` }]),
@@ -53,3 +48,6 @@ export function evictions({ resourceGroup }: AzureConfig, node: Node): Exclusion
     ...(labels[GROUP_LABEL] && !same(labels[GROUP_LABEL], resourceGroup) ? [OTHER_GROUP] : []),
   ];
 }
+
+export const addressesOf = (nodes: readonly Node[]): string[] =>
+  nodes.flatMap(({ internalIps }) => internalIps.map(canonicalAddress));

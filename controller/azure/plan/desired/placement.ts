@@ -8,7 +8,7 @@ import { namePrefixOf, INTERNAL_SUFFIX } from "../../model/names.ts";
 import type { LoadBalancer } from "../../model/load-balancer.ts";
 import { selects } from "../../model/label-selector.ts";
 import { hasSeveralLoadBalancers } from "../../model/load-balancer-config.ts";
-import { BlockedError, type PlanBuilder } from "../builder.ts";
+import { heldError, waitError, type PlanBuilder } from "../builder.ts";
 import type { Network } from "../current/network.ts";
 import type { Reservations } from "./reservations.ts";
 import type { ServiceModel } from "./service.ts";
@@ -38,8 +38,7 @@ export function place(
 
   const pinnedTo = pinnedLoadBalancer(network, model, reservations);
   if (pinnedTo && !eligible.includes(pinnedTo)) {
-    throw new BlockedError(
-      "held",
+    throw heldError(
       `The pinned address is on load balancer ${pinnedTo.name}, which does not take this Service. Change its labels, or the address.`,
     );
   }
@@ -63,8 +62,7 @@ function pinnedLoadBalancer(
   const choices = service.spec.families.map((family) => settings.address[family]);
   if (!choices.some(({ pinned, pipName }) => pinned ?? pipName)) return undefined;
   if (settings.configurations) {
-    throw new BlockedError(
-      "held",
+    throw heldError(
       `Annotation ${placement.configurations.key} cannot be used with a pinned address or public IP name. Remove one.`,
     );
   }
@@ -90,12 +88,12 @@ function eligibleEntries(
     const meant = nearest(unknown, names);
     const message = `Annotation ${placement.configurations.key} has the bad value ${quote(unknown)}. Allowed: ${names.join(", ")}.${meant ? ` Did you mean ${quote(meant)}?` : ""}`;
     builder.warn(uid, "InvalidAnnotation", message);
-    if (named.length === 0) throw new BlockedError("held", message);
+    if (named.length === 0) throw heldError(message);
   }
 
   const namespaceLabels = builder.cluster.namespaceLabels?.get(service.namespace);
   if (!namespaceLabels && named.some((entry) => entry.serviceNamespaceSelector)) {
-    throw new BlockedError("waiting", `the labels of namespace ${service.namespace}`);
+    throw waitError(`the labels of namespace ${service.namespace}`);
   }
   const matching = named.filter(
     (entry) =>
@@ -105,8 +103,7 @@ function eligibleEntries(
   );
   const selective = matching.filter((entry) => entry.serviceLabelSelector ?? entry.serviceNamespaceSelector);
   if (matching.length > 0) return selective.length > 0 ? selective : matching;
-  throw new BlockedError(
-    "held",
+  throw heldError(
     `No load balancer takes this Service: each of ${named.map(({ name }) => name).join(", ")} has allowServicePlacement off or a selector that does not match.`,
   );
 }

@@ -1,11 +1,13 @@
 // Which public IP a Service's settings stand for.
 import { keyOf, nameOf, same } from "../../../../shared/azure/resource-id.ts";
 import type { Family } from "../../../../shared/cidr.ts";
+import type { Service } from "../../../cluster/service.ts";
 import { familySuffix, publicIpStem } from "../../model/names.ts";
-import type { PublicIp } from "../../model/resources.ts";
-import type { ServiceModel } from "./service.ts";
+import type { PublicIp, IpTag } from "../../model/resources.ts";
+import { retentionOf, type ClusterIdentity } from "../../model/ownership.ts";
 import type { PlanBuilder } from "../builder.ts";
 import type { Network } from "../current/network.ts";
+import type { ServiceModel } from "./service.ts";
 
 type Chooser = Pick<ServiceModel, "service" | "settings" | "namePrefix">;
 
@@ -21,6 +23,17 @@ export function generatedIpId(builder: PlanBuilder, chooser: Chooser, family: Fa
   return stemId(builder, chooser, family) + familySuffix(chooser.service.spec.families, family);
 }
 
+/** An IP keeps its name, and so its address, when the Service gains or loses its other family. */
+export function usualIds(builder: PlanBuilder, chooser: Chooser, family: Family): string[] {
+  const stem = stemId(builder, chooser, family);
+  return [generatedIpId(builder, chooser, family), stem, `${stem}-${family}`];
+}
+
+export function isRetainedFor(identity: ClusterIdentity, ip: PublicIp, { key }: Service): boolean {
+  const retention = retentionOf(ip, identity);
+  return retention?.ours === true && retention.services.includes(key);
+}
+
 /** `id` is set when the controller may create the IP, or has. */
 export function chooseIp(
   builder: PlanBuilder,
@@ -30,21 +43,39 @@ export function chooseIp(
 ): { id?: string; current?: PublicIp } {
   const { pipName, prefixId, pinned } = chooser.settings.address[family];
   const collection = builder.ids.publicIps(chooser.settings.pipGroup);
-  const { byId, byAddress } = network.ipsIn(collection);
+  const { byId, byAddress, byClaim, retained } = network.ipsIn(collection);
   if (pipName) return { current: byId.get(keyOf(`${collection}/${pipName}`)) };
   if (pinned && !prefixId) return { current: byAddress.get(pinned) };
 
-  // An IP keeps its name, and so its address, when the Service gains or loses its other family.
-  const usual = generatedIpId(builder, chooser, family);
+  const { ipTags } = chooser.settings;
+  const fits = (ip: PublicIp) =>
+    familyOfIp(ip) === family && same(ip.properties.publicIPPrefix?.id ?? "", prefixId ?? "");
+  const hasIpTags = ({ properties }: PublicIp) =>
+    !ipTags || builder.config.enableIPTagMutationForExistingPublicIP || sameIpTags(ipTags, properties.ipTags);
+  const usual = usualIds(builder, chooser, family);
+  const current =
+    [
+      ...usual.flatMap((id) => byId.get(keyOf(id)) ?? []),
+      ...(byClaim.get(chooser.namePrefix) ?? []).filter(fits),
+    ].find((ip) => familyOfIp(ip) === family && !retentionOf(ip, builder)) ??
+    retained.find((ip) => isRetainedFor(builder, ip, chooser.service) && fits(ip) && hasIpTags(ip));
+  if (current) return { id: current.id, current };
+
   const stem = stemId(builder, chooser, family);
-  const current = [usual, stem, `${stem}-${family}`]
-    .map((id) => byId.get(keyOf(id)))
-    .find((ip) => ip && familyOfIp(ip) === family);
-  return { id: current?.id ?? (byId.has(keyOf(usual)) ? `${stem}-${family}` : usual), current };
+  let id = generatedIpId(builder, chooser, family);
+  for (let taken = 1; byId.has(keyOf(id)); taken++)
+    id = `${stem}-${taken === 1 ? family : `${family.slice(2)}${taken}`}`;
+  return { id };
 }
 
 export function findIps(builder: PlanBuilder, network: Network, chooser: Chooser): PublicIp[] {
   return chooser.service.spec.families.flatMap(
     (family) => chooseIp(builder, network, chooser, family).current ?? [],
   );
+}
+
+export function sameIpTags(a: readonly IpTag[] = [], b: readonly IpTag[] = []): boolean {
+  const spell = (tags: readonly IpTag[]) =>
+    [...new Set(tags.map(({ ipTagType, tag }) => `${ipTagType}=${tag}`))].sort().join();
+  return same(spell(a), spell(b));
 }

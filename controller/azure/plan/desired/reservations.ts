@@ -1,13 +1,15 @@
 import { keyOf, same } from "../../../../shared/azure/resource-id.ts";
+import type { Port } from "../../../cluster/service.ts";
 import { LIMITS } from "../../model/limits.ts";
 import { namePrefixFor, namePrefixOf } from "../../model/names.ts";
 import type { Frontend, Rule } from "../../model/resources.ts";
 import { DNS_TAG, ownershipTag } from "../../model/tags.ts";
 import { targetOf, type LoadBalancer } from "../../model/load-balancer.ts";
-import type { ServiceModel, Desired } from "./service.ts";
-import { BlockedError, type PlanBuilder } from "../builder.ts";
-import { RULE_PROTOCOLS } from "./rules.ts";
+import type { Settings } from "../../annotations/settings.ts";
+import { heldError, attempt, waitError, type PlanBuilder } from "../builder.ts";
 import type { Network } from "../current/network.ts";
+import type { ServiceModel, Desired, DesiredFrontend } from "./service.ts";
+import { RULE_PROTOCOLS } from "./rules.ts";
 
 interface PortUse {
   readonly frontend: string;
@@ -53,6 +55,11 @@ export class Reservations {
       ({ name, missing, ip, address }) =>
         missing && !loadBalancer.frontend(name) && !this.frontendFor(ip?.id ?? address ?? ""),
     );
+    if (rules.length > LIMITS.rulesPerInterface) {
+      throw heldError(
+        `The Service needs ${rules.length} load balancing rules, and Azure allows ${LIMITS.rulesPerInterface} for each node. Use fewer ports, or HA ports on an internal Service.`,
+      );
+    }
     const before = this.#added.get(loadBalancer) ?? { frontends: 0, rules: 0 };
     const more = {
       frontends: fresh.length,
@@ -67,7 +74,7 @@ export class Reservations {
     this.#requireRoom(loadBalancer, "rules", more.rules, this.ruleCount(loadBalancer));
     for (const rule of rules) this.#requireFreePort(model, loadBalancer, useOf(rule));
     // A port without a rule is still opened in the security group, which would expose whoever has that port.
-    const unruled = service.spec.ports.filter(
+    const unruled = settings.ports.filter(
       ({ port }) => !settings.haPorts && !settings.ruled.some((item) => item.port === port),
     );
     for (const { name } of frontends) {
@@ -105,10 +112,36 @@ export class Reservations {
     }
   }
 
+  /** The settings without the ports and the DNS label that others have on these frontends. */
+  withoutClashes(
+    model: ServiceModel,
+    { loadBalancer, frontends }: Pick<Desired, "loadBalancer" | "frontends">,
+  ): Settings {
+    const { settings } = model;
+    const passes = (check: (frontend: DesiredFrontend) => void) =>
+      !attempt(() => frontends.forEach(check)).blocker;
+    const isFree = ({ protocol, port }: Port) =>
+      passes(({ name }) =>
+        this.#requireFreePort(model, loadBalancer, {
+          frontend: keyOf(name),
+          protocol: RULE_PROTOCOLS[protocol],
+          port,
+        }),
+      );
+    const labelFree = passes(
+      ({ ip }) => ip && this.#requireFreeLabel(model, ip.id, ownershipTag(ip.current?.tags, DNS_TAG)),
+    );
+    return {
+      ...settings,
+      ports: settings.ports.filter(isFree),
+      ruled: settings.ruled.filter(isFree),
+      dnsLabel: labelFree ? settings.dnsLabel : undefined,
+    };
+  }
+
   #requireRoom(loadBalancer: LoadBalancer, what: "frontends" | "rules", more: number, taken: number): void {
     if (more === 0 || taken + more <= LIMITS[what]) return;
-    throw new BlockedError(
-      "held",
+    throw heldError(
       `Load balancer ${loadBalancer.name} has no room: Azure's limit is ${LIMITS[what]} ${what}. ` +
         "Share addresses between Services, or add a load balancer with multipleStandardLoadBalancerConfigurations.",
     );
@@ -135,13 +168,11 @@ export class Reservations {
     const owner =
       holder &&
       this.#builder.cluster.services.find(({ uid }) => namePrefixFor(uid) === namePrefixOf(holder.name));
-    if (owner?.spec.intent === "release")
-      throw new BlockedError("waiting", `Service ${owner.key} to give up port ${port}`);
+    if (owner?.spec.intent === "release") throw waitError(`Service ${owner.key} to give up port ${port}`);
     const service = owner?.key ?? this.#ports.get(portKey(loadBalancer, use));
     if (!holder && !service) return;
     if (!service) this.#builder.recheck(this.#network.scopes.loadBalancers);
-    throw new BlockedError(
-      "held",
+    throw heldError(
       `Port ${port}/${protocol.toUpperCase()} of this address is in use by ${service ? `Service ${service}` : `rule ${holder?.name ?? ""}`}. Use another port or address.`,
     );
   }
@@ -158,8 +189,7 @@ export class Reservations {
       holder ??
       (reserved && !taggedHolder && !same(reserved.label, settings.dnsLabel) ? reserved.service : undefined);
     if (!rival) return;
-    throw new BlockedError(
-      "held",
+    throw heldError(
       `The DNS label of this address belongs to Service ${rival}. Remove annotation azure-dns-label-name from this one.`,
     );
   }

@@ -1,7 +1,7 @@
 // The load balancing rules and probes that a Service should have, and when an existing one is as good.
 import { same } from "../../../../shared/azure/resource-id.ts";
 import type { Family } from "../../../../shared/cidr.ts";
-import type { ProbeSettings } from "../../annotations/probes.ts";
+import { DEFAULT_TIMING, type ProbeSettings } from "../../annotations/probes.ts";
 import type { PortSettings } from "../../annotations/settings.ts";
 import {
   clusterPoolName,
@@ -14,8 +14,9 @@ import {
 import type { Probe, Rule } from "../../model/resources.ts";
 import { poolsOf, targetOf, type LoadBalancer } from "../../model/load-balancer.ts";
 import { hasSeveralLoadBalancers } from "../../model/load-balancer-config.ts";
-import { BlockedError, type PlanBuilder } from "../builder.ts";
+import { heldError, type PlanBuilder } from "../builder.ts";
 import type { ServiceModel, DesiredFrontend, Desired } from "./service.ts";
+import { lastGoodProbe } from "./last-good.ts";
 
 export const RULE_PROTOCOLS = { TCP: "Tcp", UDP: "Udp", SCTP: "All" } as const;
 
@@ -33,7 +34,7 @@ export function planRules(
       ruleStem(namePrefix, settings.subnet, protocol, port) + familySuffix(service.spec.families, family);
     return settings.ruled.map((port): Rule => {
       const name = nameFor(port.protocol, port.port);
-      const probe = probeOf(builder, model, port, nameFor);
+      const probe = probeOf(builder, model, loadBalancer, port, nameFor);
       if (probe) probes.set(probe.name, probe);
       return {
         name,
@@ -71,20 +72,25 @@ function forwarding({ settings }: ServiceModel, { protocol, port, nodePort }: Po
 
 function probeOf(
   { config }: PlanBuilder,
-  { settings }: ServiceModel,
+  model: ServiceModel,
+  loadBalancer: LoadBalancer,
   port: PortSettings,
   nameFor: (protocol: string, port: number) => string,
 ): Probe | undefined {
-  if (port.probe === "local")
-    return settings.localProbe && toProbe(nameFor("TCP", settings.localProbe.port), settings.localProbe);
-  if (port.probe !== "shared") return port.probe && toProbe(nameFor(port.protocol, port.port), port.probe);
-  return toProbe(SHARED_PROBE, {
-    protocol: "Http",
-    port: config.clusterServiceSharedLoadBalancerHealthProbePort,
-    path: config.clusterServiceSharedLoadBalancerHealthProbePath,
-    interval: 5,
-    count: 2,
-  });
+  if (port.probe === "shared") {
+    return toProbe(SHARED_PROBE, {
+      protocol: "Http",
+      port: config.clusterServiceSharedLoadBalancerHealthProbePort,
+      path: config.clusterServiceSharedLoadBalancerHealthProbePath,
+      ...DEFAULT_TIMING,
+    });
+  }
+  const asked = port.probe === "local" ? model.settings.localProbe : port.probe;
+  if (!asked) return undefined;
+  const name = port.probe === "local" ? nameFor("TCP", asked.port) : nameFor(port.protocol, port.port);
+  const current = loadBalancer.namedFor(model.namePrefix).probes.find((probe) => same(probe.name, name));
+  const settings = lastGoodProbe(model, asked, current);
+  return settings && toProbe(name, settings);
 }
 
 function toProbe(name: string, { protocol, port, path, interval, count }: ProbeSettings): Probe {
@@ -99,8 +105,7 @@ function poolName(builder: PlanBuilder, { service }: ServiceModel, family: Famil
   if (!service.spec.local || !hasSeveralLoadBalancers(builder.config)) return clusterPool;
   const name = localPoolName(service, family);
   if (isValidName(name) && !same(name, clusterPool)) return name;
-  throw new BlockedError(
-    "held",
+  throw heldError(
     `A Local Service's backend pool is named after it, and ${name} is over 80 characters or is the cluster's own pool. Rename the Service.`,
   );
 }

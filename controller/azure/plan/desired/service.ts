@@ -1,9 +1,13 @@
 // One Service as the planner sees it: what it has in Azure, and what it should have.
 import type { Family } from "../../../../shared/cidr.ts";
+import { keyOf } from "../../../../shared/azure/resource-id.ts";
 import type { Service } from "../../../cluster/service.ts";
 import type { Settings } from "../../annotations/settings.ts";
 import type { Frontend, Probe, PublicIp, Rule } from "../../model/resources.ts";
-import type { LoadBalancer } from "../../model/load-balancer.ts";
+import { targetOf, type LoadBalancer } from "../../model/load-balancer.ts";
+import { namePrefixOf } from "../../model/names.ts";
+import type { Trail } from "../types.ts";
+import type { Blocker } from "../builder.ts";
 
 /** What a Service has on one load balancer. */
 export interface Current {
@@ -47,27 +51,51 @@ export interface ServiceModel {
   readonly uid: string;
   readonly namePrefix: string;
   readonly settings: Settings;
-  /** When the Service last changed; see `History.seenAt`. */
+  /** When its present step began; see `History.seenAt`. */
   readonly since: number;
   readonly currents: readonly Current[];
-  /** The managed public IPs that are tagged for it. */
-  readonly taggedIps: readonly PublicIp[];
+  readonly trail: Trail;
+  /** Load balancers with an operation failed or running that may forward its traffic, whatever they show. */
+  readonly doubted: readonly LoadBalancer[];
+  /** The managed public IPs that are tagged for it, and proven to mean this very Service. */
+  readonly ownIps: readonly PublicIp[];
   /** The existing public IPs that its settings point at. */
   readonly chosenIps: readonly PublicIp[];
-  /** An unchanged Service keeps exactly what it has. */
+  /** An unchanged Service keeps what it has, except that it is closed to whoever it no longer admits. */
   readonly mode: "ensure" | "release" | "unchanged";
   /** Present in mode "ensure". */
   readonly desired?: Desired;
+  /** Present in mode "unchanged". */
+  readonly blocker?: Blocker;
+}
+
+export function isNamedOn(loadBalancer: LoadBalancer, namePrefix: string): boolean {
+  const { frontends, rules } = loadBalancer.namedFor(namePrefix);
+  return frontends.length + rules.length > 0;
+}
+
+/** The frontends that carry the Service's rules, and so are `serving`, or bear its name. To pin one is not to have it. */
+export function ownFrontends({ currents, namePrefix }: Pick<ServiceModel, "currents" | "namePrefix">) {
+  return currents.flatMap(({ loadBalancer, frontends, rules }) =>
+    frontends.flatMap((frontend) => {
+      const key = keyOf(frontend.name);
+      const serving = rules.some(({ properties }) => targetOf(properties.frontendIPConfiguration) === key);
+      const left = !serving && loadBalancer.rulesOn(key).length > 0;
+      return serving || (namePrefixOf(key) === namePrefix && !left)
+        ? [{ loadBalancer, frontend, serving }]
+        : [];
+    }),
+  );
 }
 
 /**
- * Whether a Service on node ports is on its way to a new address. A load balancer in doubt may then be the one
- * that it has left and still forward to those ports, so they cannot be opened to new sources yet.
+ * Whether a Service on node ports has left a load balancer that may still forward to those ports. They cannot be
+ * opened to new sources yet.
  */
-export function isMovingOnNodePorts({ service, settings, desired }: ServiceModel): boolean {
-  const isOld = (ip = "") =>
-    !settings.additionalIps.includes(ip) && !desired?.frontends.some(({ address }) => address === ip);
-  return desired !== undefined && !settings.floatingIp && service.ingress.some(({ ip }) => isOld(ip));
+export function isLeavingOnNodePorts({ settings, desired, doubted }: ServiceModel): boolean {
+  return (
+    desired !== undefined && !settings.floatingIp && doubted.some((other) => other !== desired.loadBalancer)
+  );
 }
 
 /** Whether Azure has confirmed every frontend that the Service should have. */

@@ -1,11 +1,8 @@
-// The parts of Azure's resources, each in a line, for `plan` and `explain`.
+// The parts of Azure's resources, each in a line, for the log, `plan` and `explain`.
 import { nameOf, same } from "../../../shared/azure/resource-id.ts";
 import { summarise } from "../../../shared/text.ts";
-import { STAND_IN_ADDRESS } from "./preview/simulation.ts";
 import { destinationsOf, portsOf, sourcesOf } from "../model/security-rules.ts";
 import type { Frontend, Probe, Rule, SecurityRule } from "../model/resources.ts";
-
-export const hideStandIns = (text: string): string => text.replace(STAND_IN_ADDRESS, "(new address)");
 
 export function describeFrontend({ properties }: Frontend): string {
   const { publicIPAddress, privateIPAddress = "an address", subnet } = properties;

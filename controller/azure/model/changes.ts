@@ -1,45 +1,39 @@
 // A resource before and after, as the lines of a diff.
-import type { ArmResource } from "../../../../shared/azure/arm/arm.ts";
-import { keyOf, nameOf, parentOf } from "../../../../shared/azure/resource-id.ts";
-import type { Change } from "../../../cloud/inspector.ts";
-import { interfacesIn } from "../../model/pool-members.ts";
-import { addressMembers } from "../../model/backend-pool.ts";
-import type { Child, LoadBalancerResource, PublicIp, SecurityGroup } from "../../model/resources.ts";
-import { taggedServices } from "../../model/tags.ts";
-import { poolsHeldBy } from "../../model/memberships.ts";
+import type { ArmResource } from "../../../shared/azure/arm/arm.ts";
+import { nameOf, parentOf, keyOf } from "../../../shared/azure/resource-id.ts";
+import type { Kind, SecurityGroup, PublicIp, LoadBalancerResource, Child } from "./resources.ts";
 import {
-  describeFrontend,
-  describeProbe,
-  describeRule,
   describeSecurityRule,
   differences,
-  hideStandIns,
-} from "../wording.ts";
-import type { ResourceChange } from "./preview.ts";
+  describeFrontend,
+  describeRule,
+  describeProbe,
+} from "./wording.ts";
+import { poolsHeldBy } from "./memberships.ts";
+import { interfacesIn } from "./pool-members.ts";
+import { taggedServices } from "./tags.ts";
+import { addressMembers } from "./backend-pool.ts";
 
-export function toChange(change: ResourceChange): Change {
-  const { kind, id, before, after } = change;
+/** Each line starts with "+ ", "- " or "~ ". */
+export function describeChange(
+  kind: Kind,
+  before: ArmResource | undefined,
+  after: ArmResource | undefined,
+): string[] {
   const tags =
     before && after
       ? diffParts("tag", tagsOf(before), tagsOf(after), ({ properties }) => properties.value)
       : [];
-  const details = [...detailsOf(change), ...tags].map(hideStandIns);
-  return {
-    action: !before ? "create" : !after ? "delete" : "update",
-    kind,
-    name: (before ?? after)?.name ?? nameOf(id),
-    id,
-    details:
-      before && after && details.length === 0
-        ? ["~ write it again, because its last update failed"]
-        : details,
-  };
+  const details = [...detailsOf(kind, before, after), ...tags];
+  return before && after && details.length === 0
+    ? ["~ write it again, because its last update failed"]
+    : details;
 }
 
 const tagsOf = ({ tags = {} }: ArmResource) =>
   Object.entries(tags).map(([name, value]) => ({ name, properties: { value } }));
 
-function detailsOf({ kind, before, after }: ResourceChange): string[] {
+function detailsOf(kind: Kind, before: ArmResource | undefined, after: ArmResource | undefined): string[] {
   switch (kind) {
     case "load balancer":
       return diffLoadBalancer(before?.properties ?? {}, after?.properties ?? {});
@@ -83,14 +77,17 @@ function diffLoadBalancer(
   // What joins a pool by its interface is shown with its machine.
   const pools = ({ backendAddressPools = [] }: typeof before) =>
     backendAddressPools.map(({ name }) => ({ name, properties: {} }));
+  const untouched = new Set(before.backendAddressPools).intersection(new Set(after.backendAddressPools));
   const members = ({ backendAddressPools = [] }: typeof before) =>
-    backendAddressPools.flatMap((pool) =>
-      addressMembers(pool).map(({ name, properties: { ipAddress = "", adminState = "None" } }) => ({
-        name: `${ipAddress} of pool ${pool.name}`,
-        node: name,
-        properties: { adminState },
-      })),
-    );
+    backendAddressPools
+      .filter((pool) => !untouched.has(pool))
+      .flatMap((pool) =>
+        addressMembers(pool).map(({ name, properties: { ipAddress = "", adminState = "None" } }) => ({
+          name: `${ipAddress} of pool ${pool.name}`,
+          node: name,
+          properties: { adminState },
+        })),
+      );
   return [
     ...diffParts(
       "frontend",
