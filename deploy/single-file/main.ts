@@ -1,6 +1,8 @@
 // The entry of the executable that holds every command. The name under which it is started picks one.
 import { basename } from "node:path";
+import { CommandLineError } from "../../shared/cli/flags.ts";
 import { wantedProvider } from "../../shared/cli/program.ts";
+import { quote } from "../../shared/text.ts";
 
 const CLOUDS = {
   azure: {
@@ -13,28 +15,25 @@ const CLOUDS = {
   },
 };
 
+const isCloud = (word = ""): word is keyof typeof CLOUDS => Object.hasOwn(CLOUDS, word);
 const nameOf = (path: string) =>
   basename(path)
     .toLowerCase()
     .replace(/\.exe$/, "");
-const name = nameOf(process.argv0);
-// Commands look here for the name that they were given, and would find a path inside the executable.
-process.argv[1] = name;
 
-if (name.includes("credential-provider")) {
-  await import("../../agent/azure/acr-credential-provider.ts");
-} else if (name === "install") {
-  await import("./install.ts");
-} else {
+function start(name: string): unknown {
+  if (name.includes("credential-provider")) return import("../../agent/azure/acr-credential-provider.ts");
+  if (name === "install") return import("./install.ts");
+  if (name === "health-probe-proxy") return CLOUDS.azure.agent();
   // An image's cloud-node-manager is a link, and only the file that it leads to names a cloud.
-  const named = [
-    wantedProvider(process.argv.slice(2)),
-    name.split("-")[0],
-    nameOf(process.execPath).split("-")[0],
-  ];
-  const cloud =
-    named.find((word): word is keyof typeof CLOUDS => Object.hasOwn(CLOUDS, word ?? "")) ?? "azure";
-  await CLOUDS[name === "health-probe-proxy" ? "azure" : cloud][
-    /controller|^kubectl-/.test(name) ? "controller" : "agent"
-  ]();
+  const named = [name, nameOf(process.execPath)].flatMap((each) => each.split(/[-_]/)).find(isCloud);
+  const cloud = wantedProvider(process.argv.slice(2)) ?? named ?? "azure";
+  if (isCloud(cloud)) return CLOUDS[cloud][/controller|^kubectl/.test(name) ? "controller" : "agent"]();
+  const problem = `--cloud-provider is ${quote(cloud)}, but must be ${Object.keys(CLOUDS).join(" or ")}`;
+  console.error(`${name}: ${new CommandLineError([problem]).message}`);
+  return (process.exitCode = 2);
 }
+
+// Commands look here for the name that they were given, and would find a path inside the executable.
+process.argv[1] = nameOf(process.argv0);
+await start(process.argv[1]);

@@ -44,3 +44,15 @@ export function baseImageContext(): string {
   writeFileSync(join(context, "Dockerfile"), `FROM scratch\nCOPY root/ /\nENV ${env.join(" ")}\n`);
   return context;
 }
+
+/** A build context for a stand-in of a distroless base: this machine's C library, and no program at all. */
+export function bareImageContext(): string {
+  const context = tempDir("bare");
+  const found = execFileSync("ldd", [realpathSync(which("sh"))], { encoding: "utf8" });
+  const [libc] = /\/\S+libc\.so\.6/.exec(found);
+  const [loader] = /\/\S+ld-linux\S+/.exec(found);
+  const others = ["libm.so.6", "libdl.so.2", "libpthread.so.0"].map((name) => join(dirname(libc), name));
+  for (const path of [libc, loader, ...others]) cpSync(realpathSync(path), join(context, "root", path));
+  writeFileSync(join(context, "Dockerfile"), "FROM scratch\nCOPY root/ /\nENV PATH=/usr/local/bin:/bin\n");
+  return context;
+}

@@ -1,10 +1,12 @@
 // "make image" with buildah, on a base that is made here.
 import { spawnSync } from "node:child_process";
+import { readdirSync, readFileSync } from "node:fs";
+import { join } from "node:path";
 import { beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { CLOUDS } from "../../demo/clouds.ts";
 import { CLOSED_URL, outputOf, ROOT, tempDir, tempFile } from "../../support/harness/index.ts";
 import manifest from "../../../package.json" with { type: "json" };
-import { baseImageContext } from "./base-image.ts";
+import { bareImageContext, baseImageContext } from "./base-image.ts";
 
 const canBuild = process.getuid() === 0 && spawnSync("buildah", ["--version"]).status === 0;
 const VERSION = `v${manifest.version}`;
@@ -20,7 +22,9 @@ describe.skipIf(!canBuild)("the images", () => {
     const storage = `[storage]\ndriver = "vfs"\ngraphroot = "${tempDir()}"\nrunroot = "${tempDir()}"\n`;
     env = { BUILDAH_ISOLATION: "chroot", CONTAINERS_STORAGE_CONF: tempFile("storage.conf", storage) };
     await buildah("build", "--tag=localhost/base", baseImageContext());
+    await buildah("build", "--tag=localhost/bare", bareImageContext());
     const settings = [
+      "AGENT_BASE_IMAGE=localhost/bare",
       "CONTAINER_TOOL=buildah",
       "BASE_IMAGE=localhost/base",
       "IMAGE_REGISTRY=registry.example/cloud",
@@ -36,11 +40,57 @@ describe.skipIf(!canBuild)("the images", () => {
     ["agent", "cloud-node-manager", "azure-cloud-node-manager"],
     ["agent", "osc-cloud-node-manager", "osc-cloud-node-manager"],
     ["agent", "cloud-node-manager --cloud-provider=osc", "osc-cloud-node-manager"],
+    ["agent", "/bin/azure-cloud-node-manager", "azure-cloud-node-manager"],
+    ["agent", "/opt/cloud-provider/osc-cloud-node-manager", "osc-cloud-node-manager"],
+    ["controller", "/bin/azure-cloud-controller-manager", "azure-cloud-controller-manager"],
     ["controller", "cloud-controller-manager", "azure-cloud-controller-manager"],
     ["controller", "/bin/osc-cloud-controller-manager", "osc-cloud-controller-manager"],
   ])("in the %s's, %s is %s", async (container, command, name) => {
     const output = await run(container, [...command.split(" "), "--version"], ["--user=65532"]);
     expect(output).toBe(`${name} ${VERSION}\n`);
+  });
+
+  test.each(["agent", "controller"])("the %s's has OCI labels and licence notices", async (container) => {
+    const { config } = JSON.parse(await buildah("inspect", containers[container])).OCIv1;
+    expect(config.Labels).toMatchObject({
+      "org.opencontainers.image.title": `azure-${config.Entrypoint[0]}`,
+      "org.opencontainers.image.version": VERSION,
+    });
+    const root = (await buildah("mount", containers[container])).trim();
+    expect(readFileSync(join(root, "opt/cloud-provider/THIRD-PARTY-NOTICES.txt"), "utf8")).toMatch(
+      /^undici /m,
+    );
+  });
+
+  test("the chart's init container can copy a file in the agent's, which has no shell", async () => {
+    const dir = tempDir();
+    tempFile("azure.json", "{}", dir);
+    await run(
+      "agent",
+      ["install", "-m", "0444", "/files/azure.json", "/files/copy"],
+      [`--volume=${dir}:/files`],
+    );
+    expect(readFileSync(join(dir, "copy"), "utf8")).toBe("{}");
+    await expect(run("agent", ["sh", "-c", ":"])).rejects.toThrow(/not found/);
+  });
+
+  test("for Windows, the agent's has the two programs that the charts start", async () => {
+    const native = `linux/${process.arch.replace("x64", "amd64")}`;
+    const args = ["BUILD_IMAGE=localhost/base", `BUILDPLATFORM=${native}`].map((arg) => `--build-arg=${arg}`);
+    const file = `--file=${join(ROOT, "Dockerfile.agent")}`;
+    await buildah("build", file, "--platform=windows/amd64", ...args, "--tag=localhost/windows", ROOT);
+    const container = (
+      await buildah("from", "--pull-never", "--platform=windows/amd64", "localhost/windows")
+    ).trim();
+    const { os, config } = JSON.parse(await buildah("inspect", container)).OCIv1;
+    expect([os, config.Entrypoint]).toEqual(["windows", ["cloud-node-manager.exe"]]);
+    const root = (await buildah("mount", container)).trim();
+    expect(readdirSync(root)).toEqual([
+      "THIRD-PARTY-NOTICES.txt",
+      "cloud-node-manager.exe",
+      "health-probe-proxy.exe",
+    ]);
+    expect(readFileSync(join(root, "health-probe-proxy.exe")).toString("latin1", 0, 2)).toBe("MZ");
   });
 
   test("the probe proxy is where the Go chart looks for it", async () => {
