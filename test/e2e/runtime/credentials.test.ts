@@ -1,7 +1,7 @@
 import { execFileSync } from "node:child_process";
 import { verify, X509Certificate } from "node:crypto";
 import { writeFileSync } from "node:fs";
-import { afterEach, describe, expect, onTestFinished, test, vi } from "vitest";
+import { afterEach, describe, expect, test, vi } from "vitest";
 import { readConfig } from "../../../shared/azure/config/config.ts";
 import { metadataUrl } from "../../../shared/azure/auth/credentials.ts";
 import { findEndpoints } from "../../../shared/azure/config/endpoints.ts";
@@ -320,6 +320,21 @@ describe("endpoints", () => {
     const { url } = await listen(() => ({ body: [{ name: "AzureStack-User-1234", authentication }] }));
     const found = await find({ cloud: "AzureStackCloud", resourceManagerEndpoint: url });
     expect(found).toMatchObject({ login: "https://login.test", audience: "hub" });
+  });
+
+  test("Azure Stack Hub's own name for itself does not matter, and an environment file wins", async () => {
+    const authentication = { loginEndpoint: "https://adfs.test", audiences: ["hub"] };
+    const { url } = await listen(() => ({ body: [{ name: "AzureStack-User-1", authentication }] }));
+    const config = { cloud: "AzureStackCloud", resourceManagerEndpoint: url };
+    expect(await find(config)).toEqual({ resourceManager: url, login: "https://adfs.test", audience: "hub" });
+    const file = {
+      resourceManagerEndpoint: url,
+      activeDirectoryEndpoint: "https://file.test",
+      tokenAudience: "file",
+    };
+    expect(await find(config, { AZURE_ENVIRONMENT_FILEPATH: tempFile("e.json", file) })).toMatchObject({
+      audience: "file",
+    });
   });
 
   test("half an environment file does not fall back on the public cloud", async () => {
