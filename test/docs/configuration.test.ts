@@ -51,7 +51,7 @@ test("the page's example config is complete", async () => {
 test("docs/azure-permissions.md is current", () => {
   const rows = PERMISSIONS.map(({ purpose, group, actions }) => [
     purpose,
-    code(group),
+    group ? code(group) : "That of each",
     actions.map(code).join("<br>"),
   ]);
   const role = {

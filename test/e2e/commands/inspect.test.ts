@@ -398,3 +398,26 @@ test("a bad command line exits with 2 and says what to type", async () => {
     ),
   );
 });
+
+test("doctor asks for the join action of each resource that a node's interface refers to, and of no other", async () => {
+  azure.addGroup("guards");
+  const guard = azure.put(azure.id("networkSecurityGroups/guard", { group: "guards" }), { properties: {} });
+  await world.addNodes([azure.addVm("vm")]);
+  azure.deny("", [
+    "Microsoft.Network/networkSecurityGroups/join/action",
+    "Microsoft.Network/natGateways/join/action",
+  ]);
+  const permissions = async () =>
+    (await json(["doctor"])).findings.filter(({ check }) => check === "permissions");
+  expect(await permissions()).toMatchObject([{ severity: "ok" }]);
+  azure.edit(
+    "networkInterfaces/vm-nic",
+    ({ properties }) => (properties.networkSecurityGroup = { id: guard.id }),
+  );
+  expect(await permissions()).toMatchObject([
+    {
+      severity: "error",
+      message: expect.stringMatching(/group guards .* lacks \S+networkSecurityGroups\/join\/action\. /),
+    },
+  ]);
+});

@@ -1,14 +1,7 @@
 // Azure's part of `doctor`: sign-in, permissions, and the network that the config names.
 import { ArmError, type ArmResource } from "../../../../shared/azure/arm/arm.ts";
 import { SignInError } from "../../../../shared/azure/auth/credentials.ts";
-import {
-  collectionId,
-  collectionOf,
-  groupOf,
-  keyOf,
-  nameOf,
-  same,
-} from "../../../../shared/azure/resource-id.ts";
+import { collectionOf, groupOf, nameOf, same } from "../../../../shared/azure/resource-id.ts";
 import { describeError } from "../../../../shared/errors.ts";
 import { nearest } from "../../../../shared/spelling.ts";
 import { summarise } from "../../../../shared/text.ts";
@@ -21,7 +14,7 @@ import { stateOf } from "../../model/resources.ts";
 import { routeTableId } from "../../routes.ts";
 import { isOurLoadBalancer } from "../../model/ownership.ts";
 import { checkRouteTable, checkSecurityGroup, readAttachments } from "./attachments.ts";
-import { allows, PERMISSIONS, type Grant, type Usage } from "./permissions.ts";
+import { checkPermissions } from "./permission-check.ts";
 
 export async function examine(
   azure: AzureContext,
@@ -32,8 +25,10 @@ export async function examine(
   const { config } = azure;
   const signIn = await checkSignIn(azure, signal);
   if (signIn.severity === "error") return [signIn];
-  const keys = (cluster?.services ?? []).flatMap(({ spec }) => Object.keys(spec.annotations));
-  const usage = { config, loops, annotated: (part: string) => keys.some((key) => key.includes(part)) };
+  const annotations = (cluster?.services ?? []).flatMap(({ spec }) => Object.entries(spec.annotations));
+  const values = (part: string) =>
+    annotations.flatMap(([key, value]) => (key.includes(part) ? value.trim() : []));
+  const usage = { config, loops, values };
   const guarded = (check: string, work: Promise<Finding[]>): Promise<Finding[]> =>
     work.catch((error: unknown) => {
       signal.throwIfAborted();
@@ -49,7 +44,7 @@ export async function examine(
     ...(attachments.length > 0 && loops.routes ? checkRouteTable(azure, attachments) : []),
   ]);
   const findings = await Promise.all([
-    guarded("permissions", checkPermissions(azure, usage, signal)),
+    guarded("permissions", checkPermissions(azure, usage, cluster?.nodes ?? [], signal)),
     ...namedResources(azure, loops).map((named) => guarded(named.check, checkExists(azure, named, signal))),
     guarded("attachments", attached),
     guarded("load-balancers", loops.services ? checkLoadBalancers(azure, signal) : Promise.resolve([])),
@@ -73,54 +68,6 @@ async function checkSignIn({ arm, config }: AzureContext, signal: AbortSignal): 
     }
   }
   return { check, severity: "ok", message: "Azure accepts the credentials" };
-}
-
-async function checkPermissions(
-  { arm, config }: AzureContext,
-  usage: Usage,
-  signal: AbortSignal,
-): Promise<Finding[]> {
-  const check = "permissions";
-  const needs = PERMISSIONS.filter(({ needed }) => needed(usage)).flatMap(({ purpose, group, actions }) =>
-    actions.map((action) => {
-      const onMachines = /^Microsoft\.Compute\/|\/networkInterfaces\//.test(action);
-      const subscription = onMachines ? config.subscriptionId : config.networkResourceSubscriptionID;
-      return {
-        purpose,
-        action,
-        scope: collectionId(subscription, config[group], "Microsoft.Authorization/permissions"),
-      };
-    }),
-  );
-  const findings = await Promise.all(
-    [...Map.groupBy(needs, ({ scope }) => keyOf(scope)).values()].map(async (group): Promise<Finding[]> => {
-      const scope = group[0]?.scope ?? "";
-      const grants = await arm.list<Grant>(scope, signal).catch((error: unknown) => {
-        // That is the answer for an identity with no role there.
-        if (error instanceof ArmError && error.status === 403) return [];
-        throw error;
-      });
-      if (!grants)
-        throw new Error(
-          `Azure lists no permissions for resource group ${groupOf(scope)}. Check that it exists`,
-        );
-      const missing = group.filter(({ action }) => !allows(grants, action));
-      if (missing.length === 0) return [];
-      const listed = (field: "action" | "purpose") =>
-        [...new Set(missing.map((need) => need[field]))].join(", ");
-      return [
-        {
-          check,
-          severity: "error",
-          message: `In resource group ${groupOf(scope)} the identity lacks ${listed("action")}. Needed for: ${listed("purpose")}`,
-          remedy: `Assign it a role with those actions on ${scope.split("/providers/")[0] ?? ""}. A role on a single resource is not seen here`,
-        },
-      ];
-    }),
-  );
-  return findings.flat().length > 0
-    ? findings.flat()
-    : [{ check, severity: "ok", message: "The identity has all that it needs" }];
 }
 
 /** While one is not Succeeded, none of its Services can be changed. */

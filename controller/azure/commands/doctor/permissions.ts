@@ -5,15 +5,15 @@ import type { Loops } from "../../../options/options.ts";
 export interface Usage {
   readonly config: AzureConfig;
   readonly loops: Loops;
-  /** Whether any Service has an annotation whose name contains this. */
-  readonly annotated: (part: string) => boolean;
+  /** The values of the Services' annotations whose names contain this. */
+  readonly values: (part: string) => readonly string[];
 }
 
 export interface Permission {
   /** Completes "Needed for ...". */
   readonly purpose: string;
-  /** The key of azure.json that names the resource group. */
-  readonly group: keyof AzureConfig & (`${string}ResourceGroup` | "resourceGroup");
+  /** The key of azure.json that names the resource group. Unset, it is that of the resource referred to. */
+  readonly group?: keyof AzureConfig & (`${string}ResourceGroup` | "resourceGroup");
   readonly actions: readonly string[];
   readonly needed: (usage: Usage) => boolean;
 }
@@ -26,12 +26,35 @@ const compute = (type: string, ...verbs: string[]) =>
 const services = ({ loops }: Usage): boolean => loops.services;
 const byAddress = ({ loops, config }: Usage): boolean =>
   loops.services && config.loadBalancerBackendPoolConfigurationType === "nodeIP";
-const byInterface = (usage: Usage): boolean => services(usage) && !byAddress(usage);
+export const byInterface = (usage: Usage): boolean => services(usage) && !byAddress(usage);
 const hasSets = ({ config }: Usage): boolean => config.vmType !== "standard";
 const hasVms = ({ config }: Usage): boolean =>
   !config.disableAvailabilitySetNodes || config.enableVmssFlexNodes;
 const readsMachines = (usage: Usage): boolean =>
   byInterface(usage) || usage.loops.routes || usage.loops.lifecycle;
+
+const annotated = (usage: Usage, part: string): boolean => services(usage) && usage.values(part).length > 0;
+export const makesPrivateLinks = (usage: Usage): boolean => annotated(usage, "azure-pls-create");
+/** For actions whose need the config does not show. */
+const never = (): boolean => false;
+
+/** By the field that refers to a resource, the action that writing the field back takes on that resource. */
+export const LINKED_ACTIONS: ReadonlyMap<string, string> = new Map(
+  Object.entries({
+    networkSecurityGroup: "networkSecurityGroups/join/action",
+    routeTable: "routeTables/join/action",
+    natGateway: "natGateways/join/action",
+    applicationSecurityGroups: "applicationSecurityGroups/joinIpConfiguration/action",
+    loadBalancerBackendAddressPools: "loadBalancers/backendAddressPools/join/action",
+    loadBalancerInboundNatRules: "loadBalancers/inboundNatRules/join/action",
+    loadBalancerInboundNatPools: "loadBalancers/inboundNatPools/join/action",
+    applicationGatewayBackendAddressPools: "applicationGateways/backendAddressPools/join/action",
+    publicIPAddress: "publicIPAddresses/join/action",
+    publicIPPrefix: "publicIPPrefixes/join/action",
+    serviceEndpointPolicies: "serviceEndpointPolicies/join/action",
+    subnet: "virtualNetworks/subnets/join/action",
+  }).map(([field, action]) => [field, `Microsoft.Network/${action}`]),
+);
 
 export const PERMISSIONS: readonly Permission[] = [
   {
@@ -56,7 +79,7 @@ export const PERMISSIONS: readonly Permission[] = [
     purpose: "internal load balancers and NIC-based pools",
     group: "vnetResourceGroup",
     actions: network("virtualNetworks/subnets", "read", "join/action"),
-    needed: (usage) => byInterface(usage) || (services(usage) && usage.annotated("load-balancer-internal")),
+    needed: (usage) => byInterface(usage) || annotated(usage, "load-balancer-internal"),
   },
   {
     purpose: "NIC-based pools",
@@ -89,16 +112,27 @@ export const PERMISSIONS: readonly Permission[] = [
     needed: byAddress,
   },
   {
+    purpose: "moving pools from NICs to IPs",
+    group: "loadBalancerResourceGroup",
+    actions: network("loadBalancers", "migrateToIpBased/action"),
+    needed: (usage) => byAddress(usage) && usage.config.enableMigrateToIPBasedBackendPoolAPI,
+  },
+  {
     purpose: "finding nodes in scale sets",
     group: "resourceGroup",
     actions: compute(
       "virtualMachineScaleSets",
       "read",
       "virtualMachines/read",
-      "networkInterfaces/read",
       "virtualMachines/networkInterfaces/read",
     ),
     needed: (usage) => readsMachines(usage) && hasSets(usage),
+  },
+  {
+    purpose: "fewer reads of large scale sets (optional)",
+    group: "resourceGroup",
+    actions: compute("virtualMachineScaleSets", "networkInterfaces/read"),
+    needed: never,
   },
   {
     purpose: "finding other nodes",
@@ -116,13 +150,24 @@ export const PERMISSIONS: readonly Permission[] = [
     purpose: "Private Link services",
     group: "privateLinkServiceResourceGroup",
     actions: network("privateLinkServices", "read", "write", "delete", "privateEndpointConnections/delete"),
-    needed: (usage) => services(usage) && usage.annotated("azure-pls-create"),
+    needed: makesPrivateLinks,
   },
   {
     purpose: "the subnet of Private Link services",
     group: "vnetResourceGroup",
-    actions: network("virtualNetworks/subnets", "write"),
-    needed: (usage) => services(usage) && usage.annotated("azure-pls-create"),
+    actions: network("virtualNetworks/subnets", "read", "write", "join/action"),
+    needed: makesPrivateLinks,
+  },
+  {
+    purpose: "pod range sizes from availability sets",
+    group: "resourceGroup",
+    actions: compute("availabilitySets", "read"),
+    needed: never,
+  },
+  {
+    purpose: "keeping what machines, subnets and IPs refer to",
+    actions: [...LINKED_ACTIONS.values()],
+    needed: never,
   },
 ];
 
