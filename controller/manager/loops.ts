@@ -7,6 +7,7 @@ import { Informer } from "../../shared/kube/informer.ts";
 import type { Logger } from "../../shared/log.ts";
 import { Trigger, type Clock } from "../../shared/time.ts";
 import { toNode, type Node } from "../cluster/node.ts";
+import type { LoopAccount } from "./accounts.ts";
 import { runDryRun } from "./dry-run.ts";
 import { runFacts } from "../nodes/facts.ts";
 import { runIpam } from "../nodes/ipam.ts";
@@ -17,16 +18,18 @@ import { runServices } from "../services/controller.ts";
 import type { Loop, LoopContext } from "../runtime/context.ts";
 import type { LiveCloud } from "./reload.ts";
 
-function loopsOf({ loops, dryRun }: ControllerOptions): [name: string, run: Loop][] {
-  if (dryRun) return [["dry-run", runDryRun]];
-  const all: [string, Loop, boolean][] = [
-    ["service", runServices, loops.services],
-    ["route", runRoutes, loops.routes],
-    ["node-ipam", runIpam, loops.ipam],
-    ["cloud-node-lifecycle", runLifecycle, loops.lifecycle],
-    ["node-facts", runFacts, true],
+type LoopEntry = readonly [name: string, run: Loop, account: LoopAccount];
+
+function loopsOf({ loops, dryRun }: ControllerOptions): LoopEntry[] {
+  if (dryRun) return [["dry-run", runDryRun, "service-controller"]];
+  const all: [LoopEntry, boolean][] = [
+    [["service", runServices, "service-controller"], loops.services],
+    [["route", runRoutes, "route-controller"], loops.routes],
+    [["node-ipam", runIpam, "node-controller"], loops.ipam],
+    [["cloud-node-lifecycle", runLifecycle, "node-controller"], loops.lifecycle],
+    [["node-facts", runFacts, "node-controller"], true],
   ];
-  return all.filter(([, , enabled]) => enabled).map(([name, run]) => [name, run]);
+  return all.filter(([, enabled]) => enabled).map(([entry]) => entry);
 }
 
 export function nodeInformer(
@@ -42,12 +45,17 @@ export function nodeInformer(
 /** Returns when `stop` aborts and every loop has ended. Throws if a loop does. */
 export async function runLoops(
   live: Pick<LiveCloud, "current">,
-  shared: Pick<LoopContext, "kube" | "nodes" | "log" | "clock" | "options">,
+  {
+    kubeOf,
+    ...shared
+  }: Pick<LoopContext, "nodes" | "log" | "clock" | "options"> & {
+    kubeOf: (account: LoopAccount) => KubeClient;
+  },
   stop: AbortSignal,
 ): Promise<void> {
-  const { kube, nodes, log, clock, options } = shared;
+  const { nodes, log, clock, options } = shared;
   const recorders = new Map<string, EventRecorder>();
-  const events = (component: string) => {
+  const eventsOf = (kube: KubeClient) => (component: string) => {
     const recorder =
       recorders.get(component) ?? new EventRecorder({ kube, component, log, clock, signal: stop });
     recorders.set(component, recorder);
@@ -60,9 +68,10 @@ export async function runLoops(
     const { cloud, replaced } = live.current;
     const signal = AbortSignal.any([stop, replaced]);
     setMaxListeners(0, signal);
-    const start = async (name: string, run: Loop) => {
+    const start = async ([name, run, account]: LoopEntry) => {
+      const kube = kubeOf(account);
       try {
-        if (cloud) await run({ ...shared, cloud, events, signal });
+        if (cloud) await run({ ...shared, cloud, kube, events: eventsOf(kube), signal });
       } catch (cause) {
         if (signal.aborted) return;
         log.debug({ err: cause }, `The ${name} controller threw`);
@@ -70,9 +79,6 @@ export async function runLoops(
       }
     };
     // All of the old loops end before any new one starts, so that no resource ever has two writers.
-    await Promise.all([
-      ...loopsOf(options).map(([name, run]) => start(name, run)),
-      new Trigger(clock).wait(signal),
-    ]);
+    await Promise.all([...loopsOf(options).map(start), new Trigger(clock).wait(signal)]);
   }
 }

@@ -3,17 +3,20 @@ import { loggerFor } from "../../shared/cli/common-flags.ts";
 import { UsageError } from "../../shared/errors.ts";
 import type { ParsedFlags } from "../../shared/cli/flags.ts";
 import { isStatus, type KubeClient } from "../../shared/kube/client.ts";
+import { findAccess } from "../../shared/kube/access.ts";
+import type { Logger } from "../../shared/log.ts";
 import { connectKube } from "../../shared/kube/connect.ts";
 import { VERSION } from "../../shared/cli/program.ts";
 import { serve } from "../../shared/serving/server.ts";
 import { systemClock as clock } from "../../shared/time.ts";
-import type { ControllerFlagTable } from "../options/flags.ts";
+import type { ControllerFlags, ControllerFlagTable } from "../options/flags.ts";
 import { checkOptions } from "../options/options.ts";
 import type { CloudDefinition } from "../cloud/provider.ts";
 import { LiveCloud } from "./reload.ts";
 import { loadCloud, problemOf } from "../runtime/load-cloud.ts";
 import { registry } from "../metrics.ts";
-import { Replica } from "./replica.ts";
+import { connectAccounts } from "./accounts.ts";
+import { Replica, type ReplicaSetup } from "./replica.ts";
 
 const PROGRAM = "cloud-controller-manager";
 
@@ -26,15 +29,14 @@ export async function runManager(
   const log = loggerFor(flags);
   const { options, ...checked } = checkOptions(definition, parsed);
   const problems = [...checked.problems];
-  const kube = await connectKube({
-    kubeconfig: flags.kubeconfig,
-    master: flags.master,
-    qps: flags["kube-api-qps"],
-    burst: flags["kube-api-burst"],
-    userAgent: `${definition.provider}-${PROGRAM}/${VERSION}`,
-  }).catch((error: unknown) => void problems.push(problemOf(error)));
+  const { kube, accounts } = await connect(definition, flags, log).catch(
+    (error: unknown): Partial<Clients> => {
+      problems.push(problemOf(error));
+      return {};
+    },
+  );
 
-  const replica = kube && new Replica({ kube, options, log, clock });
+  const replica = kube && new Replica({ kube, accounts, options, log, clock });
   const mayWrite = replica?.mayWrite ?? (() => false);
   const setup = { definition, flags, options, kube, log, clock, mayWrite };
   const loaded = await loadCloud(setup, stop);
@@ -54,6 +56,16 @@ export async function runManager(
 
   await replica.run(live, stop);
   log.info("Stopped");
+}
+
+type Clients = Pick<ReplicaSetup, "kube" | "accounts">;
+
+async function connect({ provider }: CloudDefinition, flags: ControllerFlags, log: Logger): Promise<Clients> {
+  const { kubeconfig, master, "kube-api-qps": qps, "kube-api-burst": burst } = flags;
+  const client = { qps, burst, userAgent: `${provider}-${PROGRAM}/${VERSION}` };
+  if (!flags["use-service-account-credentials"])
+    return { kube: await connectKube({ kubeconfig, master, ...client }) };
+  return connectAccounts({ ...client, access: await findAccess({ kubeconfig, master }), provider, log });
 }
 
 /** Only the API server knows the selector syntax exactly. If it cannot be asked, the Node watch will complain. */

@@ -5,6 +5,7 @@ import type { Logger } from "../../shared/log.ts";
 import { pause, type Clock } from "../../shared/time.ts";
 import type { ControllerOptions } from "../options/options.ts";
 import type { LoopContext } from "../runtime/context.ts";
+import type { LoopAccount } from "./accounts.ts";
 import { Election } from "./leader-election.ts";
 import { nodeInformer, runLoops } from "./loops.ts";
 import { leaderStatus } from "./process-metrics.ts";
@@ -16,6 +17,8 @@ const WIND_DOWN_MS = 1000;
 
 export interface ReplicaSetup {
   readonly kube: KubeClient;
+  /** What each loop uses in place of `kube`. */
+  readonly accounts?: Readonly<Record<LoopAccount, KubeClient>>;
   readonly options: ControllerOptions;
   readonly log: Logger;
   readonly clock: Clock;
@@ -63,8 +66,9 @@ export class Replica {
       if (signal.aborted) return;
       this.#phase = "working";
       status.set(options.dryRun ? 0 : 1);
-      const kube = guardWrites(this.#setup.kube, this.mayWrite);
-      working = runLoops(live, { kube, nodes: this.#nodes, log, clock, options }, signal);
+      const { kube, accounts } = this.#setup;
+      const kubeOf = (account: LoopAccount) => guardWrites(accounts?.[account] ?? kube, this.mayWrite);
+      working = runLoops(live, { kubeOf, nodes: this.#nodes, log, clock, options }, signal);
       await Promise.race([working, election?.hold(signal) ?? pause(Infinity, signal, clock)]);
     } finally {
       ended.abort();

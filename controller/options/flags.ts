@@ -59,7 +59,10 @@ export const ELECTION_FLAGS = {
 };
 
 /** Far above Go's 20 and 30: each new Service needs several writes, and a burst should not wait for them. */
-export const KUBE_FLAGS = kubeFlags(200, 400);
+export const KUBE_FLAGS = {
+  ...kubeFlags(200, 400),
+  "use-service-account-credentials": flag.bool(false, "Each loop writes as its own account in kube-system."),
+};
 
 export const SERVING_FLAGS = servingFlags(10258);
 
@@ -71,7 +74,6 @@ const IGNORED_FLAGS = {
     "contention-profiling",
     "enable-leader-migration",
     "profiling",
-    "use-service-account-credentials",
   ),
   ...flag.ignored(
     "duration",

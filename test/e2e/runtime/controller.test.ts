@@ -168,6 +168,54 @@ describe("start", () => {
   });
 });
 
+describe("--use-service-account-credentials", () => {
+  const flags = ["--use-service-account-credentials", "--controllers=service,route"];
+  const writers = (since) =>
+    new Set(
+      cluster
+        .audit()
+        .slice(since)
+        .filter(({ write, status }) => write && status < 300)
+        .map(({ user, resource }) => `${user} ${resource}`),
+    );
+
+  async function serveAs(name, rules) {
+    const { kubeconfig } = await cluster.user(name, rules);
+    const since = cluster.audit().length;
+    const controller = world.startController({
+      kubeconfig,
+      flags,
+      config: { routeUpdateWaitingInSeconds: 1 },
+    });
+    await addNode();
+    await world.services.serve("web");
+    await controller.waitForLog("Set NetworkUnavailable to False");
+    return { ...controller, wrote: [...writers(since)] };
+  }
+
+  test("each loop writes as its own account, where the controller's may only read", async () => {
+    const rules = [
+      rule("nodes services", "list watch"),
+      rule("serviceaccounts serviceaccounts/token", "create"),
+    ];
+    await cluster.user("azure-cloud-provider", [rule("leases", "get create update", "coordination.k8s.io")]);
+    const { wrote } = await serveAs("reader", rules);
+    expect(wrote).toEqual(
+      expect.arrayContaining([
+        "service-controller services/status",
+        "route-controller nodes/status",
+        "azure-cloud-provider leases",
+      ]),
+    );
+  });
+
+  test("with no right to make tokens, the controller's own account does the work", async () => {
+    const { wrote, log } = await serveAs("go", GO_CONTROLLER_RULES);
+    expect(wrote).toContain("go nodes/status");
+    expect(log().match(/Cannot act as route-controller/g)).toHaveLength(1);
+  });
+});
+
 describe("secure port", () => {
   test("health is open, and /metrics is for those whom the API server allows", async () => {
     const [reader, other] = await Promise.all([
