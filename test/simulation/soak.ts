@@ -1,17 +1,12 @@
 // `make soak`: runs the simulation on many seeds, or replays one.
-import { existsSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
+import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import yargs from "yargs";
 import { RULES } from "./harness/checks/rules.ts";
-import { modelOf, runScenario } from "./harness/run.ts";
+import { CLOUDS, modelOf, runScenario } from "./harness/run.ts";
 import { randomScenario } from "./harness/scenario.ts";
 import { describeFailure, shrink, type Failure } from "./harness/shrink.ts";
 import { MINUTE } from "./harness/time.ts";
-
-const here = import.meta.dirname;
-const CLOUDS = readdirSync(here).filter(
-  (name) => name !== "harness" && existsSync(join(here, name, "cloud.ts")),
-);
 
 const args = await yargs(process.argv.slice(2))
   .scriptName("make soak ARGS=...")

@@ -116,5 +116,4 @@ export interface Plant {
   kube?(transport, world: World);
   /** Wraps the cloud's transport, whatever its type. */
   cloud?(transport, world: World);
-  mayWrite?(): boolean;
 }

@@ -31,7 +31,7 @@ async function runController(world: World, process: Process) {
   const { kube, log, clock, name: identity, stopping } = process;
   const { options, open } = configure(world, process);
   const replica = new Replica({ kube, options, log, clock, identity });
-  const cloud = await open(world.plant.mayWrite ?? replica.mayWrite);
+  const cloud = await open(replica.mayWrite);
   const live = { current: { cloud, replaced: new AbortController().signal } };
   await replica.run(live, stopping.signal).catch((error) => {
     if (!error.message.startsWith("lost the lead")) world.violate("crash", describeError(error));

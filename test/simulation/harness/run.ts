@@ -1,4 +1,5 @@
 // One scenario from start to end: the churn, coming to rest, a restart, and deleting every Service.
+import { existsSync, readdirSync } from "node:fs";
 import { describeError } from "../../../shared/errors.ts";
 import type { Rule } from "./checks/rules.ts";
 import type { CloudModel, Plant } from "./cloud.ts";
@@ -17,6 +18,9 @@ export type RunOptions = {
   /** Goes on past other violations, and ends at this one. Without it, the first one ends the run. */
   until?: Rule | "end";
 };
+
+const folder = new URL("..", import.meta.url);
+export const CLOUDS = readdirSync(folder).filter((name) => name !== "harness" && existsSync(new URL(`${name}/cloud.ts`, folder)));
 
 export async function modelOf(cloud: string): Promise<CloudModel> {
   return (await import(`../${cloud}/cloud.ts`)).default;

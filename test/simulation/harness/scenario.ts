@@ -72,7 +72,7 @@ export function randomScenario(cloud: string, model: CloudModel, seed: number): 
   return { cloud, seed, layout, steps: all.sort((a, b) => a.at - b.at) };
 }
 
-export function describeFields(fields: object): string {
+function describeFields(fields: object): string {
   const text = (value) => (typeof value === "string" ? value : JSON.stringify(value).replaceAll('"', ""));
   return Object.entries(fields)
     .flatMap(([name, value]) => (value === undefined ? [] : `${name}=${text(value)}`))
@@ -81,3 +81,6 @@ export function describeFields(fields: object): string {
 
 export const describeStep = ({ at, do: kind, ...fields }: Step) =>
   `${stamp(at)} ${kind} ${describeFields(fields)}`.trim();
+
+export const describeScenario = ({ layout, steps }: Scenario) =>
+  [`Layout: ${describeFields(layout)}`, "History:", ...steps.map((step) => `  ${describeStep(step)}`)].join("\n");

@@ -2,7 +2,7 @@
 import { RULES, type Rule } from "./checks/rules.ts";
 import type { Plant } from "./cloud.ts";
 import { modelOf, runScenario, type Outcome } from "./run.ts";
-import { describeFields, describeStep, type Scenario } from "./scenario.ts";
+import { describeScenario, type Scenario } from "./scenario.ts";
 
 const MOST_RUNS = 150;
 const TRACE_LINES = 30;
@@ -54,14 +54,12 @@ export async function shrink(failure: Failure, plant?: Plant): Promise<Failure> 
 }
 
 export function describeFailure(failure: Failure): string {
-  const { cloud, seed, layout, steps } = failure.scenario;
+  const { cloud, seed } = failure.scenario;
   const { rule, text, traceLength } = violationOf(failure);
   const trace = failure.outcome.lines.slice(0, traceLength).filter((line) => !line.includes(" logs info: "));
   return [
     `Seed ${seed} on ${cloud} breaks invariant ${RULES[rule]} (${rule}): ${text}`,
-    `Layout: ${describeFields(layout)}`,
-    "History:",
-    ...steps.map((step) => `  ${describeStep(step)}`),
+    describeScenario(failure.scenario),
     "The end of the trace:",
     ...trace.slice(-TRACE_LINES).map((line) => `  ${line}`),
   ].join("\n");
