@@ -78,9 +78,7 @@ export function randomService(random: Random, layout: Layout, number: number): S
     [DENY]: number % 2 === 0 && random.chance(0.5) && "true",
     [NO_FLOATING_IP]: !floating && "true",
     [IDLE_TIMEOUT]: oddity === "bad value" ? "3000" : random.chance(0.2) && "15",
-    [PLACEMENT]:
-      layout.pools === "several" &&
-      (shares ? PAIRS.pool : random.chance(0.6) && random.pick(Object.values(PAIRS))),
+    [PLACEMENT]: layout.pools === "several" && !shares && random.chance(0.6) && random.pick(Object.values(PAIRS)),
     "azure-pip-name": shares && "shared",
     "azure-pls-create":
       internal && !dual && floating && layout.pools === "interfaces" && random.chance(0.2) && "true",

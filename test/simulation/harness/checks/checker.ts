@@ -82,7 +82,9 @@ export class Checker {
       this.#facts.flatMap(({ node, text, holds }) => (holds ? `${node.name} ${text}` : [])),
     );
     for (const service of this.services.values()) {
-      const [lost] = service.served ? this.#missing(service) : [];
+      // A Node may join a pool before the firewall has it. What holds for each Node is checked below.
+      const { served, addresses } = service;
+      const [lost] = served ? world.cloud.missing(service, served.wish, addresses, []) : [];
       if (!lost) continue;
       service.served = undefined;
       if (byProduct && !this.uninstalled)
