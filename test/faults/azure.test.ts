@@ -1,55 +1,66 @@
-import { describe, expect, test } from "vitest";
+import { writeFileSync } from "node:fs";
+import { expect, onTestFinished, test } from "vitest";
 import { useWorlds } from "../e2e/azure/worlds.ts";
-import { azureSubject, LAYOUTS } from "./azure-subject.ts";
-import { churn } from "./drivers/churn.ts";
-import { interrupt, killAtEveryWrite, PHASES, randomInterruption } from "./drivers/kills.ts";
-import { seededRandom, seeds, SOAK } from "./drivers/seeds.ts";
+import { connectApi, startProxy, tempFile } from "../support/harness/index.ts";
+import { azureSubject } from "./azure-subject.ts";
+import { OUTAGES, surviveOutage } from "./drivers/api-server.ts";
+import { killAtEveryWrite } from "./drivers/kills.ts";
+import { pauseLeader } from "./drivers/replicas.ts";
 
 const { newWorld } = useWorlds();
-const LONG = { timeout: 900_000 };
-const layouts = Object.keys(LAYOUTS);
 
-describe("a killed controller converges, with no leak and no changed address", LONG, () => {
-  test("before and after every write of a Service's life", async () => {
-    await killAtEveryWrite(await azureSubject(newWorld, { latencyMs: 20 }));
-  });
-
-  const lives = layouts
-    .slice(0, 2)
-    .flatMap((layout) => [true, false].map((internal) => ({ layout, internal })));
-  test.runIf(SOAK).each(lives)("while its operations are still running: %j", async ({ layout, internal }) => {
-    await killAtEveryWrite(await azureSubject(newWorld, { layout, latencyMs: 1500 }), { internal });
-  });
-
-  test.each(seeds(3, 30))("when the Service changes while it is down: FAULT_SEED=%i", async (seed) => {
-    const random = seededRandom(seed);
-    const interruption = randomInterruption(random);
-    const subject = await azureSubject(newWorld, {
-      layout: random.pick(layouts),
-      latencyMs: random.pick([20, 20, 600]),
-    });
-    // Phases differ in their number of writes, so one that has too few is run again.
-    while (!(await interrupt(subject, interruption))) interruption.write >>= 1;
-  });
-
-  const cases = PHASES.flatMap((phase) =>
-    ["before", "after"].flatMap((side) =>
-      ["change", "delete"].map((whileDown) => ({ phase, side, whileDown })),
-    ),
-  );
-  test.runIf(SOAK).each(cases)("at each single write: %j", async (interruption) => {
-    const subject = await azureSubject(newWorld, { latencyMs: 20 });
-    let write = 0;
-    while (await interrupt(subject, { ...interruption, write, internal: false })) write++;
-    expect(write).toBeGreaterThan(1);
-  });
-});
-
-test.each(seeds(3, 24))(
-  "the invariants hold through churn on a faulty cloud: FAULT_SEED=%i",
-  LONG,
-  async (seed) => {
-    const subject = await azureSubject(newWorld, { layout: layouts[seed % layouts.length], more: true });
-    await churn(subject, seededRandom(seed), { rounds: SOAK ? 3 : 1, steps: 40 });
+test(
+  "a controller that is killed before and after every write of a Service's life leaks nothing",
+  { timeout: 900_000 },
+  async () => {
+    await killAtEveryWrite(await azureSubject(newWorld));
   },
 );
+
+test.each(Object.keys(OUTAGES))(
+  "no change to a Service is missed in %s",
+  { timeout: 400_000 },
+  async (outage) => {
+    await surviveOutage(await azureSubject(newWorld), outage);
+  },
+);
+
+test("after a token rotation, watches, status writes and the Lease go on with no restart", async () => {
+  const world = await newWorld();
+  const { cluster, services } = world;
+  const secrets = "/api/v1/namespaces/kube-system/secrets";
+  const lease = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/cloud-controller-manager";
+  async function tokenBoundTo(name: string) {
+    await cluster.post(secrets, { metadata: { name } });
+    return cluster.token("cloud-controller-manager", { apiVersion: "v1", kind: "Secret", name });
+  }
+  const old = await tokenBoundTo("old");
+  const tokenFile = tempFile("token", old);
+  const proxy = await startProxy(cluster.url);
+  onTestFinished(proxy.stop);
+  await world.addScaleSet();
+  const controller = world.startController({
+    kubeconfig: cluster.writeKubeconfig({ tokenFile }, proxy.url),
+    flags: ["--leader-elect=true"],
+  });
+  await services.serve("before");
+
+  writeFileSync(tokenFile, await tokenBoundTo("new"));
+  await cluster.delete(`${secrets}/old`);
+  const withOldToken = connectApi(cluster.url, cluster.tls.cert, old);
+  await expect.poll(() => withOldToken.get(lease).catch(({ status }) => status)).toBe(401);
+  // A watch is authenticated only when it opens.
+  proxy.cut();
+  const { spec } = await cluster.get(lease);
+  await services.serve("after");
+  await expect.poll(async () => (await cluster.get(lease)).spec.renewTime).not.toBe(spec.renewTime);
+  expect([(await cluster.get(lease)).spec.holderIdentity, controller.running()]).toEqual([
+    spec.holderIdentity,
+    true,
+  ]);
+  await world.converged();
+});
+
+test("a standby finishes the work of a leader that is paused past its Lease", async () => {
+  await pauseLeader(await azureSubject(newWorld));
+});

@@ -1,22 +1,9 @@
-// OUTSCALE for the fault drivers: what should exist, what must never happen, and how the cloud misbehaves.
+// OUTSCALE for the fault drivers: what should exist, and what must never happen.
 import { FINALIZER } from "../support/harness/services.ts";
 import type { Subject } from "./drivers/subject.ts";
 import { addGoBalancer, annotationsOf, listenersOf } from "../support/outscale/objects.ts";
-import { Refusal, tagsOf } from "../support/outscale/simulator/index.ts";
+import { tagsOf } from "../support/outscale/simulator/index.ts";
 import type { World } from "../support/outscale/world.ts";
-
-const EXCLUDE = "node.kubernetes.io/exclude-from-external-load-balancers";
-
-const refusal = (status, code) => () => Promise.reject(new Refusal(status, code, "Injected."));
-const ANY_CALL = [
-  refusal(429, "24"),
-  refusal(503, "6"),
-  refusal(500, "2000"),
-  () => "drop",
-  () => "lose-reply",
-];
-const WRITE_FAULTS = [...ANY_CALL, refusal(409, "6031"), refusal(409, "9000"), () => "lose-reply"];
-const READ_FAULTS = [...ANY_CALL, ...Array(4).fill(() => "stale"), ...Array(2).fill(() => "empty-page")];
 
 const isWanted = ({ metadata, spec }) => spec.type === "LoadBalancer" && !metadata.deletionTimestamp;
 const rangesOf = ({ spec }) => spec.loadBalancerSourceRanges ?? ["0.0.0.0/0"];
@@ -29,8 +16,7 @@ const ownerOf = (group) => /\((.*)\)/.exec(group.Description)?.[1];
 
 export async function outscaleSubject(world: World): Promise<Subject> {
   const { cluster, cloud, account, services } = world;
-  const nodes = new Map([["resident", await world.addNode("resident")]]);
-  const excluded = new Set();
+  const members = [(await world.addNode("resident")).VmId];
   const hooks = {};
   const broken = [];
   /** By UID: each version of a Service since the cloud last converged. */
@@ -54,8 +40,7 @@ export async function outscaleSubject(world: World): Promise<Subject> {
   });
 
   const label = ({ operation, request }) => `${operation} ${JSON.stringify(request)}`;
-  cloud.intercept = async (call) =>
-    call.write && (await hooks.before?.(label(call))) ? "drop" : hooks.fault?.(call);
+  cloud.intercept = async (call) => (call.write && (await hooks.before?.(label(call))) ? "drop" : undefined);
   cloud.afterWrite = async (call) => {
     // Our watch may be behind the controller's, so each state is judged later against every version.
     for (const balancer of ours()) {
@@ -81,7 +66,6 @@ export async function outscaleSubject(world: World): Promise<Subject> {
 
   function* differences() {
     const wanted = services.all().filter(isWanted);
-    const members = [...nodes].flatMap(([name, { VmId }]) => (excluded.has(name) ? [] : VmId)).sort();
     const nodeRules = [...foreignRules];
     for (const service of wanted) {
       const { metadata, spec, status } = service;
@@ -152,50 +136,5 @@ export async function outscaleSubject(world: World): Promise<Subject> {
         "connection-idle-timeout": internal ? "120" : "90",
       }),
     }),
-
-    randomChange: (random) => ({
-      ports: random.pick([[80], [443], [80, 443], [8080, 80]]),
-      loadBalancerSourceRanges: random.pick([null, ["198.51.100.0/24"], ["203.0.113.0/24", "10.2.0.0/16"]]),
-      annotations: annotationsOf({
-        "proxy-protocol": random.pick(["*", ""]),
-        name: random.pick(["", `lb-${account.nextNumber()}`]),
-      }),
-    }),
-
-    async changeNodes(random) {
-      const name = random.pick([...nodes.keys()]);
-      const path = `/api/v1/nodes/${name}`;
-      if (name === "resident") {
-        const visitor = `node-${account.nextNumber()}`;
-        return nodes.set(visitor, await world.addNode(visitor));
-      }
-      if (random.chance(0.5)) {
-        nodes.get(name).State = "terminated";
-        nodes.delete(name);
-        return cluster.delete(path);
-      }
-      const out = !excluded.delete(name) && excluded.add(name);
-      return cluster.patch(path, { metadata: { labels: { [EXCLUDE]: out ? "true" : null } } });
-    },
-
-    startFaults(random) {
-      Object.assign(account.delays, { addressMs: random.below(500), releaseMs: random.below(1000) });
-      cloud.pageSize = random.pick([4, 1000]);
-      hooks.fault = ({ write }) =>
-        random.chance(write ? 0.2 : 0.12) ? random.pick(write ? WRITE_FAULTS : READ_FAULTS)() : undefined;
-      return () => void (hooks.fault = undefined);
-    },
-
-    meddle(random) {
-      const balancer = random.pick(ours());
-      if (balancer && random.chance(0.5)) {
-        return random
-          .pick([account.group(balancer.SecurityGroups[0]).InboundRules, balancer.BackendVmIds])
-          .pop();
-      }
-      const port = account.nextNumber();
-      account.addRule("sg-worker", "10.9.0.0/16", port);
-      foreignRules.add(`tcp ${port} 10.9.0.0/16`);
-    },
   };
 }

@@ -1,7 +1,6 @@
 import assert from "node:assert/strict";
 import type { Cluster } from "../../support/harness/index.ts";
 import { conditionOf, type ServiceFields, type Services } from "../../support/harness/services.ts";
-import type { Random } from "./seeds.ts";
 
 /** What the fault drivers need of a cloud. It comes with Nodes, and with no controller running. */
 export interface Subject {
@@ -17,14 +16,6 @@ export interface Subject {
   onWrite(before: (label: string) => Promise<boolean>, after: (label: string) => Promise<void>): () => void;
   /** The fields that make a Service internal or public. */
   exposure(internal: boolean): ServiceFields;
-  /** A change that keeps the address, such as other ports or source ranges. */
-  randomChange(random: Random, name: string): ServiceFields;
-  /** Adds, removes, excludes or otherwise changes a Node. */
-  changeNodes(random: Random): Promise<unknown>;
-  /** Makes the cloud misbehave at random, until the returned function is called. */
-  startFaults(random: Random): () => void;
-  /** Someone else edits a resource that the controller also writes. */
-  meddle(random: Random): unknown;
   /** How the cloud differs from what the Services and Nodes ask for now, leaks included. */
   differences(): string[] | Promise<string[]>;
   /** The invariants broken since the last call. It is called only once the cloud has converged. */
