@@ -6,10 +6,12 @@ import { annotationOf, asks, baseOf, basesIn, sendersTo, summaryOf } from "./wan
 const hasFinalizer = (service) => service?.metadata.finalizers?.includes(FINALIZER) ?? false;
 
 /** `exposure: false` leaves out the checks that evaluate traffic, which are too slow for hundreds of Services. */
-export function watchInvariants({ azure, cluster, services }: World, { exposure = true } = {}) {
+export function watchInvariants(world: World, { exposure = true } = {}) {
+  const { azure, cluster, services } = world;
   const broken = new Set<string>();
   /** By base name, every version of a Service that the controller may still be acting on. */
   const versions = new Map<string, object[]>();
+  const notedAt = new WeakMap<object, number>();
   const finalized = new Set<string>();
   const confirmed = new Set<string>();
   const doubts: Promise<unknown>[] = [];
@@ -17,6 +19,7 @@ export function watchInvariants({ azure, cluster, services }: World, { exposure 
   function note(service) {
     const known = versions.get(baseOf(service)) ?? [];
     versions.set(baseOf(service), [...known, service]);
+    notedAt.set(service, Date.now());
     if (hasFinalizer(service)) finalized.add(baseOf(service));
   }
   services.all().forEach(note);
@@ -61,13 +64,14 @@ export function watchInvariants({ azure, cluster, services }: World, { exposure 
     }
     for (const listener of live) {
       const base = listener.name.slice(0, 32);
-      // Any node will do, as one that has just been deleted is still in the pool and gets no rule.
       const { target, address, backends } = listener;
-      const destinations = target.to === address ? [address] : backends;
-      const reaches = (from) => destinations.some((to) => firewalls[0]({ ...target, to, from }));
       const open = (service) => {
+        if (annotationOf(service, "azure-disable-load-balancer-nsg-rule") === "true") return true;
+        // A backend whose Node is leaving, or came after the Service, rightly has no rule yet.
+        const steady = world.nodeAddressesSince(notedAt.get(service) ?? Date.now());
+        const destinations = target.to === address ? [address] : backends.filter((to) => steady.includes(to));
         const wanted = sendersTo(listener).filter((from) => asks(service, listener, from));
-        return wanted.length === 0 || wanted.some(reaches);
+        return wanted.every((from) => destinations.every((to) => firewalls[0]({ ...target, to, from })));
       };
       if (versions.get(base)?.some(open)) confirmed.add(`${base} ${listener.address}`);
     }

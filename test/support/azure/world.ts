@@ -40,6 +40,9 @@ const FLAGS = [
 /** The controller reads 300 times as often as by default, so Azure's budgets refill faster too. */
 const REFILL_SPEED = 30;
 
+/** The labels and taints that can keep traffic off a Node. */
+const MAY_EXCLUDE = /exclude-from|node-role|kubernetes\.azure\.com|ToBeDeleted/;
+
 /** Starts with the simulator's network, and with no machine, Node or controller. */
 export async function startWorld({ cluster: shared, settings, ...defaults }: WorldOptions = {}) {
   const cluster = shared ?? (await startCluster());
@@ -47,6 +50,18 @@ export async function startWorld({ cluster: shared, settings, ...defaults }: Wor
   const controllers: Process[] = [];
   const services = await watchServices(cluster, explain);
   const { waitFor } = services;
+
+  /** By name, each Node that should get traffic, and since when. */
+  const eligible = new Map<string, { since: number; addresses: string[] }>();
+  const stopWatchingNodes = await cluster.watch("/api/v1/nodes", (type, { metadata, spec, status }) => {
+    if (type === "ERROR") return;
+    const keys = [...Object.keys(metadata.labels ?? {}), ...(spec.taints ?? []).map(({ key }) => key)];
+    const marked = keys.some((key) => MAY_EXCLUDE.test(key));
+    if (type === "DELETED" || marked || metadata.deletionTimestamp)
+      return void eligible.delete(metadata.name);
+    const addresses = status.addresses?.map(({ address }) => address) ?? [];
+    eligible.set(metadata.name, { since: eligible.get(metadata.name)?.since ?? Date.now(), addresses });
+  });
 
   function explain() {
     const writes = azure.writes().slice(-12).map(describeWrite);
@@ -111,6 +126,9 @@ export async function startWorld({ cluster: shared, settings, ...defaults }: Wor
     restartController: (options?: ControllerOptions) =>
       stopControllers().then(() => startController(options)),
     addNodes,
+    /** The addresses of the Nodes that should have got traffic ever since `time`. */
+    nodeAddressesSince: (time: number) =>
+      [...eligible.values()].flatMap(({ since, addresses }) => (since <= time ? addresses : [])),
     /** A scale set with a Node for each machine. `options` are the simulator's, and `node` for `nodeOf`. */
     addScaleSet: (name = "pool", count = 3, options = {}) =>
       addNodes(azure.addScaleSet(name, count, options), options.node),
@@ -121,6 +139,7 @@ export async function startWorld({ cluster: shared, settings, ...defaults }: Wor
 
     async stop() {
       services.stop();
+      stopWatchingNodes();
       await stopControllers();
       await (shared ? cluster.reset() : cluster.stop());
       await azure.stop();
