@@ -1,5 +1,5 @@
 // Every PUT that the tests sent to the simulated Azure, against Azure's schema for its API version.
-import { createReadStream, readdirSync } from "node:fs";
+import { createReadStream, existsSync, readdirSync } from "node:fs";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
 import Ajv from "ajv-draft-04";
@@ -49,7 +49,10 @@ test("a body that breaks the schema is noticed", () => {
 
 test("every PUT that the tests sent fits the schema", { timeout: 600_000 }, async () => {
   const folder = process.env.REQUEST_LOG_DIR;
-  expect(folder, "Set REQUEST_LOG_DIR to a folder, for `make test` and then for this step").toBeTruthy();
+  expect(
+    existsSync(folder),
+    `${folder} is missing. Run make test first, which leaves its requests there`,
+  ).toBe(true);
   const problems = new Set<string>();
   const seen = new Set<string>();
   for (const file of readdirSync(folder).filter((name) => name.startsWith("azure-"))) {
