@@ -15,7 +15,7 @@ needs.bench := cluster
 needs.test-packaging := cluster
 
 .DEFAULT_GOAL := help
-.PHONY: help tools build test test-unit test-recorded mutate test-packaging soak demo bench docs lint types format format-check programs
+.PHONY: help tools build test test-unit test-recorded mutate test-packaging test-simulation soak demo bench docs lint types format format-check programs
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s%s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -48,6 +48,9 @@ mutate: $(MODULES) ## Plant faults in a planner and count those that the unit te
 
 test-packaging: $(MODULES) ## Install the package and build the images, and run what is in them
 	$(BIN)/vitest run -c .config/vitest.packaging.config.ts $(ARGS)
+
+test-simulation: $(MODULES) ## Run the simulation on the seeds that every change has to pass
+	@node test/simulation/soak.ts --seeds=100 $(ARGS)
 
 soak: $(MODULES) ## Run the simulation on 10,000 seeds (ARGS=--help for options)
 	@node test/simulation/soak.ts $(ARGS)

@@ -13,7 +13,15 @@ import { Judge, type Machines } from "./judge.ts";
 import { Neighbours } from "./neighbours.ts";
 import { attempted, checkPrecondition, connect, labelOf, pathOf } from "./requests.ts";
 import { AZURE_STEPS } from "./steps.ts";
-import { PAIRS, PLAIN_LAYOUT, POISONED_PORT, randomLayout, randomService, wishOf } from "./workload.ts";
+import {
+  PAIRS,
+  PLAIN_LAYOUT,
+  POISONED_PORT,
+  randomLayout,
+  randomService,
+  whileUnclear,
+  wishOf,
+} from "./workload.ts";
 
 const BOUNDS = {
   quick: { closeMs: 30 * SECOND, closeWrites: 3, settleMs: 3 * MINUTE, settleWrites: 30 },
@@ -147,6 +155,7 @@ function create(world: World): SimulatedCloud {
     removeMachine: (name) => azure.removeMachine(machines.get(name)),
 
     wishOf,
+    whileUnclear,
     obstacle,
     openings: () => judge.openings(),
     missing: (...args) => judge.missing(...args),

@@ -13,7 +13,12 @@ const WEIGHTS = {
 
 function scenarioOf(seed: number) {
   const random = seededRandom(seed, "ownership");
-  const layout = { ...randomScenario("azure", azure, seed).layout, neighbours: true, routes: true, timing: "quick" };
+  const layout = {
+    ...randomScenario("azure", azure, seed).layout,
+    neighbours: true,
+    routes: true,
+    timing: "quick",
+  };
   const kinds = Array.from({ length: 20 }, () => random.weighted(WEIGHTS));
   let at = 0;
   const steps = [...kinds, "cleanup-orphans", "cleanup-and-reinstall"].map((kind) => ({

@@ -21,14 +21,17 @@ const rewritingPuts = (type: string, change: (body) => unknown): Plant => ({
 });
 
 const rewritingReplies = (change: (reply) => object): Plant => ({
-  cloud: (http) => (request, signal) => http(request, signal).then((reply) => ({ ...reply, ...change(reply) })),
+  cloud: (http) => (request, signal) =>
+    http(request, signal).then((reply) => ({ ...reply, ...change(reply) })),
 });
 
 const delayingPuts = (type: string, ms: number): Plant => ({
-  cloud: (http, { time }) => async (request, signal) => {
-    if (isPut(request, type)) await time.sleep(ms);
-    return http(request, signal);
-  },
+  cloud:
+    (http, { time }) =>
+    async (request, signal) => {
+      if (isPut(request, type)) await time.sleep(ms);
+      return http(request, signal);
+    },
 });
 
 /** `change` may alter each event of a watch, or return false to lose it. */
@@ -46,7 +49,8 @@ const misreading = (kind: string, change: (event) => unknown): Plant => ({
 
 /** Requests to the API server that `matches` are taken to have succeeded, and are not sent. */
 const skipping = (matches: (request) => boolean): Plant => ({
-  kube: (transport) => async (request) => (matches(request) ? bodyOf(JSON.parse(request.body)) : transport(request)),
+  kube: (transport) => async (request) =>
+    matches(request) ? bodyOf(JSON.parse(request.body)) : transport(request),
 });
 
 export const PLANTED: Record<string, Planted> = {
@@ -63,10 +67,14 @@ export const PLANTED: Record<string, Planted> = {
         const { pathname } = request.url;
         if (!/\/publicIPAddresses/.test(pathname)) return http(request, signal);
         if (request.method === "DELETE") forgotten.push(pathname.toLowerCase());
-        if (isForgotten(pathname)) return { status: request.method === "DELETE" ? 204 : 404, headers: {}, text: "" };
+        if (isForgotten(pathname))
+          return { status: request.method === "DELETE" ? 204 : 404, headers: {}, text: "" };
         const reply = await http(request, signal);
         const body = JSON.parse(reply.text || "{}");
-        return { ...reply, text: JSON.stringify({ ...body, value: body.value?.filter(({ id }) => !isForgotten(id)) }) };
+        return {
+          ...reply,
+          text: JSON.stringify({ ...body, value: body.value?.filter(({ id }) => !isForgotten(id)) }),
+        };
       };
     },
   },
@@ -79,7 +87,10 @@ export const PLANTED: Record<string, Planted> = {
   },
   "leaves one Service's rule out when it adds another's": {
     rule: "service-broken",
-    ...rewritingPuts("loadBalancers", ({ properties: { loadBalancingRules: rules } }) => rules.length > 2 && rules.shift()),
+    ...rewritingPuts(
+      "loadBalancers",
+      ({ properties: { loadBalancingRules: rules } }) => rules.length > 2 && rules.shift(),
+    ),
   },
   "takes a Node that is not ready for a deleted one": {
     rule: "node-dropped",
@@ -96,7 +107,8 @@ export const PLANTED: Record<string, Planted> = {
   "clears the address while it waits": {
     rule: "address-lost",
     kube: (transport) => (request) => {
-      if (!/services.*status$/.test(request.path) || !request.body.includes('"False"')) return transport(request);
+      if (!/services.*status$/.test(request.path) || !request.body.includes('"False"'))
+        return transport(request);
       const body = JSON.parse(request.body);
       body.status.loadBalancer = { ingress: null };
       return transport({ ...request, body: JSON.stringify(body) });
@@ -106,10 +118,14 @@ export const PLANTED: Record<string, Planted> = {
     rule: "exposed",
     ...misreading("services", ({ object }) => delete object.spec.loadBalancerSourceRanges),
   },
-  "keeps the security group waiting": { rule: "narrowing-late", ...delayingPuts("networkSecurityGroups", 35 * SECOND) },
+  "keeps the security group waiting": {
+    rule: "narrowing-late",
+    ...delayingPuts("networkSecurityGroups", 35 * SECOND),
+  },
   "sends no If-Match": {
     rule: "no-precondition",
-    cloud: (http) => (request, signal) => http({ ...request, headers: { ...request.headers, "if-match": undefined } }, signal),
+    cloud: (http) => (request, signal) =>
+      http({ ...request, headers: { ...request.headers, "if-match": undefined } }, signal),
   },
   "rewrites the security group when it starts": {
     rule: "write-at-rest",
@@ -135,7 +151,10 @@ export const PLANTED: Record<string, Planted> = {
   "overlooks a typo": {
     rule: "typo-exposed",
     needs: new RegExp(TYPO),
-    ...misreading("services", ({ object }) => delete object.metadata.annotations[`service.beta.kubernetes.io/${TYPO}`]),
+    ...misreading(
+      "services",
+      ({ object }) => delete object.metadata.annotations[`service.beta.kubernetes.io/${TYPO}`],
+    ),
   },
   "misses new Nodes": {
     rule: "node-late",
@@ -164,6 +183,8 @@ export const PLANTED: Record<string, Planted> = {
   "cuts Retry-After short": {
     rule: "retry-too-early",
     needs: /throttle/,
-    ...rewritingReplies(({ status, headers }) => (status === 429 ? { headers: { ...headers, "retry-after": "1" } } : {})),
+    ...rewritingReplies(({ status, headers }) =>
+      status === 429 ? { headers: { ...headers, "retry-after": "1" } } : {},
+    ),
   },
 };

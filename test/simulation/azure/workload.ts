@@ -61,24 +61,26 @@ export function randomLayout(random: Random): Layout {
 /** Every fourth Service is on the user's address "shared", with ports of its own. */
 export function randomService(random: Random, layout: Layout, number: number): ServiceFields {
   const shares = number % 4 === 3;
-  const internal = !shares && random.chance(0.35);
+  const internal = !shares && number !== 6 && random.chance(0.4);
   // A deny rule covers a whole address, so only Services that never use the nodes' have one.
   const floating = number % 4 !== 1 || random.chance(0.3);
   const dual = layout.dualStack && !shares && number % 2 === 0;
-  const oddity = random.weighted({ none: 20, "bad value": 1.5, typo: 0.7, unsupported: 0.4, poisoned: 0.8 });
+  const oddity = random.weighted({ none: 20, "bad value": 1.5, typo: 0.7, poisoned: 0.8 });
   const ports = random
     .pick([[[80]], [[443]], [[80], [443]], [[53, "UDP"], [8080]]])
     .map(([port, protocol]) =>
       protocol ? { port: port + (shares ? number : 0), protocol } : port + (shares ? number : 0),
     );
-  if (oddity === "unsupported" && !internal && number % 4 === 2) ports.push({ port: 3868, protocol: "SCTP" });
+  // Only a public load balancer cannot carry it, so this Service is never internal.
+  if (number === 6 && random.chance(0.2)) ports.push({ port: 3868, protocol: "SCTP" });
   if (oddity === "poisoned" && !shares) ports.push(POISONED_PORT);
   const annotations = {
     [oddity === "typo" && !shares ? TYPO : INTERNAL]: (internal || (oddity === "typo" && !shares)) && "true",
     [DENY]: number % 2 === 0 && random.chance(0.5) && "true",
     [NO_FLOATING_IP]: !floating && "true",
     [IDLE_TIMEOUT]: oddity === "bad value" ? "3000" : random.chance(0.2) && "15",
-    [PLACEMENT]: layout.pools === "several" && !shares && random.chance(0.6) && random.pick(Object.values(PAIRS)),
+    [PLACEMENT]:
+      layout.pools === "several" && !shares && random.chance(0.6) && random.pick(Object.values(PAIRS)),
     "azure-pip-name": shares && "shared",
     "azure-pls-create":
       internal && !dual && floating && layout.pools === "interfaces" && random.chance(0.2) && "true",
@@ -101,19 +103,23 @@ export function wishOf({ metadata, spec }) {
   const internal = annotation(INTERNAL) === "true";
   const ranges = spec.loadBalancerSourceRanges ?? [];
   const badTimeout = Number(annotation(IDLE_TIMEOUT)) > 100;
+  const denies = annotation(DENY) === "true" && ranges.length > 0;
+  const ports = spec.ports.filter(({ protocol }) => protocol !== "SCTP");
   let problem: Wish["problem"];
   if (badTimeout) problem = { kind: "bad value", word: IDLE_TIMEOUT };
-  if (!internal && spec.ports.some(({ protocol }) => protocol === "SCTP"))
-    problem = { kind: "unsupported", word: "SCTP" };
-  if (annotation(TYPO)) problem = { kind: "typo", word: TYPO };
+  if (ports.length < spec.ports.length) problem = { kind: "unsupported", word: "SCTP" };
+  // Internal IPv6 traffic is addressed to the nodes, where no rule could deny it for one Service alone.
+  if (denies && internal && spec.ipFamilies.includes("IPv6"))
+    problem = { kind: "unsupported", word: DENY, unclear: true };
+  if (annotation(TYPO)) problem = { kind: "typo", word: TYPO, unclear: true };
   return {
     address: `${internal} ${annotation("azure-pip-name")} ${spec.ipFamilies} ${internal && annotation(PLACEMENT)}`,
     problem,
     internal,
     ranges,
     families: spec.ipFamilies,
-    ports: spec.ports.map(({ port, protocol, nodePort }) => ({ port, protocol, nodePort })),
-    denies: annotation(DENY) === "true" && ranges.length > 0,
+    ports: ports.map(({ port, protocol, nodePort }) => ({ port, protocol, nodePort })),
+    denies,
     floating: annotation(NO_FLOATING_IP) !== "true",
     local: spec.externalTrafficPolicy === "Local",
     shares: Boolean(annotation("azure-pip-name")),
@@ -121,6 +127,12 @@ export function wishOf({ metadata, spec }) {
     privateLink: annotation("azure-pls-create") === "true",
     idleTimeout: badTimeout ? undefined : Number(annotation(IDLE_TIMEOUT) ?? 4),
   };
+}
+
+/** The other settings go on, on the side that the Service was on, for its old sources or its new ranges. */
+export function whileUnclear(wish: AzureWish, { internal, ranges, denies }: AzureWish): AzureWish[] {
+  const sources = wish.ranges.length > 0 ? [ranges, wish.ranges] : [ranges];
+  return sources.map((ranges) => ({ ...wish, internal, ranges, denies }));
 }
 
 /** Azure's default rules admit the virtual network, unless the Service asks to deny it. */

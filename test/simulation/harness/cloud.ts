@@ -41,9 +41,10 @@ export interface Wish {
   address: string;
   /** Something that a Warning has to name. */
   problem?: {
-    /** Only a Service with a "bad value" is served all the same. */
     kind: "bad value" | "typo" | "unsupported";
     word: string;
+    /** It leaves open who may reach the Service. With any other problem, the rest has to be served. */
+    unclear?: boolean;
   };
 }
 
@@ -84,6 +85,8 @@ export interface SimulatedCloud {
   removeMachine(nodeName: string): void;
 
   wishOf(service): Wish;
+  /** What may be served for an unclear `wish` after `last`, other than `last` itself. */
+  whileUnclear?(wish: Wish, last: Wish): Wish[];
   /** All that gets through, or may already while an operation runs. */
   openings(): Opening[];
   /**

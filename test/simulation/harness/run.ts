@@ -20,7 +20,9 @@ export type RunOptions = {
 };
 
 const folder = new URL("..", import.meta.url);
-export const CLOUDS = readdirSync(folder).filter((name) => name !== "harness" && existsSync(new URL(`${name}/cloud.ts`, folder)));
+export const CLOUDS = readdirSync(folder).filter(
+  (name) => name !== "harness" && existsSync(new URL(`${name}/cloud.ts`, folder)),
+);
 
 export async function modelOf(cloud: string): Promise<CloudModel> {
   return (await import(`../${cloud}/cloud.ts`)).default;

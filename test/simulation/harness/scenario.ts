@@ -83,4 +83,6 @@ export const describeStep = ({ at, do: kind, ...fields }: Step) =>
   `${stamp(at)} ${kind} ${describeFields(fields)}`.trim();
 
 export const describeScenario = ({ layout, steps }: Scenario) =>
-  [`Layout: ${describeFields(layout)}`, "History:", ...steps.map((step) => `  ${describeStep(step)}`)].join("\n");
+  [`Layout: ${describeFields(layout)}`, "History:", ...steps.map((step) => `  ${describeStep(step)}`)].join(
+    "\n",
+  );

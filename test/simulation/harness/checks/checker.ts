@@ -112,6 +112,7 @@ export class Checker {
       if (served || !version.wish || isUnclear(version.wish) || service.inPlay().length > 1) continue;
       if (this.differencesOf(service).missing.length > 0 || this.#missing(service, true).length > 0) continue;
       service.served = version;
+      version.wasServed = true;
       this.#stale = true;
     }
     this.progress.check(active, this.#openings, this.#facts);
@@ -160,7 +161,7 @@ export class Checker {
 
   #checkOpened({ uid, text, isAsked }: Opening) {
     const service = this.services.get(uid);
-    if (service.inPlay().some(({ admits }) => admits && isAsked(admits))) return;
+    if (service.inPlay().some(({ admits }) => admits.some(isAsked))) return;
     const rule = service.version.wish?.problem?.kind === "typo" ? "typo-exposed" : "exposed";
     this.#world.violate(rule, `now ${text}, which ${service.name} does not ask for`);
   }

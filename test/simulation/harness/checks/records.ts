@@ -12,17 +12,18 @@ const REACTION_MS = 5 * SECOND;
 export type Version = {
   /** Unset once the Service is being deleted or is no LoadBalancer. */
   wish: Wish | undefined;
-  /** Whose traffic may be admitted: `wish`, or if that is unclear, the last clear one. */
-  admits: Wish | undefined;
+  /** Whose traffic may be admitted: `wish`, or if that is unclear, what follows from earlier ones. */
+  admits: Wish[];
   generations: Set<number>;
   at: number;
   /** On the `informed` clock. */
   began: number;
   ended?: number;
+  wasServed?: boolean;
 };
 
 export const hasFinalizer = (service) => service?.metadata.finalizers?.includes(FINALIZER) ?? false;
-export const isUnclear = (wish?: Wish) => Boolean(wish?.problem) && wish.problem.kind !== "bad value";
+export const isUnclear = (wish?: Wish) => Boolean(wish?.problem?.unclear);
 
 export class ServiceRecord {
   uid: string;
@@ -67,7 +68,7 @@ export class ServiceRecord {
     const last = this.version;
     if (!last || JSON.stringify(wish) !== JSON.stringify(last.wish)) {
       if (last) last.ended = informed.now();
-      const admits = isUnclear(wish) ? this.versions.findLast((version) => version.admits)?.admits : wish;
+      const admits = !wish ? [] : isUnclear(wish) ? this.#whileUnclear(wish) : [wish];
       this.versions.push({ wish, admits, generations: new Set(), at: time.now(), began: informed.now() });
       this.served = undefined;
     }
@@ -75,6 +76,18 @@ export class ServiceRecord {
     this.object = object;
     this.hadFinalizer ||= hasFinalizer(object);
     for (const address of this.addresses) this.everShown.add(address);
+  }
+
+  /** The cloud may be in the state of any clear version since the last that it was known to serve. */
+  #whileUnclear(wish: Wish): Wish[] {
+    const from = Math.max(
+      this.versions.findLastIndex(({ wasServed }) => wasServed),
+      0,
+    );
+    const earlier = this.versions
+      .slice(from)
+      .flatMap((version) => (isUnclear(version.wish) ? [] : version.admits));
+    return earlier.flatMap((last) => [last, ...(this.#world.cloud.whileUnclear?.(wish, last) ?? [])]);
   }
 }
 

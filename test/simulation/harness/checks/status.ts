@@ -1,5 +1,6 @@
 // What the controller writes to Services and Nodes, judged by what the cloud holds at that moment.
 import { addressesOf, conditionOf } from "../../../support/harness/services.ts";
+import type { Wish } from "../cloud.ts";
 import type { World } from "../world.ts";
 import { hasFinalizer, type NodeRecord, type ServiceRecord, type Version } from "./records.ts";
 
@@ -23,15 +24,16 @@ export function checkServiceWrite(world: World, service: ServiceRecord, previous
   // The controller cannot know at once what someone has changed by hand.
   if (world.unmeddled.since() < 0) return;
 
-  const lacking = (version: Version) =>
-    version.admits
-      ? cloud.missing(service, version.admits, addresses, checker.nodesBefore(version))
-      : ["a wish to be served"];
-  const demand = (rule, claim: string, versions: Version[], problemsOf) => {
-    const problems = versions.map(problemsOf);
+  const lacking = (version: Version, wish: Wish) =>
+    cloud.missing(service, wish, addresses, checker.nodesBefore(version));
+  function demand(rule, claim: string, versions: Version[], problemsOf: typeof lacking) {
+    const problems = versions.flatMap((version) => version.admits.map((wish) => problemsOf(version, wish)));
     if (problems.every(({ length }) => length > 0))
-      world.violate(rule, `${name} ${claim}, but lacks ${problems.at(-1)?.[0] ?? "such a generation"}`);
-  };
+      world.violate(
+        rule,
+        `${name} ${claim}, but lacks ${problems.at(-1)?.[0] ?? "a version that asks for that"}`,
+      );
+  }
   if (shows) demand("address-too-early", `shows ${addresses}`, service.inPlay(), lacking);
 
   const [before, now] = [conditionOf(previous), conditionOf(object)];
@@ -39,11 +41,9 @@ export function checkServiceWrite(world: World, service: ServiceRecord, previous
   if (before?.status === "True" && before.observedGeneration === now.observedGeneration) return;
   const openings = cloud.openings().filter(({ uid }) => uid === service.uid);
   const claimed = service.inPlay().filter(({ generations }) => generations.has(now.observedGeneration));
-  demand("ready-too-early", "is Ready", claimed, (version) => [
-    ...lacking(version),
-    ...openings.flatMap(({ isAsked, text }) =>
-      version.admits && isAsked(version.admits) ? [] : `an end to ${text}`,
-    ),
+  demand("ready-too-early", "is Ready", claimed, (version, wish) => [
+    ...lacking(version, wish),
+    ...openings.flatMap(({ isAsked, text }) => (isAsked(wish) ? [] : `an end to "${text}"`)),
   ]);
 }
 
