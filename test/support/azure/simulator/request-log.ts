@@ -4,11 +4,12 @@ import { join } from "node:path";
 import { threadId } from "node:worker_threads";
 
 const folder = process.env.REQUEST_LOG_DIR;
-if (folder) mkdirSync(folder, { recursive: true });
 
 /** `body` is the JSON text as it was sent. */
 export function logPut({ id, type, query }, body: string) {
   if (!folder) return;
   const line = `${JSON.stringify({ id, type, apiVersion: query["api-version"] })}\t${body}\n`;
+  // Each time, as another run that starts meanwhile clears the folder.
+  mkdirSync(folder, { recursive: true });
   appendFileSync(join(folder, `azure-${process.pid}-${threadId}.log`), line);
 }
