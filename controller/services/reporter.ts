@@ -12,6 +12,7 @@ import { planStatus, statusPatch, type StatusChange } from "./status.ts";
 
 /** A Service that is served as it asks stays Ready through a wait this short, such as a new leader's first read. */
 const GRACE_MS = 30_000;
+const WAITS = ["Waiting", "Throttled"];
 const SLOW_WAIT_MS = 2 * 60_000;
 /** Events expire after an hour, so a Warning that still holds is repeated. */
 const REPEAT_WARNING_MS = 30 * 60_000;
@@ -32,6 +33,8 @@ export class Reporter {
   #verdict: Verdict | undefined;
   /** The version last known to be served. */
   #servedSpec: ServiceSpec | undefined;
+  /** The version whose condition gives an outcome. A short wait does not replace that. */
+  #settledSpec: ServiceSpec | undefined;
   /** The last addresses. The API server clears them itself when the type changes. */
   #ingress: readonly Ingress[];
   #waitingSince: number | undefined;
@@ -55,6 +58,8 @@ export class Reporter {
     const unready = service.conditions.some(({ type, status }) => type === READY && status !== "True");
     if (service.ingress.length > 0 && !unready && service.spec.intent === "ensure")
       this.#servedSpec = service.spec;
+    const outcome = service.conditions.some(({ type, reason }) => type === READY && !WAITS.includes(reason));
+    if (service.spec.intent === "ensure" && (outcome || this.#servedSpec)) this.#settledSpec = service.spec;
     this.#flush();
   }
 
@@ -100,6 +105,9 @@ export class Reporter {
     this.#verdict = verdict;
     this.#timeWait(verdict.state === "waiting");
     if (verdict.overexposed) this.#servedSpec = undefined;
+    if (verdict.state !== "waiting")
+      this.#settledSpec = verdict.state === "failed" ? undefined : this.#service.spec;
+    else if (verdict.overexposed) this.#settledSpec = undefined;
     this.#announceProgress(verdict, before);
     if (verdict.state !== "waiting")
       this.#servedSpec = verdict.state === "ready" ? this.#service.spec : undefined;
@@ -193,7 +201,7 @@ export class Reporter {
       if (!change || (this.#written?.service === service && this.#written.change === JSON.stringify(change)))
         break;
       const since = verdict?.state === "waiting" && !change.finalizer ? this.#waitingSince : undefined;
-      const served = this.#servedSpec === service.spec;
+      const served = this.#settledSpec === service.spec;
       const aside = since !== undefined && (served || !isReady(service));
       const due = !aside ? 0 : served ? since + GRACE_MS : (turn ??= asides.nextTurn());
       if (aside && due > clock.now()) {

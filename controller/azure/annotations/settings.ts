@@ -10,7 +10,7 @@ import { address } from "../../annotations/values.ts";
 import type { IpTag } from "../model/resources.ts";
 import { OWNERSHIP_TAGS, parseTagList, type Tags } from "../model/tags.ts";
 import { readAccess, INTERNET, SOURCE_SETTINGS, type Access } from "./access.ts";
-import { addresses, catalogue, placement, privateLink, probes, rules, access } from "./catalogue.ts";
+import { access, addresses, catalogue, placement, privateLink, probes, rules } from "./catalogue.ts";
 import { readLocalProbe, readPortProbe, type ProbeSettings } from "./probes.ts";
 
 export interface AddressChoice {
@@ -136,6 +136,7 @@ export function readSettings(spec: ServiceSpec, sharedProbe: boolean, wasInterna
     privateLink: Object.values(privateLink).some((setting) => reader.held(setting)) ? undefined : link,
     privateLinkGroup: reader.get(privateLink.group),
   };
+  if (settings.access.denyOthers) checkDeny(reader, spec, settings);
   const open = settings.access.sources.IPv4[0]?.[0] === INTERNET;
   const held = {
     internal: reader.held(placement.internal),
@@ -149,6 +150,23 @@ export function readSettings(spec: ServiceSpec, sharedProbe: boolean, wasInterna
     unclear: reader.unclear,
   };
   return { ...settings, notices: reader.notices, holds: reader.holds, held };
+}
+
+/** The deny rule names the frontend with floating IP and the nodes without, but some rules ignore that annotation. */
+function checkDeny(
+  reader: AnnotationReader,
+  { families }: ServiceSpec,
+  { internal, floatingIp, haPorts }: Pick<Settings, "internal" | "floatingIp" | "haPorts">,
+): void {
+  const hold = (problem: string) =>
+    reader.hold(`Annotation ${access.denyAll.key} ${problem}`, undefined, access.denyAll);
+  if (internal && families.includes("IPv6") && (floatingIp || haPorts)) {
+    hold(
+      `cannot cover an internal IPv6 address, for which Azure has no floating IP. ` +
+        `Remove IPv6 from ipFamilies, or set ${rules.noFloatingIp.key}: "true" and use no HA ports.`,
+    );
+  } else if (haPorts && !floatingIp)
+    hold(`cannot cover HA ports, which always use floating IP. Remove ${rules.noFloatingIp.key}.`);
 }
 
 function readPorts(

@@ -21,6 +21,8 @@ export interface Blocker {
   readonly state: "waiting" | "failed" | "held";
   readonly message: string;
   readonly awaited?: AwaitedResource;
+  /** It only names a resource that has a change due, so any other reason says more. */
+  readonly routine?: boolean;
 }
 
 /** Thrown within the planner to give up on one Service. It never leaves the planner. */
@@ -48,11 +50,12 @@ export function attempt<T>(step: () => T): Attempt<T> {
   }
 }
 
-const GRAVITY = { waiting: 0, failed: 1, held: 2 };
+const gravityOf = ({ state, routine }: Blocker): number =>
+  routine ? 0 : { waiting: 1, failed: 2, held: 3 }[state];
 
 /** Among equals, the first. */
 export function gravest(blockers: readonly (Blocker | undefined)[]): Blocker | undefined {
-  return blockers.reduce((a, b) => (b && (!a || GRAVITY[b.state] > GRAVITY[a.state]) ? b : a), undefined);
+  return blockers.reduce((a, b) => (b && (!a || gravityOf(b) > gravityOf(a)) ? b : a), undefined);
 }
 
 export interface Reading<T> {
@@ -161,7 +164,7 @@ export class PlanBuilder {
     const resource = entry?.items?.get(key);
     const state = resource && stateOf(resource) !== "succeeded" && resource.properties.provisioningState;
     const message = `${kind} ${nameOf(id)}${state ? `, which is in the ${state} state` : ""}`;
-    return { state: "waiting", message, awaited: { id, readOnly: false } };
+    return { state: "waiting", message, awaited: { id, readOnly: false }, routine: !state };
   }
 
   /** How a requester's change to a resource stands. */

@@ -15,6 +15,7 @@ export const GROUP_ID = `${NETWORK}/networkSecurityGroups/nsg`;
 export const resource = (id, properties = {}, more = {}) => ({
   id,
   name: id.split("/").at(-1),
+  etag: "v0",
   properties,
   ...more,
 });
@@ -66,6 +67,22 @@ function baseResources() {
   const profile = { networkInterfaceConfigurations: [{ name: "nic", properties: { ipConfigurations } }] };
   return [
     resource(GROUP_ID),
+    resource(
+      "/subscriptions/sub/providers/Microsoft.Compute",
+      {},
+      {
+        resourceTypes: [
+          { resourceType: "disks", zoneMappings: [{ location: "East US", zones: ["9"] }] },
+          {
+            resourceType: "virtualMachines",
+            zoneMappings: [
+              { location: "West US", zones: ["8"] },
+              { location: "East US", zones: ["2", "1"] },
+            ],
+          },
+        ],
+      },
+    ),
     resource(`${NETWORK}/virtualNetworks/vnet/subnets/nodes`, {
       addressPrefixes: ["10.0.0.0/16", "fd00::/64"],
     }),
@@ -83,12 +100,12 @@ function baseResources() {
 
 export class Model {
   services = [];
-  nodes = [node(0), node(1)];
   departed = [];
   date = new Date("2030-01-01T00:00:00Z");
   trails = new Map();
 
-  constructor({ config = {}, resources = [], flags = {} } = {}) {
+  constructor({ config = {}, resources = [], flags = {}, nodes = [node(0), node(1)] } = {}) {
+    this.nodes = nodes;
     this.flags = { retainAddressesMs: 0, allowIdentityChange: false, ...flags };
     const network = { vnetName: "vnet", subnetName: "nodes", securityGroupName: "nsg" };
     this.config = readConfig({
@@ -104,9 +121,22 @@ export class Model {
     this.cloud = new Simulation(new Map());
   }
 
+  /** What the reconciler would know. Tests set parts of it for good. */
+  history = {};
+  /** By the lower-case end of a scope's ID: an HTTP status for a read that fails, or "slow" for one that never returns. */
+  reads = {};
+  #versions = 0;
+
   plan(history = {}, cluster = { services: this.services, nodes: this.nodes, departed: this.departed }) {
+    const faultOf = (key) => Object.entries(this.reads).find(([end]) => key.endsWith(end.toLowerCase()))?.[1];
     for (;;) {
-      const { observed } = this.cloud;
+      const observed = new Map(this.cloud.observed);
+      for (const [key, entry] of observed) {
+        const status = faultOf(key);
+        const error = status === "slow" ? undefined : { asOf: Infinity, status, message: `HTTP ${status}` };
+        if (status)
+          observed.set(key, { ...entry, items: entry.neverRead ? undefined : entry.items, asOf: 0, error });
+      }
       const result = plan({
         config: this.config,
         clusterName: "k8s",
@@ -114,37 +144,113 @@ export class Model {
         ...this.flags,
         cluster,
         observed,
-        history: { ...NO_HISTORY, removeOrphans: true, trails: this.trails, ...history },
+        history: { ...NO_HISTORY, removeOrphans: true, trails: this.trails, ...this.history, ...history },
       });
       const unread = result.needs
         .map(({ scope }) => scope.id.toLowerCase())
         .filter((id) => !observed.has(id));
       if (unread.length === 0) return result;
-      const within = (scope) =>
-        this.seeded.filter(([id]) => id === scope || id.slice(0, id.lastIndexOf("/")) === scope);
-      this.cloud.learn(new Map(unread.map((scope) => [scope, { items: new Map(within(scope)), asOf: 1 }])));
+      const entryOf = (scope) => ({
+        items: new Map(this.#within(scope)),
+        asOf: Infinity,
+        neverRead: Boolean(faultOf(scope)),
+      });
+      this.cloud.learn(new Map(unread.map((scope) => [scope, entryOf(scope)])));
     }
   }
 
-  /** Makes one write at a time, chosen by `pick`, and reports as the controller would. Returns the writes. */
+  #within(scope) {
+    const everywhere = scope === "/subscriptions/sub/providers/microsoft.network/publicipaddresses";
+    const all = new Map([
+      ...this.seeded,
+      ...[...this.cloud.observed.values()].flatMap(({ items = [] }) => [...items]),
+    ]);
+    return [...all].filter(
+      ([id]) =>
+        id === scope ||
+        id.slice(0, id.lastIndexOf("/")) === scope ||
+        (everywhere && id.includes("/publicipaddresses/")),
+    );
+  }
+
+  /** Changes a resource behind the controller's back. `change` gets a copy; if it returns null, the resource goes. */
+  edit(id, change) {
+    const key = id.toLowerCase();
+    const copy = structuredClone(this.find(id));
+    const next = change(copy) === null ? undefined : { ...copy, etag: `v${++this.#versions}` };
+    this.seeded = [...this.seeded.filter(([other]) => other !== key), ...(next ? [[key, next]] : [])];
+    for (const entry of this.cloud.observed.values()) {
+      if (!entry.items?.has(key)) continue;
+      entry.items = new Map(entry.items);
+      if (next) entry.items.set(key, next);
+      else entry.items.delete(key);
+    }
+  }
+
+  /** As the cache does, it keeps the version that was confirmed before, unless `seen` is false. */
+  setState(id, provisioningState, { before = this.find(id), seen = true } = {}) {
+    this.edit(id, (item) => void (item.properties.provisioningState = provisioningState));
+    for (const entry of this.cloud.observed.values())
+      if (entry.items?.has(id.toLowerCase()))
+        entry.lastConfirmed = new Map(seen ? [[id.toLowerCase(), before]] : []);
+  }
+
+  find(id) {
+    return this.cloud.find(id) ?? this.seeded.find(([key]) => key === id.toLowerCase())?.[1];
+  }
+
+  /** Refuses a write that could replace what the plan has not seen. */
+  apply(write) {
+    const before = this.cloud.find(write.resource);
+    const guarded =
+      write.method === "POST" ||
+      write.id.includes("/privateEndpointConnections/") ||
+      write.etag === before?.etag;
+    if (!guarded || Boolean(write.create) !== (!before && write.method === "PUT"))
+      throw new Error(`unguarded write of ${write.id}`);
+    this.cloud.apply(write);
+    this.seeded = this.seeded.filter(([key]) => key !== write.resource.toLowerCase());
+    const after = this.cloud.find(write.resource);
+    if (after) after.etag = `v${++this.#versions}`;
+    for (const { name, properties } of write.kind === "load balancer"
+      ? (after?.properties.frontendIPConfigurations ?? [])
+      : []) {
+      const ip = properties.publicIPAddress && this.cloud.find(properties.publicIPAddress.id);
+      if (ip?.tags?.["k8s-azure-service"])
+        ip.properties.ipConfiguration = { id: `${after.id}/frontendIPConfigurations/${name}` };
+    }
+  }
+
+  /** Plans, and reports as the controller would. */
+  step(history = {}) {
+    const result = this.plan(history);
+    this.trails = result.trails;
+    this.services = this.services.flatMap((item) => {
+      const { state, ingress } = result.verdicts.get(item.uid);
+      return state === "released" ? [] : [ingress ? { ...item, ingress } : item];
+    });
+    return result;
+  }
+
+  /** Makes one write at a time, chosen by `pick`, until there is none. Returns the writes. */
   settle({ pick = () => 0, afterWrite = () => {}, history = {} } = {}) {
     const done = [];
     for (;;) {
-      const { writes, verdicts, trails } = this.plan(history);
-      this.trails = trails;
-      const before = this.services;
-      this.services = before.flatMap((item) => {
-        const { state, ingress } = verdicts.get(item.uid);
-        return state === "released" ? [] : [ingress ? { ...item, ingress } : item];
-      });
-      if (writes.length === 0 && this.services.length === before.length) return done;
+      const before = this.services.length;
+      const { writes } = this.step(history);
+      if (writes.length === 0 && this.services.length === before) return done;
       if (done.length > 500) throw new Error(`never settles: ${JSON.stringify(done.at(-1))}`);
       if (writes.length === 0) continue;
       const write = writes[pick(writes.length)];
-      this.cloud.apply(write);
+      this.apply(write);
       done.push(write);
       afterWrite(write);
     }
+  }
+
+  /** A new leader knows only what Azure and the cluster show. */
+  restart() {
+    this.trails = new Map();
   }
 
   /** Replaces a Service's spec as an update would: its status stays. */

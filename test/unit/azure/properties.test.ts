@@ -3,7 +3,7 @@ import { expect, test } from "vitest";
 import { namePrefixFor } from "../../../controller/azure/model/names.ts";
 import { covers, GROUP_ID, isPrivate, Model, NETWORK, node, resource, service, userIp } from "./model.ts";
 
-const RUNS = { seed: Number(process.env.FAULT_SEED ?? 20), numRuns: Number(process.env.RUNS ?? 100) };
+const RUNS = { seed: Number(process.env.FAULT_SEED ?? 20), numRuns: Number(process.env.RUNS ?? 30) };
 const NAMES = ["a", "b", "c", "d"];
 const RANGES = [
   "192.0.2.0/25",

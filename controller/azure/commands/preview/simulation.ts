@@ -7,6 +7,7 @@ import type {
   LoadBalancerResource,
   PrivateLink,
   PublicIp,
+  ScaleSet,
 } from "../../model/resources.ts";
 import { interfacesIn, type PoolMember } from "../../model/pool-members.ts";
 import type { Observed, Write } from "../../plan/types.ts";
@@ -14,6 +15,8 @@ import { poolsHeldBy } from "../../model/memberships.ts";
 
 /** Stand-ins for addresses that Azure has yet to choose, from ranges that are reserved. */
 const STAND_IN_ADDRESS = /\b(?:240(?:\.\d+){3}|100::[\da-f]+)\b/g;
+
+const profileOf = (scaleSet: ScaleSet | undefined) => scaleSet?.properties.virtualMachineProfile;
 
 export class Simulation {
   readonly #observed: Map<string, NonNullable<ReturnType<Observed["get"]>>>;
@@ -65,6 +68,7 @@ export class Simulation {
       const properties = {
         ...(partial && before?.properties),
         ...body.properties,
+        ...(kind === "scale set" && { virtualMachineProfile: { ...profileOf(before), ...profileOf(body) } }),
         provisioningState: "Succeeded",
       };
       this.#store(

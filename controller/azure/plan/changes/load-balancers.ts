@@ -342,11 +342,12 @@ class LoadBalancerPlan {
   #isComing(model: ServiceModel): boolean {
     const desired = this.#desiredHere(model);
     if (model.service.spec.intent !== "ensure" || this.#context.stuck.has(model.uid)) return false;
+    // One that pins an address here may be waiting for this very write.
     if (model.blocker)
       return (
         model.blocker.state === "waiting" &&
         model.settings.internal === this.#loadBalancer.internal &&
-        !this.#isOn(model)
+        !this.#members.some((member) => member.model === model)
       );
     return desired?.frontends.every(({ movingFrom }) => !movingFrom) ?? false;
   }

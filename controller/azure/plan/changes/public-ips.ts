@@ -126,7 +126,7 @@ function planWantedIp(
   let body = current;
   for (const user of changed.filter(({ model }) => admitted.has(model.uid)))
     body = builder.attempt(user.model.uid, () => shape(builder, body, user, sharers)).value ?? body;
-  const refused = asking.some((requester) => builder.history.failure(keyOf(id), requester));
+  const refused = [...asking, UPKEEP].some((requester) => builder.history.failure(keyOf(id), requester));
   if (body && admitted.size > 0) {
     const tagged = refused && current && !admitted.has(UPKEEP) ? body : withUserTags(builder, body, sharers);
     builder.write(ipWrite(id, current, tagged, [...admitted]));

@@ -110,7 +110,9 @@ function release(
   )
     return leavers;
   const keep = builder.retainAddressesMs > 0 && ip.properties.ipAddress && stateOf(ip) === "succeeded";
-  builder.propose(ipWrite(ip.id, ip, keep ? retained(builder, ip, leavers) : undefined, requesters));
+  const write = ipWrite(ip.id, ip, keep ? retained(builder, ip, leavers) : undefined, requesters);
+  // The date in the tags would hide a repeat.
+  builder.propose({ ...write, changes: new Map(requesters.map((uid) => [uid, "release"])) });
   return [];
 }
 

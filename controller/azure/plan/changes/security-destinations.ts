@@ -1,6 +1,7 @@
 // Which Services use which destination address, and what each wants there. An address that none uses is not ours.
 import { familyOf, canonicalAddress } from "../../../../shared/cidr.ts";
-import { readManaged, portKey, isDeny, type RuleSpec } from "../../model/security-rules.ts";
+import { same } from "../../../../shared/azure/resource-id.ts";
+import { readManaged, portKey, isDeny, withPorts, type RuleSpec } from "../../model/security-rules.ts";
 import { LIMITS } from "../../model/limits.ts";
 import { namePrefixOf } from "../../model/names.ts";
 import type { Rule, PublicIp } from "../../model/resources.ts";
@@ -12,7 +13,7 @@ import { usesNodePorts, portsOfService, ruleSpecsOf, type Ports } from "../desir
 import type { PlanBuilder } from "../builder.ts";
 import type { Network } from "../current/network.ts";
 import { ownFrontends, isLeavingOnNodePorts, type ServiceModel } from "../desired/service.ts";
-import { reportedBy, looksPrivate } from "../desired/trail.ts";
+import { reportedBy } from "../desired/trail.ts";
 import { addressesOf } from "../desired/nodes.ts";
 import { forNodes } from "../types.ts";
 import type { Pools } from "./backend-pools.ts";
@@ -158,21 +159,38 @@ function frontendUses(builder: PlanBuilder, network: Network, model: ServiceMode
     ];
     if (wanted.includes(address)) return place({ wants: wantsAt(model, address), needsDeny: use.needsDeny });
     if (mode === "unchanged" && !there) return place({ wants: undefined, needsDeny: false });
-    if (mode === "unchanged" || (bridging && serving)) {
-      // Whatever keeps the Service from its new state, nobody reaches it here whom it no longer admits.
-      const additional = settings.additionalIps.includes(address);
-      const internal = serving?.loadBalancer.internal ?? looksPrivate(address);
-      const closed = leaving || (settings.internal && !internal && !additional);
-      const wants = wantsAt(model, address, additional ? undefined : "port").filter(({ allow, sources }) =>
-        allow
-          ? !closed && !(internal && sources.includes(INTERNET))
-          : !leaving && (floats || (!serving && settings.floatingIp)),
-      );
+    if (mode === "unchanged" || (bridging && (serving ?? (there && model.doubted.length > 0)))) {
+      // A virtual network may have any range, so only a load balancer or an IP shows that an address is public.
+      const isPublic = serving ? !serving.loadBalancer.internal : holder === "us";
+      const wants = leaving
+        ? []
+        : narrowed(network, model, address, { isPublic, floats: serving ? floats : settings.floatingIp });
       return place({ wants, adds: "on open ports", needsDeny: true });
     }
     const stillForwarding = next.includes(address) ? floats : serving !== undefined;
     return place({ wants: [], needsDeny: stillForwarding || use.needsDeny });
   });
+}
+
+/** Whatever keeps a Service from its new state, nobody whom it no longer admits reaches it at an address that it has. */
+function narrowed(
+  network: Network,
+  model: ServiceModel,
+  address: string,
+  { isPublic, floats }: { isPublic: boolean; floats: boolean },
+): readonly RuleSpec[] {
+  const additional = model.settings.additionalIps.includes(address);
+  const closed = model.settings.internal && isPublic && !additional;
+  const asked = wantsAt(model, address, additional ? undefined : "port").filter(({ allow }) =>
+    allow ? !closed : floats,
+  );
+  if (!asked.some(({ sources }) => sources.includes(INTERNET))) return asked;
+  // It admits everyone, so only ports can have gone.
+  const isAsked = (rule: RuleSpec, port: string) =>
+    asked.some(({ protocol, ports }) => same(protocol, rule.protocol) && ports.includes(port));
+  return (network.rulesAt.get(address) ?? []).flatMap((rule) =>
+    withPorts(rule, (port) => rule.allow && isAsked(rule, port)),
+  );
 }
 
 /** "us" only for a public IP that no other cluster can be using. A private address may be a twin network's too. */

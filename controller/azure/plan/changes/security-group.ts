@@ -8,7 +8,6 @@ import type { Network } from "../current/network.ts";
 import type { ServiceModel } from "../desired/service.ts";
 import { forNodes, REPAIR, UPKEEP } from "../types.ts";
 import { inPriorityOrder, type Ports } from "../desired/allowed-traffic.ts";
-import { looksPrivate } from "../desired/trail.ts";
 import type { Pools } from "./backend-pools.ts";
 import { findUses, type DestinationUse } from "./security-destinations.ts";
 import {
@@ -143,12 +142,7 @@ export function planSecurityGroup(
 }
 
 function hasRules({ settings: { access }, trail }: ServiceModel): boolean {
-  return (
-    access.denyOthers ||
-    Object.values(access.sources).flat().length > 0 ||
-    trail.blind ||
-    trail.destinations.values().some((ip) => !looksPrivate(ip))
-  );
+  return access.denyOthers || Object.values(access.sources).flat().length > 0 || trail.blind;
 }
 
 const isOnWrongSide = ({ settings, currents }: ServiceModel): boolean =>

@@ -65,17 +65,14 @@ export function nextTrail(
       clean && served
         ? settings.access.denyOthers && usesNodePorts(model)
         : usesNodePorts(model) || trail.denyAtNodes,
-    addressCause: desired ? addressCause(model, desired, reported, held) : trail.addressCause,
+    addressCause: desired ? addressCause(network, model, desired) : trail.addressCause,
   };
 }
 
 /** Why the Service is losing an address of its status. It can be told only while the old one is still there. */
-function addressCause(
-  { service, settings, trail }: ServiceModel,
-  { frontends }: Desired,
-  reported: readonly string[],
-  held: readonly string[],
-): string | undefined {
+function addressCause(network: Network, model: ServiceModel, { frontends }: Desired): string | undefined {
+  const { service, settings, trail } = model;
+  const reported = reportedBy(service);
   const lost = reported.find(
     (ip) => !settings.additionalIps.includes(ip) && !frontends.some(({ address }) => address === ip),
   );
@@ -85,11 +82,10 @@ function addressCause(
   if (frontends.some(({ ip }) => ip?.recreate))
     return `annotation ${annotations.ipTags.key} changed, and Azure cannot change the IP tags of an address`;
   if (trail.addressCause) return trail.addressCause;
-  if (!held.includes(lost) && !trail.addresses.has(lost) && reported.length > service.spec.families.length)
+  const old = ownFrontends(model).find(({ frontend }) => network.addressOf(frontend) === lost);
+  if (!old && reported.length > service.spec.families.length)
     return `annotation ${annotations.additional.key} no longer lists it`;
-  if (looksPrivate(lost) !== settings.internal)
+  if ((old?.loadBalancer.internal ?? looksPrivate(lost)) !== settings.internal)
     return `it now asks to be ${settings.internal ? "internal" : "public"}`;
-  return held.includes(lost)
-    ? "its settings now choose another address, subnet, prefix or resource group"
-    : undefined;
+  return old && "its settings now choose another address, subnet, prefix or resource group";
 }
