@@ -62,7 +62,7 @@ export async function findCluster(
 ): Promise<Pick<ClusterIdentity, "clusterIds" | "netId">> {
   if (clusterId) return { clusterIds: [clusterId], netId: undefined };
   const vmId = await readMetadata(metadataEndpoint, "instance-id", (text) => vmIdOf(text) === text, signal);
-  const [self] = await reads.vmsById([vmId], signal);
+  const [self] = (await reads.vmsById([vmId], signal)).vms;
   if (!self) {
     throw new UsageError(
       `The controller's VM ${vmId} is not in the account and region of its credentials. Check them, or set OSC_CLUSTER_ID.`,

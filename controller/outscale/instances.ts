@@ -17,18 +17,30 @@ export function outscaleInstances(
       const { clusterIds } = await identity(signal);
       // Every VM, not only the tagged: one that lacks the tag is not therefore gone.
       const unnamed = nodes.some(({ providerId }) => !providerId);
-      const candidatesOf = indexVms(
-        unnamed ? await reads.vms(undefined, signal) : await reads.vmsById(vmIdsOf(nodes), signal),
+      const { vms, refused } = unnamed
+        ? { vms: await reads.vms(undefined, signal), refused: new Map<string, string>() }
+        : await reads.vmsById(vmIdsOf(nodes), signal);
+      const candidatesOf = indexVms(vms);
+      // Only a lookup of the ID itself shows that it is OUTSCALE's and that its VM is gone.
+      const absent = unnamed ? vmIdsOf(nodes.filter((node) => candidatesOf(node).length === 0)) : [];
+      const doubted = new Map([...refused, ...(await reads.vmsById(absent, signal)).refused]);
+      const isDoubted = (node: Node) => vmIdsOf([node]).some((id) => doubted.has(id));
+      return new Map(
+        nodes.map((node) => [
+          node.name,
+          isDoubted(node) ? "unknown" : stateOf(node, candidatesOf(node), clusterIds),
+        ]),
       );
-      return new Map(nodes.map((node) => [node.name, stateOf(node, candidatesOf(node), clusterIds)]));
     },
 
     async facts(nodes, signal) {
-      const candidatesOf = indexVms(await reads.vmsById(vmIdsOf(nodes), signal));
+      const { vms, refused } = await reads.vmsById(vmIdsOf(nodes), signal);
+      const candidatesOf = indexVms(vms);
       const facts = new Map<string, NodeFacts>();
       for (const node of nodes) {
         const [vm] = candidatesOf(node);
-        if (vmIdsOf([node]).length === 0) facts.set(node.name, { labels: {}, addresses: [] });
+        if (vmIdsOf([node]).every((id) => refused.has(id)))
+          facts.set(node.name, { labels: {}, addresses: [] });
         if (!vm) continue;
         const { labels, warnings } = initialLabels({ ...vm, nodeName: node.name }, templates);
         for (const warning of warnings) log.warn({ node: node.name }, warning);

@@ -1,15 +1,36 @@
-// The tags and names that say who owns a resource. All but the namespace and UID tags are the Go provider's.
+// The tags and names that we and the Go provider leave on resources.
 import type { Service } from "../cluster/service.ts";
 import type { Tags } from "./api/resources.ts";
 
 export const CLUSTER_TAG = "OscK8sClusterID/";
 export const MAIN_GROUP_TAG = "OscK8sMainSG/";
 export const SERVICE_TAG = "OscK8sService";
+/** v0's, with "namespace/name". */
+export const V0_SERVICE_TAG = "kubernetes.io/service-name";
 export const NAMESPACE_TAG = "OscK8sServiceNamespace";
 export const UID_TAG = "OscK8sServiceUID";
 export const DELETE_TAG = "OscK8sToDelete";
 export const NODE_NAME_TAG = "OscK8sNodeName";
 export const IP_POOL_TAG = "OscK8sIPPool";
+
+/** On a security group, since the Go provider's access policy lets nobody tag an existing load balancer. */
+export const RETAINED = {
+  /** Followed by a load balancer's name. The value is its DNS name, which no successor shares. */
+  loadBalancer: "OscK8sRetained/",
+  service: "OscK8sRetainedFor",
+  /** Empty once the Service has it back. */
+  until: "OscK8sRetainedUntil",
+  /** Some of the cluster's VMs, which tell it from another cluster with the same ID. */
+  vms: "OscK8sRetainedBy",
+};
+
+/** Milliseconds since the epoch. Undefined unless the group keeps load balancers for a Service that is gone. */
+export function retainedUntil({ tags }: { readonly tags: Tags }): number | undefined {
+  return Date.parse(tags[RETAINED.until] ?? "") || undefined;
+}
+
+/** v0 alone wrote no OscK8sService. */
+export const isFromV0 = ({ tags }: { readonly tags: Tags }): boolean => !tags[SERVICE_TAG];
 
 export const GROUP_PREFIX = "k8s-elb-";
 export const GROUP_DESCRIPTION = "Security group for Kubernetes service ";

@@ -7,7 +7,7 @@ import { OAPI_PROBES } from "../../controller/outscale/commands/doctor.ts";
 import { renderReference } from "../../controller/annotations/reference.ts";
 import { expectGenerated, flagTable } from "./generated.ts";
 import { ROOT } from "../support/harness/tools.ts";
-import { newSimulator } from "../support/outscale/rig.ts";
+import { newSimulator } from "../support/outscale/client.ts";
 
 test("the annotation reference is current", () =>
   expectGenerated("docs/annotations-outscale.md", {

@@ -1,7 +1,7 @@
 // Every annotation, defined once. The reference page is generated from this.
 import type { Annotation, Catalogue } from "../../annotations/definition.ts";
 import * as is from "../../annotations/values.ts";
-import { count, flag, pairs, word, words } from "./values.ts";
+import { count, flag, pairs, path, subregion, word, words } from "./values.ts";
 
 const DOMAIN = "service.beta.kubernetes.io/";
 export const PREFIX = `${DOMAIN}osc-load-balancer-`;
@@ -39,13 +39,14 @@ export const placement = {
     is.orBlank(is.boolean(/^(1|t|T|true|True|TRUE|0\.0\.0\.0\/0)$/, /^(0|f|F|false|False|FALSE)$/)),
     "false",
     "Gives the load balancer a private address only. `0.0.0.0/0` also means true.",
-    { limitsExposure: true, resembles: /internal|private$/i },
+    { limitsExposure: true, resembles: /internal|private$/i, opposite: /external|public$/i },
   ),
   subregions: define(
     "subregions",
-    words(/^[a-z][a-z\d-]*\d[a-z]$/, "a subregion such as eu-west-2a"),
+    is.orBlank(is.listOf(subregion)),
     "a, b, ... of the region",
     "The subregion that each instance prefers.",
+    { fallback: [] },
   ),
   subnets: define(
     "subnet-id",
@@ -98,6 +99,9 @@ export const traffic = {
     {
       key: `${DOMAIN}load-balancer-source-ranges`,
       limitsExposure: true,
+      narrows: (ranges = [], spec) =>
+        spec.sourceRanges.length === 0 &&
+        !ranges.some(({ family, length }) => family === "IPv4" && length === 0),
       resembles: /source-?(range|cidr)|allow.*(ip|range|cidr)|whitelist/i,
     },
   ),
@@ -133,7 +137,7 @@ export const traffic = {
   ),
   proxyPorts: define(
     "proxy-protocol",
-    words(/^(\*|\d{1,5})$/, "a node port, or *"),
+    words(/^(\*|\d{1,5}|false|no|off|none)$/i, "a node port, or *"),
     "none",
     "The **node ports** that get the client's address by the proxy protocol.",
   ),
@@ -141,7 +145,12 @@ export const traffic = {
 
 export const health = {
   interval: define("healthcheck-interval", count(5, 600), "10", "Seconds between checks."),
-  timeout: define("healthcheck-timeout", count(2, 60), "5", "Seconds that a check may take."),
+  timeout: define(
+    "healthcheck-timeout",
+    count(2, 60),
+    "5",
+    "Seconds that a check may take, at most the interval.",
+  ),
   healthy: define(
     "healthcheck-healthy-threshold",
     count(2, 10),
@@ -166,16 +175,16 @@ export const health = {
     "`http` with a path, else `tcp`",
     "Needs `healthcheck-port`.",
   ),
-  path: define(
-    "healthcheck-path",
-    word(/^\/[!-~]*$/, "a path that starts with /"),
-    "none",
-    "Needs `healthcheck-port`.",
-  ),
+  path: define("healthcheck-path", is.orBlank(is.trimmed(path)), "none", "Needs `healthcheck-port`."),
 };
 
 export const attributes = {
-  log: define("access-log-enabled", flag, "false", "Writes access logs to an OOS bucket."),
+  log: define(
+    "access-log-enabled",
+    flag,
+    "false",
+    "Writes access logs to an OOS bucket. Unset, a load balancer that v0 made is left as it is.",
+  ),
   logInterval: define(
     "access-log-emit-interval",
     count(1, 1440),
@@ -209,7 +218,7 @@ export const status = {
     "ingress-address",
     is.orBlank(is.oneOf("hostname", "ip", "both")),
     "`hostname`",
-    "What the Service's status shows. An internal load balancer's IP comes from DNS.",
+    "What the Service's status shows.",
   ),
   ipMode: define(
     "ingress-ipmode",

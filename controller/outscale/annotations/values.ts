@@ -1,4 +1,5 @@
 // The kinds of value that only OUTSCALE's annotations take.
+import { quote } from "../../../shared/text.ts";
 import type { Tags } from "../api/resources.ts";
 import * as is from "../../annotations/values.ts";
 
@@ -26,6 +27,24 @@ export const word = (pattern: RegExp, allowed: string) =>
 
 export const words = (pattern: RegExp, allowed: string) =>
   is.orBlank(is.listOf(is.matching(pattern, allowed)));
+
+/** OUTSCALE's own example writes eu-west-2-a. */
+export const subregion: is.ValueType<string> = {
+  allowed: "a subregion such as eu-west-2a",
+  parse(text) {
+    const value = text.toLowerCase().replace(/(?<=\d)-(?=[a-z]$)/, "");
+    if (!/^[a-z][a-z\d-]*\d[a-z]$/.test(value)) return is.invalid();
+    return readAs(text, value);
+  },
+};
+
+export const path: is.ValueType<string> = {
+  allowed: "a path such as /healthz",
+  parse: (text) => (/^[!-~]+$/.test(text) ? readAs(text, text.replace(/^\/?/, "/")) : is.invalid()),
+};
+
+const readAs = (text: string, value: string): is.Parsed<string> =>
+  text === value ? is.valid(value) : { ok: true, value, doubts: [`${quote(text)} is read as ${value}.`] };
 
 export const isTag = (key: string, value: string): boolean =>
   key !== "" && Math.max(key.length, value.length) <= MAX_TAG_LENGTH;

@@ -5,6 +5,10 @@ export type ErrorKind =
 
 export const LOAD_BALANCER_BUSY = "6031";
 export const GROUP_IN_USE = "9085";
+export const NO_SUCH_GROUP = "5020";
+export const NO_SUCH_LOAD_BALANCER = ["5030", "LoadBalancerNotFound"];
+/** The limit of one operation, where code 24 is the account's. */
+export const CALL_THROTTLED = "25";
 
 const DENIED =
   /^(1|5|7|14|20|4000|4120|AccessDenied|AuthFailure|InvalidClientTokenId|SignatureDoesNotMatch)$/;
@@ -43,6 +47,11 @@ export class OutscaleError extends Error {
     this.kind = kind;
     this.retryAfterMs = retryAfterMs;
   }
+}
+
+/** The call may or may not have taken effect. */
+export class NetworkError extends Error {
+  override readonly name = "NetworkError";
 }
 
 /** Whether the call surely changed nothing, and would be refused again. */

@@ -1,6 +1,6 @@
 import { Histogram } from "prom-client";
 import { registry } from "../../metrics.ts";
-import { OutscaleError } from "./errors.ts";
+import type { ErrorKind } from "./errors.ts";
 
 const calls = new Histogram({
   name: "cloudprovider_osc_api_request_duration_seconds",
@@ -10,14 +10,8 @@ const calls = new Histogram({
   registers: [registry],
 });
 
-export async function observeCall<T>(request: string, exchange: Promise<T>): Promise<T> {
+/** Starts timing a request. The result ends that. */
+export function observeCall(request: string): (result: ErrorKind | "ok" | "no-answer") => void {
   const finish = calls.startTimer({ request });
-  try {
-    const reply = await exchange;
-    finish({ result: "ok" });
-    return reply;
-  } catch (error) {
-    finish({ result: error instanceof OutscaleError ? error.kind : "no-answer" });
-    throw error;
-  }
+  return (result) => void finish({ result });
 }

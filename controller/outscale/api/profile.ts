@@ -41,9 +41,14 @@ export function readProfile(
   const warnings: string[] = [];
   // A Secret made with echo ends in a newline, which is never part of a value.
   const variable = (name: string) => env[name]?.trim() ?? "";
+  // A variable is fixed for the life of a pod, but a mounted Secret follows a rotation.
+  const mounted = (name: string) => {
+    const path = /^OSC_(ACCESS|SECRET)_KEY$/.test(name) && variable(`${name}_FILE`);
+    return path ? readUserFile(path, `the file of ${name}_FILE`).trim() : "";
+  };
   const saved = readSaved(file || variable("OSC_CONFIG_FILE"), variable("OSC_PROFILE"), env, warnings);
   const profile = Object.fromEntries(
-    KEYS.map((key) => [key, variable(VARIABLES[key]) || (saved.get(key) ?? "")]),
+    KEYS.map((key) => [key, mounted(VARIABLES[key]) || variable(VARIABLES[key]) || (saved.get(key) ?? "")]),
   ) as Profile;
   return { profile, problems: problemsOf(profile), warnings };
 }
@@ -120,7 +125,7 @@ function readSaved(named: string, name: string, env: Environment, warnings: stri
       ? `Set OSC_PROFILE to one of ${summarise(names.map(quote), 5)}`
       : 'Its form is {"default": {"access_key": "...", "secret_key": "..."}}';
   const problem = `${subject} has no profile ${quote(name || "default")}. ${advice}`;
-  if (name || !env.OSC_ACCESS_KEY) throw new UsageError(problem);
+  if (name || !(env.OSC_ACCESS_KEY || env.OSC_ACCESS_KEY_FILE)) throw new UsageError(problem);
   return new Map();
 }
 

@@ -1,5 +1,6 @@
 // Complete lists, parsed at the edge. Each either has every page or throws.
 import { z } from "zod";
+import { isKind, NetworkError } from "./errors.ts";
 import type {
   Attributes,
   BackendPolicies,
@@ -10,10 +11,14 @@ import type {
   Subnet,
   Vm,
 } from "./resources.ts";
-import { NetworkError, type Transport } from "./transport.ts";
+import type { Transport } from "./transport.ts";
 
 const PAGE_SIZE = 1000;
 const IDS_PER_CALL = 500;
+const USUAL_VM_ID = /^i-[\da-f]{8}$/;
+/** An ID with a wrong prefix, and one of a wrong length. */
+const BAD_ID = ["4104", "4105"];
+const PROTOCOLS: Readonly<Record<string, string>> = { "1": "icmp", "6": "tcp", "17": "udp" };
 
 const or = <T>(schema: z.ZodType<T>, absent: T) => schema.nullish().transform((value) => value ?? absent);
 const text = or(z.string(), "");
@@ -95,14 +100,15 @@ const rules = z
   })
   .transform((raw) =>
     [...raw.IpRanges, ...raw.SecurityGroupsMembers].map((source) => ({
-      protocol: raw.IpProtocol.toLowerCase(),
+      protocol: PROTOCOLS[raw.IpProtocol] ?? raw.IpProtocol.toLowerCase(),
+      ...(raw.IpProtocol in PROTOCOLS && { protocolNumber: raw.IpProtocol }),
       from: raw.FromPortRange,
       to: raw.ToPortRange,
       source,
     })),
   );
 
-const group = z
+export const group = z
   .object({
     SecurityGroupId: z.string(),
     SecurityGroupName: text,
@@ -156,13 +162,15 @@ const healthCheck = z
     unhealthyThreshold: raw.UnhealthyThreshold,
   }));
 
-const loadBalancer = z
+export const loadBalancer = z
   .object({
     LoadBalancerName: z.string(),
     LoadBalancerType: text,
     State: text,
     DnsName: text,
     PublicIp: text,
+    PrivateIp: text,
+    NetId: text,
     Subnets: list(z.string()),
     SecurityGroups: list(z.string()),
     Listeners: list(listener),
@@ -177,9 +185,12 @@ const loadBalancer = z
           {
             name: raw.LoadBalancerName,
             internal: raw.LoadBalancerType === "internal",
+            state: raw.State,
             deleting: raw.State === "deleting",
-            dnsName: raw.DnsName,
+            dnsName: raw.DnsName.toLowerCase(),
             publicIp: raw.PublicIp,
+            privateIp: raw.PrivateIp,
+            netId: raw.NetId,
             subnetIds: raw.Subnets,
             groupIds: raw.SecurityGroups,
             listeners: raw.Listeners,
@@ -267,8 +278,16 @@ async function allPages<T>(operation: string, read: (token: string) => Promise<P
   throw new NetworkError(`The pages of ${operation} never end.`);
 }
 
+export interface VmList {
+  readonly vms: readonly Vm[];
+  /** By ID, why the API would not look it up. Nothing is known of such a VM, not even that it is absent. */
+  readonly refused: ReadonlyMap<string, string>;
+}
+
 export class Reads {
   readonly #transport: Transport;
+  /** IDs of a form that the API refuses, with its reason. */
+  readonly #malformed = new Map<string, string>();
 
   constructor(transport: Transport) {
     this.#transport = transport;
@@ -283,15 +302,36 @@ export class Reads {
     );
   }
 
-  /** No IDs means no call: the API would take an empty filter for every VM. */
-  async vmsById(ids: readonly string[], signal: AbortSignal): Promise<Vm[]> {
-    const chunks = Map.groupBy(new Set(ids), (_, at) => Math.floor(at / IDS_PER_CALL)).values();
-    const lists = chunks.map((VmIds) => this.#list("ReadVms", PAGES.Vms, { VmIds }, signal));
-    return (await Promise.all(lists)).flat();
+  /** One bad ID fails a whole call, so a refused call is split until the culprits stand alone. */
+  async vmsById(ids: readonly string[], signal: AbortSignal): Promise<VmList> {
+    const refused = new Map<string, string>();
+    const read = async (VmIds: readonly string[]): Promise<Vm[]> => {
+      try {
+        return await this.#list("ReadVms", PAGES.Vms, { VmIds }, signal);
+      } catch (error) {
+        if (!isKind(error, "invalid") || !/^4\d{3}$/.test(error.code)) throw error;
+        const usual = VmIds.every((id) => USUAL_VM_ID.test(id));
+        if (usual && !BAD_ID.includes(error.code)) throw error;
+        const parts = Map.groupBy(VmIds, (id, at) => (usual ? at % 2 : id.replace(/[\da-f]/g, "0")));
+        if (parts.size > 1) return (await Promise.all(parts.values().map(read))).flat();
+        for (const id of VmIds) (usual ? refused : this.#malformed).set(id, error.message);
+        return [];
+      }
+    };
+    // No IDs means no call: the API would take an empty filter for every VM.
+    const fresh = new Set(ids).difference(this.#malformed);
+    const chunks = Map.groupBy(fresh, (_, at) => Math.floor(at / IDS_PER_CALL));
+    const vms = (await Promise.all(chunks.values().map(read))).flat();
+    const known = [...this.#malformed].filter(([id]) => ids.includes(id));
+    return { vms, refused: new Map([...refused, ...known]) };
   }
 
   vms(tagKeys: readonly string[] | undefined, signal: AbortSignal): Promise<Vm[]> {
     return this.#list("ReadVms", PAGES.Vms, tagKeys && { TagKeys: tagKeys }, signal);
+  }
+
+  accountVms(signal: AbortSignal): Promise<Vm[]> {
+    return this.vms(undefined, signal);
   }
 
   subnets(signal: AbortSignal): Promise<Subnet[]> {

@@ -47,7 +47,12 @@ export interface Rule {
   readonly from: number;
   readonly to: number;
   readonly source: string;
+  /** The protocol as the cloud spells it, where that is a number. A deletion must say the same. */
+  readonly protocolNumber?: string;
 }
+
+export const keyOfRule = ({ protocol, from, to, source }: Rule): string =>
+  [protocol, from, to, source].join();
 
 export const isRange = (source: string): boolean => source.includes("/");
 
@@ -81,9 +86,13 @@ export interface HealthCheck {
 export interface LoadBalancer {
   readonly name: string;
   readonly internal: boolean;
+  readonly state: string;
   readonly deleting: boolean;
+  /** In lower case, as the API server demands of a status. */
   readonly dnsName: string;
   readonly publicIp: string;
+  readonly privateIp: string;
+  readonly netId: string;
   readonly subnetIds: readonly string[];
   readonly groupIds: readonly string[];
   readonly listeners: readonly Listener[];

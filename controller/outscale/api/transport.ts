@@ -1,20 +1,12 @@
-// Signs and sends calls to both APIs. This is the only layer that paces or repeats a call.
-import { setTimeout as sleep } from "node:timers/promises";
-import { AwsV4Signer } from "aws4fetch";
+// Sends calls to both APIs and reads their replies. This is the only layer that paces or repeats a call.
 import { XMLParser } from "fast-xml-parser";
-import pRetry from "p-retry";
-import { request, type Dispatcher } from "undici";
 import { z } from "zod";
 import { errorCode } from "../../../shared/errors.ts";
 import type { Logger } from "../../../shared/log.ts";
-import { LOAD_BALANCER_BUSY, isKind, OutscaleError } from "./errors.ts";
+import { backoff, pause, type Clock } from "../../../shared/time.ts";
+import type { Connection, Message, Reply } from "./connection.ts";
+import { CALL_THROTTLED, LOAD_BALANCER_BUSY, NetworkError, OutscaleError } from "./errors.ts";
 import { observeCall } from "./metrics.ts";
-
-export interface Credentials {
-  readonly accessKey: string;
-  readonly secretKey: string;
-  readonly region: string;
-}
 
 export interface Limits {
   readonly callsPerSecond: number;
@@ -24,13 +16,11 @@ export interface Limits {
 }
 
 export interface TransportOptions {
-  readonly credentials: Credentials;
-  readonly endpoints: { readonly api: string; readonly lbu: string };
-  readonly dispatcher: Dispatcher;
+  readonly connection: Connection;
   readonly limits: Limits;
-  readonly userAgent: string;
   /** Runs just before each attempt at a write, and throws if we may no longer write. */
   readonly beforeWrite: () => void;
+  readonly clock: Clock;
   readonly log: Logger;
 }
 
@@ -43,10 +33,11 @@ export interface Call<T> {
   readonly reply: z.ZodType<T>;
 }
 
-const TIMEOUT_MS = 60_000;
-const MAX_RETRY_AFTER_MS = 5 * 60_000;
+/** Only so that one absurd header cannot stop the controller for good. */
+const MAX_RETRY_AFTER_MS = 60 * 60_000;
 /** Failures that come before any of the request is sent. */
 const UNSENT = new Set(["ECONNREFUSED", "ENOTFOUND", "EAI_AGAIN", "UND_ERR_CONNECT_TIMEOUT"]);
+const WHOLE_ACCOUNT = "";
 
 const xml = new XMLParser({
   parseTagValue: false,
@@ -61,15 +52,7 @@ const oapiRefusal = z
 const elbRefusal = z
   .object({ ErrorResponse: z.object({ Error: z.object({ Code: z.string(), Message: text }) }) })
   .transform(({ ErrorResponse: { Error: error } }) => ({ code: error.Code, detail: error.Message }));
-
-/** The headers that authenticate a POST of `body`. */
-export async function sign(
-  { accessKey, secretKey, region }: Credentials,
-  message: { url: string; service: string; body: string; datetime?: string },
-): Promise<Record<string, string>> {
-  const signer = new AwsV4Signer({ ...message, accessKeyId: accessKey, secretAccessKey: secretKey, region });
-  return { authorization: await signer.authHeader(), "x-amz-date": signer.datetime };
-}
+const refusal = oapiRefusal.or(elbRefusal);
 
 /** The document in either API's format, or undefined for anything else, such as a proxy's error page. */
 function decode(body: string): unknown {
@@ -90,112 +73,129 @@ function mayRepeat(error: unknown, effect: Effect): boolean {
   return UNSENT.has(code) || (effect !== "once" && !/CERT|SSL|TLS|VERIFY/.test(code));
 }
 
-export class NetworkError extends Error {
-  override readonly name = "NetworkError";
-}
-
-interface Message {
-  readonly url: string;
-  readonly service: string;
-  readonly type: string;
-  readonly body: string;
+/** What all calls of the process share. */
+interface Pace {
+  nextTurn: number;
+  /** By operation, or WHOLE_ACCOUNT. */
+  readonly pauses: Map<string, { readonly until: number; readonly error: OutscaleError }>;
 }
 
 export class Transport {
   readonly #options: TransportOptions;
-  #nextTurn = 0;
-  #pausedUntil = 0;
+  readonly #patienceMs: number;
+  readonly #pace: Pace;
 
-  constructor(options: TransportOptions) {
+  constructor(options: TransportOptions, patienceMs = Infinity, pace?: Pace) {
     this.#options = options;
+    this.#patienceMs = patienceMs;
+    this.#pace = pace ?? { nextTurn: -Infinity, pauses: new Map() };
+  }
+
+  /** For a caller that has other work and comes back by itself: a call fails sooner than wait longer than this. */
+  withPatience(patienceMs: number): Transport {
+    return new Transport(this.#options, patienceMs, this.#pace);
   }
 
   oapi<T>(call: Call<T>, fields: object, signal: AbortSignal): Promise<T> {
-    const url = `${this.#options.endpoints.api}/${call.operation}`;
-    const message = { url, service: "api", type: "application/json", body: JSON.stringify(fields) };
-    return this.#send(call, message, signal);
+    const { operation } = call;
+    return this.#send(call, { service: "api", operation, body: JSON.stringify(fields) }, signal);
   }
 
   elb<T>(call: Call<T>, fields: Record<string, string>, signal: AbortSignal): Promise<T> {
-    const message = {
-      url: `${this.#options.endpoints.lbu}/`,
-      service: "elasticloadbalancing",
-      type: "application/x-www-form-urlencoded",
-      body: new URLSearchParams({ Action: call.operation, Version: "2012-06-01", ...fields }).toString(),
-    };
-    return this.#send(call, message, signal);
+    const { operation } = call;
+    const body = new URLSearchParams({ Action: operation, Version: "2012-06-01", ...fields }).toString();
+    return this.#send(call, { service: "elasticloadbalancing", operation, body }, signal);
   }
 
-  #send<T>(call: Call<T>, message: Message, signal: AbortSignal): Promise<T> {
-    const { limits, beforeWrite } = this.#options;
-    const attempt = async () => {
-      await this.#awaitTurn(signal);
-      const headers = await sign(this.#options.credentials, message);
-      if (call.effect !== "read") beforeWrite();
-      return observeCall(call.operation, this.#exchange(call, message, headers, signal));
-    };
-    return pRetry(attempt, {
-      signal,
-      retries: limits.retries,
-      minTimeout: limits.waitMinMs,
-      maxTimeout: limits.waitMaxMs,
-      randomize: true,
-      onFailedAttempt: ({ error }) => {
-        if (!isKind(error, "throttled")) return;
-        // The limit is the account's, so every other call waits too.
-        const waitMs = Math.min(error.retryAfterMs || limits.waitMinMs, MAX_RETRY_AFTER_MS);
-        this.#pausedUntil = Math.max(this.#pausedUntil, performance.now() + waitMs);
-      },
-      shouldRetry: ({ error }) => mayRepeat(error, call.effect),
-    });
+  async #send<T>(call: Call<T>, message: Message, signal: AbortSignal): Promise<T> {
+    const { limits, clock } = this.#options;
+    const deadline = clock.now() + this.#patienceMs;
+    for (let failures = 1; ; failures++) {
+      await this.#awaitTurn(call.operation, deadline, signal);
+      try {
+        return await this.#exchange(call, message, signal);
+      } catch (error) {
+        if (error instanceof OutscaleError) this.#notePause(call.operation, error);
+        const waitMs = backoff(failures, limits.waitMinMs, limits.waitMaxMs, clock);
+        if (failures > limits.retries || !mayRepeat(error, call.effect) || clock.now() + waitMs > deadline)
+          throw error;
+        await pause(waitMs, signal, clock);
+      }
+    }
+  }
+
+  #notePause(operation: string, error: OutscaleError): void {
+    const { limits, clock } = this.#options;
+    const throttled = error.kind === "throttled";
+    if (!throttled && error.retryAfterMs === 0) return;
+    const scope = throttled && error.code !== CALL_THROTTLED ? WHOLE_ACCOUNT : operation;
+    const until = clock.now() + (error.retryAfterMs || limits.waitMinMs);
+    if (until > (this.#pace.pauses.get(scope)?.until ?? -Infinity))
+      this.#pace.pauses.set(scope, { until, error });
   }
 
   /** Calls are evenly spaced, because the cloud counts per second and allows no burst. */
-  async #awaitTurn(signal: AbortSignal): Promise<void> {
-    let turn: number;
-    do {
-      const now = performance.now();
-      turn = Math.max(now, this.#nextTurn, this.#pausedUntil);
-      this.#nextTurn = turn + 1000 / this.#options.limits.callsPerSecond;
-      if (turn > now) await sleep(turn - now, undefined, { signal });
-    } while (turn < this.#pausedUntil);
+  async #awaitTurn(operation: string, deadline: number, signal: AbortSignal): Promise<void> {
+    const { limits, clock } = this.#options;
+    const pace = this.#pace;
+    for (let turn: number | undefined; ;) {
+      signal.throwIfAborted();
+      const now = clock.now();
+      const paused = [WHOLE_ACCOUNT, operation]
+        .map((scope) => pace.pauses.get(scope))
+        .find((item) => item && item.until > now);
+      if (paused && paused.until > deadline) throw paused.error;
+      if (paused) turn = undefined;
+      else if (turn === undefined) {
+        turn = Math.max(now, pace.nextTurn);
+        pace.nextTurn = turn + 1000 / limits.callsPerSecond;
+      }
+      const until = paused?.until ?? turn ?? now;
+      if (until <= now) return;
+      await pause(Math.ceil(until - now), signal, clock);
+    }
   }
 
-  async #exchange<T>(
-    { operation, reply }: Call<T>,
-    { url, service, type, body }: Message,
-    signature: Record<string, string>,
-    signal: AbortSignal,
-  ): Promise<T> {
-    const { dispatcher, userAgent, log } = this.#options;
-    const action = `${service}:${operation}`;
-    const { host } = new URL(url);
-    const { statusCode, headers, document } = await request(url, {
-      method: "POST",
-      headers: { ...signature, "content-type": type, "user-agent": userAgent },
-      body,
-      dispatcher,
-      signal,
-      headersTimeout: TIMEOUT_MS,
-      bodyTimeout: TIMEOUT_MS,
-    })
-      .then(async (response) => ({ ...response, document: decode(await response.body.text()) }))
-      .catch((cause: unknown) => {
-        signal.throwIfAborted();
-        throw new NetworkError(`No answer to ${action} from ${host}`, { cause });
-      });
-    log.debug({ action, status: statusCode }, "Called OUTSCALE");
+  async #exchange<T>(call: Call<T>, message: Message, signal: AbortSignal): Promise<T> {
+    const { connection, beforeWrite, clock, log } = this.#options;
+    const action = `${message.service}:${call.operation}`;
+    const host = connection.hostOf(message);
+    const finish = observeCall(call.operation);
+    const progress = { forbidden: false };
+    const beforeSend = () => {
+      progress.forbidden = true;
+      if (call.effect !== "read") beforeWrite();
+      progress.forbidden = false;
+    };
+    const reply = await connection.send(message, beforeSend, signal).catch((cause: unknown) => {
+      signal.throwIfAborted();
+      if (progress.forbidden) throw cause;
+      finish("no-answer");
+      throw new NetworkError(`No answer to ${action} from ${host}`, { cause });
+    });
+    log.debug({ action, status: reply.status }, "Called OUTSCALE");
 
-    if (statusCode !== 200) {
-      const refusal = oapiRefusal.or(elbRefusal).safeParse(document).data;
-      const retryAfterMs = Number(headers["retry-after"]) * 1000 || 0;
-      throw new OutscaleError(action, statusCode, { ...refusal, retryAfterMs });
+    const document = decode(reply.body);
+    if (reply.status !== 200) {
+      const said = { ...refusal.safeParse(document).data, retryAfterMs: retryAfterMs(reply, clock) };
+      const error = new OutscaleError(action, reply.status, said);
+      finish(error.kind);
+      throw error;
     }
-    const parsed = reply.safeParse(document);
+    const parsed = call.reply.safeParse(document);
+    finish(parsed.success ? "ok" : "no-answer");
     if (parsed.success) return parsed.data;
     const where = parsed.error.issues[0]?.path.join(".");
     throw new NetworkError(
       `The answer to ${action} from ${host} is not OUTSCALE's${where ? ` (at ${where})` : ""}. Check the endpoint and any proxy.`,
     );
   }
+}
+
+/** The header holds seconds or a date. */
+function retryAfterMs({ retryAfter = "" }: Reply, clock: Clock): number {
+  const ms = Number.isNaN(Number(retryAfter))
+    ? Date.parse(retryAfter) - clock.date().getTime()
+    : Number(retryAfter) * 1000;
+  return ms > 0 ? Math.min(ms, MAX_RETRY_AFTER_MS) : 0;
 }

@@ -1,12 +1,15 @@
 // Every change that we make in the cloud, as data, and the call that makes it.
 import { z } from "zod";
 import { OutscaleError } from "./errors.ts";
+import { group, loadBalancer } from "./reads.ts";
 import {
   isRange,
   PROXY_POLICY,
   type Attributes,
+  type Group,
   type HealthCheck,
   type Listener,
+  type LoadBalancer,
   type Rule,
   type Tags,
 } from "./resources.ts";
@@ -53,21 +56,36 @@ export type LoadBalancerWrite = { readonly loadBalancer: string } & (
   | { readonly call: "ModifyLoadBalancerAttributes"; readonly attributes: Attributes }
 );
 
+/**
+ * What a write depends on within its plan. One without a role is part of the plan's main line, and is made
+ * only if all before it on that line were.
+ * - "close" takes access away. It waits for nothing, and the main line waits for it.
+ * - "follow" keeps up with the nodes or admits a client on a live port. It waits for nothing.
+ * - "tune" waits for the main line, but nothing waits for it.
+ */
+export type Role = "close" | "follow" | "tune";
+
 /** `group` is an ID and `loadBalancer` a name. */
-export type Write = (GroupWrite | LoadBalancerWrite) & {
-  /** Made even if the cloud refuses a change of rules earlier in the plan. */
-  readonly urgent?: true;
-};
+export type Write = (GroupWrite | LoadBalancerWrite) & { readonly role?: Role };
+
+export const withRole = (role: Role, writes: readonly Write[]): Write[] =>
+  writes.map((write) => ({ ...write, role }));
+
+/** A write that the cloud confirmed, with real IDs, and what it created. */
+export interface Receipt {
+  readonly write: Write;
+  readonly group?: Group;
+  readonly loadBalancer?: LoadBalancer;
+}
 
 /** Stands for the ID of a security group that an earlier write of the same plan creates. */
 export const NEW_GROUP = "(new group)";
 
-const oapiReply = z
-  .object({
-    ResponseContext: z.object({}),
-    SecurityGroup: z.object({ SecurityGroupId: z.string() }).optional(),
-  })
-  .transform(({ SecurityGroup }) => SecurityGroup?.SecurityGroupId);
+const oapiReply = z.object({
+  ResponseContext: z.object({}),
+  SecurityGroup: group.optional().catch(undefined),
+  LoadBalancer: loadBalancer.optional().catch(undefined),
+});
 
 const tagList = (tags: Tags) =>
   Object.entries(tags)
@@ -83,108 +101,95 @@ const listenerList = (listeners: readonly Listener[]) =>
     ServerCertificateId: listener.certificate || undefined,
   }));
 
-function ruleList(rules: readonly Rule[], idOf: (group: string) => string) {
+function ruleList(rules: readonly Rule[]) {
   const alike = Map.groupBy(rules, (rule) =>
-    [rule.protocol, rule.from, rule.to, isRange(rule.source)].join(),
+    [rule.protocolNumber ?? rule.protocol, rule.from, rule.to, isRange(rule.source)].join(),
   );
   return [...alike.values()].flatMap((same) => {
     const sources = same.map(({ source }) => source);
-    return same.slice(0, 1).map(({ protocol, from, to, source }) => ({
-      IpProtocol: protocol,
+    return same.slice(0, 1).map(({ protocol, protocolNumber, from, to, source }) => ({
+      IpProtocol: protocolNumber ?? protocol,
       FromPortRange: from,
       ToPortRange: to,
       ...(isRange(source)
         ? { IpRanges: sources }
-        : { SecurityGroupsMembers: sources.map((id) => ({ SecurityGroupId: idOf(id) })) }),
+        : { SecurityGroupsMembers: sources.map((id) => ({ SecurityGroupId: id })) }),
     }));
   });
 }
 
-/** Sends the writes of one plan, remembering the ID of the group that it creates. */
-export class WriteSender {
-  readonly #transport: Transport;
-  #newGroup: string | undefined;
+/** The write with `id` in place of NEW_GROUP. */
+export function withNewGroup(write: Write, id: string): Write {
+  const real = (group: string) => (group === NEW_GROUP ? id : group);
+  if (write.call === "CreateLoadBalancer") return { ...write, groupIds: write.groupIds.map(real) };
+  if (!("rules" in write)) return "group" in write ? { ...write, group: real(write.group) } : write;
+  const rules = write.rules.map((rule) => ({ ...rule, source: real(rule.source) }));
+  return { ...write, group: real(write.group), rules };
+}
 
-  constructor(transport: Transport) {
-    this.#transport = transport;
+export async function send(transport: Transport, write: Write, signal: AbortSignal): Promise<Receipt> {
+  const operation = write.call;
+  const oapi = (effect: Effect, fields: object) =>
+    transport.oapi({ operation, effect, reply: oapiReply }, fields, signal);
+  if ("group" in write) {
+    const reply = await oapi(operation === "CreateTags" ? "idempotent" : "once", groupFields(write));
+    if (operation !== "CreateSecurityGroup") return { write };
+    if (!reply.SecurityGroup) throw new Error("OUTSCALE did not say which security group it created.");
+    return { write, group: reply.SecurityGroup };
   }
-
-  get newGroup(): string | undefined {
-    return this.#newGroup;
+  const LoadBalancerName = write.loadBalancer;
+  const form = elbFields(write);
+  if (!form) {
+    const effect = /^(Create|Delete)/.test(operation) ? "once" : "idempotent";
+    const reply = await oapi(effect, { LoadBalancerName, ...loadBalancerFields(write) });
+    return { write, loadBalancer: reply.LoadBalancer?.[0] };
   }
+  const reply = z.object({ [`${operation}Response`]: z.union([z.string(), z.object({})]) });
+  await transport
+    .elb({ operation, effect: "idempotent", reply }, { LoadBalancerName, ...form }, signal)
+    .catch((error: unknown) => {
+      if (!(error instanceof OutscaleError && error.code === "DuplicatePolicyName")) throw error;
+    });
+  return { write };
+}
 
-  async send(write: Write, signal: AbortSignal): Promise<void> {
-    const operation = write.call;
-    const oapi = (effect: Effect, fields: object) =>
-      this.#transport.oapi({ operation, effect, reply: oapiReply }, fields, signal);
-    if ("group" in write) {
-      const id = await oapi(write.call === "CreateTags" ? "idempotent" : "once", this.#groupFields(write));
-      if (write.call === "CreateSecurityGroup") this.#newGroup = id;
-      return;
-    }
-    const LoadBalancerName = write.loadBalancer;
-    const form = elbFields(write);
-    if (!form) {
-      const effect = /^(Create|Delete)/.test(operation) ? "once" : "idempotent";
-      await oapi(effect, { LoadBalancerName, ...this.#loadBalancerFields(write) });
-      return;
-    }
-    const reply = z.object({ [`${operation}Response`]: z.union([z.string(), z.object({})]) });
-    await this.#transport
-      .elb({ operation, effect: "idempotent", reply }, { LoadBalancerName, ...form }, signal)
-      .catch((error: unknown) => {
-        if (!(error instanceof OutscaleError && error.code === "DuplicatePolicyName")) throw error;
-      });
+function groupFields(write: GroupWrite): object {
+  switch (write.call) {
+    case "CreateSecurityGroup":
+      return { SecurityGroupName: write.name, Description: write.description, NetId: write.netId };
+    case "CreateTags":
+      return { ResourceIds: [write.group], Tags: tagList(write.tags) };
+    case "DeleteSecurityGroup":
+      return { SecurityGroupId: write.group };
+    default:
+      return { SecurityGroupId: write.group, Flow: "Inbound", Rules: ruleList(write.rules) };
   }
+}
 
-  readonly #idOf = (group: string): string => {
-    const id = group === NEW_GROUP ? this.#newGroup : group;
-    if (id === undefined) throw new Error("OUTSCALE did not say which security group it created.");
-    return id;
-  };
-
-  #groupFields(write: GroupWrite): object {
-    switch (write.call) {
-      case "CreateSecurityGroup":
-        return { SecurityGroupName: write.name, Description: write.description, NetId: write.netId };
-      case "CreateTags":
-        return { ResourceIds: [this.#idOf(write.group)], Tags: tagList(write.tags) };
-      case "DeleteSecurityGroup":
-        return { SecurityGroupId: write.group };
-      default:
-        return {
-          SecurityGroupId: this.#idOf(write.group),
-          Flow: "Inbound",
-          Rules: ruleList(write.rules, this.#idOf),
-        };
-    }
-  }
-
-  #loadBalancerFields(write: LoadBalancerWrite): object {
-    switch (write.call) {
-      case "CreateLoadBalancer":
-        return {
-          LoadBalancerType: write.internal ? "internal" : undefined,
-          Subnets: [write.subnetId],
-          SecurityGroups: write.groupIds.map(this.#idOf),
-          PublicIp: write.publicIp || undefined,
-          Listeners: listenerList(write.listeners),
-          Tags: tagList(write.tags),
-        };
-      case "CreateLoadBalancerListeners":
-        return { Listeners: listenerList(write.listeners) };
-      case "DeleteLoadBalancerListeners":
-        return { LoadBalancerPorts: write.listeners.map(({ port }) => port) };
-      case "RegisterVmsInLoadBalancer":
-      case "DeregisterVmsInLoadBalancer":
-        return { BackendVmIds: write.vmIds };
-      case "UpdateLoadBalancer":
-        return "healthCheck" in write
-          ? { HealthCheck: healthCheckFields(write.healthCheck) }
-          : { LoadBalancerPort: write.port, ServerCertificateId: write.certificate };
-      default:
-        return {};
-    }
+function loadBalancerFields(write: LoadBalancerWrite): object {
+  switch (write.call) {
+    case "CreateLoadBalancer":
+      return {
+        LoadBalancerType: write.internal ? "internal" : undefined,
+        Subnets: [write.subnetId],
+        SecurityGroups: write.groupIds,
+        PublicIp: write.publicIp || undefined,
+        Listeners: listenerList(write.listeners),
+        Tags: tagList(write.tags),
+      };
+    case "CreateLoadBalancerListeners":
+      return { Listeners: listenerList(write.listeners) };
+    case "DeleteLoadBalancerListeners":
+      return { LoadBalancerPorts: write.listeners.map(({ port }) => port) };
+    case "RegisterVmsInLoadBalancer":
+    case "DeregisterVmsInLoadBalancer":
+      return { BackendVmIds: write.vmIds };
+    case "UpdateLoadBalancer":
+      return "healthCheck" in write
+        ? { HealthCheck: healthCheckFields(write.healthCheck) }
+        : { LoadBalancerPort: write.port, ServerCertificateId: write.certificate };
+    default:
+      return {};
   }
 }
 

@@ -6,12 +6,16 @@ import type { Finding } from "../../cloud/inspector.ts";
 import { z } from "zod";
 import { isKind, OutscaleError } from "../api/errors.ts";
 import { Cache } from "../reconcile/cache.ts";
-import { readCloud } from "../reconcile/observe.ts";
 import type { OutscaleContext } from "../context.ts";
 import { exists, vmIdsOf } from "../node-vms.ts";
+import { backendFinder } from "../plan/backends.ts";
+import type { Observation } from "../plan/context.ts";
 import { candidateSubnets, discoverSubnet, isBlocker } from "../plan/placement.ts";
-import { chooseNodeGroup } from "../plan/security.ts";
-import { CLUSTER_TAG } from "../tags.ts";
+import { findMismatch } from "../plan/identity.ts";
+import { planLeftovers } from "../plan/leftovers.ts";
+import { chooseNodeGroups } from "../plan/node-rules.ts";
+import { inCluster } from "../tags.ts";
+import { observeAccount } from "./cleanup.ts";
 
 /** Nothing has these names, so even a cloud that ignored DryRun would change nothing. */
 const GROUP = { SecurityGroupId: "sg-00000000" };
@@ -113,25 +117,33 @@ async function checkPermissions(
   ];
 }
 
+/** What no Service owns and `cleanup --orphans` would leave all the same. */
+function checkUnowned(cluster: ClusterState, observation: Observation): Finding[] {
+  return planLeftovers(cluster, observation).kept.flatMap(({ id, reason, kind }) => {
+    if (kind === "retained") return ok("retained-addresses", `Load balancer ${id}: ${reason}`);
+    const remedy = "Delete it if no cluster uses it. Give each cluster an ID of its own";
+    return kind ? bad("unproven", `${id} is left alone. ${reason}`, remedy, "warning") : [];
+  });
+}
+
 async function checkResources(
   outscale: OutscaleContext,
   cluster: ClusterState | undefined,
   signal: AbortSignal,
 ): Promise<Finding[]> {
-  const { reads } = outscale;
-  const { identity, ...reading } = await readCloud(
-    outscale,
-    { services: [], nodes: [] },
-    new Cache(outscale),
-    signal,
-  );
-  const [id] = identity.clusterIds;
+  const observation = await observeAccount(outscale, cluster ?? {}, new Cache(outscale), signal);
+  const { identity } = observation;
+  const snapshot = { ...observation.snapshot, routeTables: await outscale.reads.routeTables(signal) };
   const vmIds = vmIdsOf(cluster?.nodes ?? []);
-  const found = cluster ? await reads.vmsById(vmIds, signal) : await reads.vms([CLUSTER_TAG + id], signal);
-  const vms = found.filter(exists);
-  const snapshot = { ...reading.snapshot, routeTables: await reads.routeTables(signal) };
+  const tagged = snapshot.accountVms?.filter((vm) => inCluster(vm, [identity.clusterIds[0]])) ?? [];
+  const vms = (cluster ? snapshot.vms : tagged).filter(exists);
+  const mismatch =
+    cluster && !outscale.policy.allowIdentityChange && findMismatch(cluster, snapshot, identity);
   const findings = [
-    ok("cluster-id", `The cluster ID is ${summarise(identity.clusterIds)}, in ${identity.region}`),
+    mismatch
+      ? bad("cluster-id", mismatch.message, "Restart the controller as it says")
+      : ok("cluster-id", `The cluster ID is ${summarise(identity.clusterIds)}, in ${identity.region}`),
+    ...(cluster && !mismatch ? checkUnowned(cluster, observation) : []),
   ];
 
   if (vmIds.length > 0 && vms.length === 0) {
@@ -155,16 +167,24 @@ async function checkResources(
     else if ("problem" in subnet)
       findings.push(bad("subnets", `${kind} load balancers have no subnet`, subnet.problem, "warning"));
   }
-  const group = chooseNodeGroup(vms, "worker", "", snapshot, identity.clusterIds);
-  if (group) {
-    const count = vms.filter(({ groupIds }) => groupIds.includes(group.id)).length;
+  const pools = cluster
+    ? backendFinder(cluster.nodes, snapshot, identity)({}).pools
+    : vms.map((vm) => ({ ...vm, controlPlane: false, nodes: [vm.id] }));
+  const { chosen } = chooseNodeGroups(
+    pools,
+    { role: "worker", source: "", clusterIds: identity.clusterIds },
+    snapshot,
+  );
+  if (chosen.size > 0) {
+    const ids = [...chosen.keys()].map(({ id }) => id);
+    const count = vms.filter(({ groupIds }) => groupIds.some((id) => ids.includes(id))).length;
     findings.push(
       ok(
         "node-security-group",
-        `Node ports are opened in ${group.id}, which ${count} of ${plural(vms.length, "VM")} have`,
+        `Node ports are opened in ${ids.join(", ")}, which ${count} of ${plural(vms.length, "VM")} have`,
       ),
     );
-  } else if (vms.length > 0) {
+  } else if (pools.length > 0) {
     findings.push(
       bad(
         "node-security-group",

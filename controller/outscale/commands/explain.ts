@@ -4,12 +4,15 @@ import type { Node } from "../../cluster/node.ts";
 import { NOT_YET_WRITTEN, type PathStep } from "../../cloud/inspector.ts";
 import { isRange, PROXY_POLICY, type LoadBalancer, type Listener, type Vm } from "../api/resources.ts";
 import { exists, indexVms } from "../node-vms.ts";
-import { planAttributes, planHealthCheck, wantedHealthCheck } from "../plan/load-balancer.ts";
-import type { ServicePlan } from "../plan/context.ts";
+import { planAttributes, sameCheck } from "../plan/load-balancer.ts";
+import type { ServicePlan, Serving } from "../plan/context.ts";
 import { describeCheck, describeListener } from "../plan/describe.ts";
 import type { Plan } from "../plan/plan.ts";
-import { admitsLoadBalancer, backendPortsOf, insideOf, opens } from "../plan/security.ts";
+import { admitsLoadBalancer } from "../plan/node-rules.ts";
+import { backendPortsOf, insideOf, opens } from "../plan/rules.ts";
 import type { Snapshot } from "../plan/snapshot.ts";
+
+type ServedPlan = ServicePlan & Serving;
 
 function compare(
   label: string,
@@ -27,7 +30,7 @@ function compare(
 }
 
 export function explainService(plan: ServicePlan, snapshot: Snapshot): PathStep {
-  const { model, verdict, backends } = plan;
+  const { model, verdict, serving } = plan;
   const { service, settings, instances } = model;
   const label = `Service ${service.key}`;
   if (service.spec.intent === "release") {
@@ -45,9 +48,9 @@ export function explainService(plan: ServicePlan, snapshot: Snapshot): PathStep 
       : [];
   const loadBalancers = settings.names.map((name, index): PathStep => {
     const loadBalancer = instances[index];
-    if (backends)
+    if (serving)
       return loadBalancer
-        ? explainLoadBalancer(loadBalancer, plan, snapshot)
+        ? explainLoadBalancer(loadBalancer, { ...plan, ...serving }, snapshot)
         : compare(`Load balancer ${name}`, "present", undefined);
     return {
       label: `Load balancer ${loadBalancer?.name ?? name}`,
@@ -65,8 +68,8 @@ function addressOf({ internal, dnsName, publicIp }: LoadBalancer): string {
   return `${internal ? "internal" : "public"}, ${[dnsName, publicIp].filter(Boolean).join(" at ") || "no address yet"}`;
 }
 
-function explainLoadBalancer(loadBalancer: LoadBalancer, plan: ServicePlan, snapshot: Snapshot): PathStep {
-  const { settings } = plan.model;
+function explainLoadBalancer(loadBalancer: LoadBalancer, plan: ServedPlan, snapshot: Snapshot): PathStep {
+  const settings = plan.desired;
   const { name, listeners, healthCheck, subnetIds } = loadBalancer;
   const unwanted = listeners.filter(({ port }) => !settings.listeners.some((other) => other.port === port));
   const attributes = snapshot.attributes.get(name) ?? {};
@@ -87,9 +90,9 @@ function explainLoadBalancer(loadBalancer: LoadBalancer, plan: ServicePlan, snap
       {
         ...compare(
           "Health check",
-          describeCheck(wantedHealthCheck(settings, loadBalancer)),
+          describeCheck(settings.healthCheck),
           healthCheck && describeCheck(healthCheck),
-          planHealthCheck(loadBalancer, settings).length === 0,
+          sameCheck(healthCheck, settings.healthCheck),
         ),
         children: explainMembers(loadBalancer, plan, snapshot),
       },
@@ -100,7 +103,7 @@ function explainLoadBalancer(loadBalancer: LoadBalancer, plan: ServicePlan, snap
 function explainListener(
   wanted: Listener,
   loadBalancer: LoadBalancer,
-  { model: { settings }, group, writes }: ServicePlan,
+  { desired: settings, group, writes }: ServedPlan,
   snapshot: Snapshot,
 ): PathStep {
   const actual = loadBalancer.listeners.find(({ port }) => port === wanted.port);
@@ -151,8 +154,8 @@ function explainListener(
   };
 }
 
-function explainMembers(loadBalancer: LoadBalancer, plan: ServicePlan, snapshot: Snapshot): PathStep[] {
-  const { vms = new Map<string, Vm>(), vmIds, excluded = [] } = plan.backends ?? {};
+function explainMembers(loadBalancer: LoadBalancer, plan: ServedPlan, snapshot: Snapshot): PathStep[] {
+  const { vms, vmIds, excluded } = plan.backends;
   return [
     ...(vms.size === 0 && excluded.length === 0
       ? [{ label: "Nodes", state: "broken", actual: "none", remedy: "Add a worker node" } as const]
@@ -162,7 +165,7 @@ function explainMembers(loadBalancer: LoadBalancer, plan: ServicePlan, snapshot:
     ),
     ...excluded.map(({ node }) => explainExclusion(`Node ${node}`, node, plan)),
     ...loadBalancer.vmIds
-      .filter((id) => !vmIds?.has(id))
+      .filter((id) => !vmIds.has(id))
       .map((id) => compare(`VM ${id}`, "not a backend", "a backend")),
   ];
 }
@@ -171,10 +174,10 @@ function explainMember(
   label: string,
   vm: Vm,
   loadBalancer: LoadBalancer,
-  plan: ServicePlan,
+  plan: Serving,
   snapshot: Snapshot,
 ): PathStep {
-  const ports = backendPortsOf(plan.model.settings);
+  const ports = backendPortsOf(plan.desired);
   const closed = ports.filter((port) => !admitsLoadBalancer(vm, port, loadBalancer, snapshot));
   const wanted = `a backend, open on ${ports.join(", ")}`;
   if (!loadBalancer.vmIds.includes(vm.id)) return compare(label, wanted, "not a backend");
@@ -183,23 +186,23 @@ function explainMember(
     wanted,
     closed.length > 0 ? `a backend, closed on ${closed.join(", ")}` : wanted,
   );
-  const groupId = plan.nodeGroup?.id ?? "";
-  if (closed.length === 0 || vm.groupIds.includes(groupId)) return link;
+  const groupId = plan.nodeGroups[0]?.id;
+  if (closed.length === 0 || plan.nodeGroups.some(({ id }) => vm.groupIds.includes(id))) return link;
   // Control plane nodes usually end up here: registered, but kept out by their failing health checks.
-  const served = plan.backends?.kinds.some(({ groupIds }) => groupIds.includes(groupId));
+  const served = groupId !== undefined;
   return {
     ...link,
     state: served ? "note" : "broken",
-    remedy: `To send it traffic, attach the node security group ${groupId} to its VM`,
+    remedy: `To send it traffic, attach ${groupId ? `the node security group ${groupId}` : "a security group"} to its VM`,
   };
 }
 
-function explainExclusion(label: string, node: string, { backends }: ServicePlan): PathStep {
-  const exclusions = backends?.excluded.find((item) => item.node === node)?.exclusions ?? [];
+function explainExclusion(label: string, node: string, { backends }: Serving): PathStep {
+  const exclusions = backends.excluded.find((item) => item.node === node)?.exclusions ?? [];
   const remedies = exclusions.map(({ remedy }) => remedy?.replaceAll("NODE", node));
   return {
     label,
-    state: backends?.vmIds.size === 0 ? "broken" : "note",
+    state: backends.vmIds.size === 0 ? "broken" : "note",
     actual: `left out: it ${exclusions.map(({ reason }) => reason).join(" and ")}`,
     remedy: remedies.every(Boolean) ? `To use it, ${remedies.join(" and ")}` : "Add a worker node",
   };
@@ -225,10 +228,10 @@ export function explainNode(
         actual: "missing",
         remedy: "Check the Node's provider ID and the account, or delete the Node if its VM is gone",
       };
-  const memberships = services.flatMap((plan) =>
-    plan.model.instances.flatMap((loadBalancer) => {
-      if (!loadBalancer || !plan.backends) return [];
-      const label = `Service ${plan.model.service.key}, load balancer ${loadBalancer.name}`;
+  const memberships = services.flatMap(({ model, serving: plan }) =>
+    model.instances.flatMap((loadBalancer) => {
+      if (!loadBalancer || !plan) return [];
+      const label = `Service ${model.service.key}, load balancer ${loadBalancer.name}`;
       const member = plan.backends.vms.get(node.name);
       return member
         ? explainMember(label, member, loadBalancer, plan, snapshot)

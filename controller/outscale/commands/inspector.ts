@@ -1,5 +1,6 @@
 // OUTSCALE's answers to the explain, plan, doctor and cleanup commands.
 import type { Inspector } from "../../cloud/inspector.ts";
+import { CLUSTER_EXTRAS } from "../annotations/settings.ts";
 import type { OutscaleContext } from "../context.ts";
 import { vmIdsOf } from "../node-vms.ts";
 import { describeWrite, mergeChanges } from "../plan/describe.ts";
@@ -11,7 +12,7 @@ import { readInFull } from "./read-in-full.ts";
 export function outscaleInspector(outscale: OutscaleContext, names: ClusterNames): Inspector {
   const { reads } = outscale;
   return {
-    extras: {},
+    extras: CLUSTER_EXTRAS,
 
     async plan(cluster, signal) {
       const { plan, snapshot } = await readInFull(outscale, cluster, () => true, signal);
@@ -21,6 +22,7 @@ export function outscaleInspector(outscale: OutscaleContext, names: ClusterNames
           lists.flatMap((writes) => writes.map((write) => describeWrite(write, writes, snapshot))),
         ),
         verdicts: new Map(plan.services.map(({ model, verdict }) => [model.service.key, verdict])),
+        wrongIdentity: plan.wrongIdentity,
       };
     },
 
@@ -39,7 +41,7 @@ export function outscaleInspector(outscale: OutscaleContext, names: ClusterNames
     async explainNode(cluster, node, signal) {
       const { plan, snapshot } = await readInFull(outscale, cluster, () => false, signal);
       const vms = node.providerId
-        ? await reads.vmsById(vmIdsOf([node]), signal)
+        ? (await reads.vmsById(vmIdsOf([node]), signal)).vms
         : await reads.vms(undefined, signal);
       return explainNode(node, vms, plan, snapshot);
     },
@@ -47,6 +49,6 @@ export function outscaleInspector(outscale: OutscaleContext, names: ClusterNames
     doctor: (cluster, signal) => doctor(outscale, cluster, signal),
 
     leftovers: (services, signal, hints) =>
-      findLeftovers(outscale, names, services && { services, nodes: hints?.nodes ?? [] }, signal),
+      findLeftovers(outscale, names, { services, nodes: hints?.nodes ?? (services && []) }, signal),
   };
 }

@@ -1,9 +1,10 @@
 import type { ClusterState } from "../../cloud/load-balancers.ts";
+import type { OutscaleContext } from "../context.ts";
+import type { ServiceModel } from "../plan/models.ts";
+import { planCloud } from "../plan/plan.ts";
+import { namesToResolve } from "../plan/status.ts";
 import { Cache } from "../reconcile/cache.ts";
 import { readCloud, type Reading } from "../reconcile/observe.ts";
-import type { OutscaleContext } from "../context.ts";
-import type { ServiceModel } from "../plan/ownership.ts";
-import { planCloud } from "../plan/plan.ts";
 
 /** A reading with every lookup made for the Services that `matters` picks, so that their plans are whole. */
 export async function readInFull(
@@ -13,21 +14,23 @@ export async function readInFull(
   signal: AbortSignal,
 ): Promise<Reading> {
   const cache = new Cache(outscale);
-  const reading = await readCloud(outscale, cluster, cache, signal);
-  const { snapshot, identity } = reading;
-  const [unreadable] = Object.values(snapshot.unreadable);
+  const reading = await readCloud(outscale, { ...cluster, services: () => cluster.services }, cache, signal);
+  const [unreadable] = Object.values(reading.snapshot.unreadable);
   // "No changes" must not rest on a list that could not be read.
   if (unreadable) throw new Error(unreadable);
-  for (const { model, backends } of reading.plan.services) {
-    if (!backends || !matters(model)) continue;
-    await cache.readAttributes(model, signal);
+  for (const { model, serving } of reading.plan.services) {
+    if (!serving || !matters(model)) continue;
+    await cache.readAttributes(
+      model.instances.flatMap((item) => item?.name ?? []),
+      signal,
+    );
     // Off the cluster's network the name may not resolve, and the status is then the best that we know.
-    await cache.readAddresses(model).catch(() => {
+    await cache.readAddresses(namesToResolve(model, serving.desired)).catch(() => {
       for (const [at, loadBalancer] of model.instances.entries()) {
         const ip = model.service.ingress[at]?.ip;
         if (loadBalancer && ip) cache.addresses.set(loadBalancer.dnsName, [ip]);
       }
     });
   }
-  return { ...reading, plan: planCloud(cluster, snapshot, identity) };
+  return { ...reading, plan: planCloud(cluster, reading) };
 }

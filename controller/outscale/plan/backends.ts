@@ -2,67 +2,98 @@
 import { vmIdOf } from "../../../shared/outscale/provider-id.ts";
 import { quote, summarise } from "../../../shared/text.ts";
 import type { ExcludedNode, Notice } from "../../cloud/load-balancers.ts";
-import { exclusionsOf, type Exclusion, type Node } from "../../cluster/node.ts";
+import { exclusionsOf, isControlPlane, type Exclusion, type Node } from "../../cluster/node.ts";
 import type { LoadBalancer, Tags, Vm } from "../api/resources.ts";
 import { exists, indexVms } from "../node-vms.ts";
 import { inCluster, NODE_NAME_TAG } from "../tags.ts";
-import { byId, type ClusterIdentity, type Snapshot } from "./snapshot.ts";
+import { byId, byName, type ClusterIdentity, type Snapshot } from "./snapshot.ts";
+
+/** Nodes that rules cannot tell apart. */
+export interface NodePool {
+  readonly netId: string;
+  readonly groupIds: readonly string[];
+  readonly controlPlane: boolean;
+  readonly nodes: readonly string[];
+}
 
 export interface Backends {
   /** By node name. */
   readonly vms: ReadonlyMap<string, Vm>;
   readonly vmIds: ReadonlySet<string>;
-  /** One VM for each distinct Net and set of security groups, which is all that rules depend on. */
-  readonly kinds: readonly Vm[];
+  readonly pools: readonly NodePool[];
   readonly excluded: readonly ExcludedNode[];
+  /** Whether a node would be a backend if its VM had been found. */
+  readonly unseen: boolean;
   readonly notices: readonly Notice[];
 }
 
-const isForeign = ({ providerId }: Node): boolean => providerId !== "" && !vmIdOf(providerId);
+/** Gives the nodes that have `labels`, and with `among` only those that are one of these VMs. */
+export type BackendFinder = (labels: Tags, among?: readonly string[]) => Backends;
 
-/** Returns a function from target node labels to backends. Services with the same labels share the answer. */
+const NOT_A_MEMBER: Exclusion = { reason: "was no backend when target-node-labels could last be read" };
+
+/** Services that ask the same share the answer. */
 export function backendFinder(
   nodes: readonly Node[],
   snapshot: Snapshot,
   identity: ClusterIdentity,
-): (labels: Tags) => Backends {
+): BackendFinder {
   const candidatesOf = indexVms(snapshot.vms);
-  const machines = nodes
-    .toSorted((a, b) => (a.name < b.name ? -1 : 1))
-    .map((node) => {
-      const found = candidatesOf(node).filter(
-        (vm) => exists(vm) && (node.providerId !== "" || inCluster(vm, identity.clusterIds)),
-      );
-      const vm = found.length === 1 ? found[0] : undefined;
-      return { node, vm, problem: vm ? undefined : whyNoVm(node) };
-    });
+  const machines = nodes.toSorted(byName).map((node) => {
+    const found = candidatesOf(node).filter(
+      (vm) => exists(vm) && (node.providerId !== "" || inCluster(vm, identity.clusterIds)),
+    );
+    return { node, vm: found.length === 1 ? found[0] : undefined };
+  });
 
-  function find(labels: Tags): Backends {
-    const vms = new Map<string, Vm>();
+  function find(labels: Tags, among: readonly string[] | undefined): Backends {
+    const members: { node: Node; vm: Vm }[] = [];
     const excluded: ExcludedNode[] = [];
     const troubled: string[] = [];
-    for (const { node, vm, problem } of machines) {
+    let unseen = false;
+    for (const { node, vm } of machines) {
       const unwanted = [...exclusionsOf(node), ...missingLabels(node, labels)];
-      if (vm && unwanted.length === 0) vms.set(node.name, vm);
-      else excluded.push({ node: node.name, exclusions: problem ? [...unwanted, problem] : unwanted });
+      if (vm) {
+        if (among?.includes(vm.id) === false) unwanted.push(NOT_A_MEMBER);
+        if (unwanted.length === 0) members.push({ node, vm });
+        else excluded.push({ node: node.name, exclusions: unwanted });
+        continue;
+      }
       // A VM that is gone, or a Node that awaits its agent, is ordinary and passes by itself.
-      if (problem && unwanted.length === 0 && isForeign(node))
-        troubled.push(`${node.name} ${problem.reason}`);
+      const fault = badProviderId(node, snapshot);
+      excluded.push({ node: node.name, exclusions: [...unwanted, fault ?? whyNoVm(node)] });
+      if (fault && (unwanted.length === 0 || vmIdOf(node.providerId)))
+        troubled.push(`${node.name} ${fault.reason}`);
+      unseen ||= !fault && unwanted.length === 0;
     }
-    const sorted = [...vms.values()].sort(byId);
+    const sorted = members.toSorted((a, b) => byId(a.vm, b.vm));
+    const alike = Map.groupBy(sorted, ({ node, vm }) =>
+      [vm.netId, isControlPlane(node), ...vm.groupIds].join(),
+    );
+    const pools = [...alike.values()].flatMap((same) =>
+      same.slice(0, 1).map(({ node, vm: { netId, groupIds } }) => {
+        return {
+          netId,
+          groupIds,
+          controlPlane: isControlPlane(node),
+          nodes: same.map((item) => item.node.name),
+        };
+      }),
+    );
     return {
-      vms,
-      vmIds: new Set(sorted.map(({ id }) => id)),
-      kinds: [...new Map(sorted.map((vm) => [[vm.netId, ...vm.groupIds].join(), vm])).values()],
+      vms: new Map(members.map(({ node, vm }) => [node.name, vm])),
+      vmIds: new Set(sorted.map(({ vm }) => vm.id)),
+      pools,
       excluded,
+      unseen,
       notices: leftOut(troubled),
     };
   }
 
   const answers = new Map<string, Backends>();
-  return (labels) => {
-    const key = JSON.stringify(labels);
-    const backends = answers.get(key) ?? find(labels);
+  return (labels, among) => {
+    const key = JSON.stringify([labels, among]);
+    const backends = answers.get(key) ?? find(labels, among);
     answers.set(key, backends);
     return backends;
   };
@@ -113,13 +144,16 @@ function missingLabels(node: Node, labels: Tags): Exclusion[] {
     }));
 }
 
+function badProviderId({ providerId }: Node, { badVmIds }: Snapshot): Exclusion | undefined {
+  const id = vmIdOf(providerId);
+  if (id ? !badVmIds.has(id) : providerId === "") return undefined;
+  return {
+    reason: `has the provider ID ${quote(providerId)}, which is not an OUTSCALE VM's`,
+    remedy: "delete the Node and let it register again with --cloud-provider=external and no provider ID",
+  };
+}
+
 function whyNoVm(node: Node): Exclusion {
-  if (isForeign(node)) {
-    return {
-      reason: `has the provider ID ${quote(node.providerId)}, which is not an OUTSCALE VM's`,
-      remedy: "delete the Node and let it register again with --cloud-provider=external and no provider ID",
-    };
-  }
   if (node.providerId) return { reason: "is a VM that is terminated, or not in this account and region" };
   return {
     reason: "has no provider ID, and its name identifies no VM with the cluster's tag",

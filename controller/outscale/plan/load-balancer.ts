@@ -1,6 +1,5 @@
 // The differences between one load balancer and what its Service asks for.
 import { isDeepStrictEqual } from "node:util";
-import type { Settings } from "../annotations/settings.ts";
 import {
   PROXY_POLICY,
   type Attributes,
@@ -9,18 +8,16 @@ import {
   type HealthCheck,
   type Listener,
 } from "../api/resources.ts";
-import type { Write } from "../api/writes.ts";
-import { SERVICE_TAG } from "../tags.ts";
-import type { Lookups } from "./snapshot.ts";
-
-const DEFAULT_TIMINGS = { interval: 10, timeout: 5, healthyThreshold: 2, unhealthyThreshold: 3 };
+import { withRole, type Write } from "../api/writes.ts";
 
 const sameRoute = (a: Listener, b: Listener): boolean =>
   isDeepStrictEqual({ ...a, certificate: "" }, { ...b, certificate: "" });
 
+/** `policies` is undefined if they could not be read. */
 export function planListeners(
   { name: loadBalancer, listeners }: LoadBalancer,
   wanted: readonly Listener[],
+  policies: BackendPolicies | undefined,
 ): Write[] {
   const stale = listeners.filter((listener) => !wanted.some((other) => sameRoute(listener, other)));
   const missing = wanted.filter((listener) => !listeners.some((other) => sameRoute(listener, other)));
@@ -29,77 +26,52 @@ export function planListeners(
       listener.certificate !== "" &&
       listeners.some((other) => sameRoute(listener, other) && other.certificate !== listener.certificate),
   );
-  const writes: Write[] = [];
+  // OUTSCALE refuses a policy call for a port that has no listener, so this cannot wait until after.
+  const abandoned = backendPorts(stale).filter((port) => !backendPorts(wanted).includes(port));
+  const writes = policies ? planProxyProtocol(loadBalancer, policies, [], abandoned) : [];
   if (stale.length > 0) writes.push({ call: "DeleteLoadBalancerListeners", loadBalancer, listeners: stale });
   if (missing.length > 0)
     writes.push({ call: "CreateLoadBalancerListeners", loadBalancer, listeners: missing });
   for (const { port, certificate } of recertified)
-    writes.push({ call: "UpdateLoadBalancer", loadBalancer, port, certificate });
+    writes.push({ call: "UpdateLoadBalancer", loadBalancer, port, certificate, role: "tune" });
   return writes;
 }
 
-/** Why the cloud refused these very changes, if it did. Each try takes a working listener down for a moment. */
-export function listenerRefusal(writes: readonly Write[], { refusedListeners }: Lookups): string | undefined {
-  for (const write of writes) {
-    if (write.call !== "CreateLoadBalancerListeners") continue;
-    const refusal = refusedListeners.get(write.loadBalancer);
-    if (refusal && isDeepStrictEqual(refusal.listeners, write.listeners))
-      return `${refusal.reason} Load balancer ${write.loadBalancer} keeps its old listeners.`;
-  }
-  return undefined;
-}
+export const backendPorts = (listeners: readonly Listener[]): number[] => [
+  ...new Set(listeners.map(({ backendPort }) => backendPort)),
+];
 
-/** Policies that others put on a backend port stay. */
+/** Of the node ports `within`, exactly `wanted` get the policy. Policies that others put there stay. */
 export function planProxyProtocol(
   loadBalancer: string,
   actual: BackendPolicies,
-  ports: readonly number[],
+  wanted: readonly number[],
+  within: readonly number[],
 ): Write[] {
-  const enabled = [...actual].flatMap(([port, policies]) => (policies.includes(PROXY_POLICY) ? [port] : []));
-  const set = (port: number, ...ours: string[]): Write => ({
-    call: "SetLoadBalancerPoliciesForBackendServer",
-    loadBalancer,
-    port,
-    policies: [...(actual.get(port) ?? []).filter((name) => name !== PROXY_POLICY), ...ours],
-  });
-  const missing = [...new Set(ports)].filter((port) => !enabled.includes(port));
-  return [
-    ...(missing.length > 0 && enabled.length === 0
-      ? [{ call: "CreateLoadBalancerPolicy", loadBalancer } as const]
-      : []),
-    ...missing.map((port) => set(port, PROXY_POLICY)),
-    ...enabled.filter((port) => !ports.includes(port)).map((port) => set(port)),
-  ];
+  const isOn = (port: number) => actual.get(port)?.includes(PROXY_POLICY) === true;
+  const changed = within.filter((port) => isOn(port) !== wanted.includes(port));
+  const isNew = changed.length > 0 && !actual.keys().some(isOn);
+  return withRole("tune", [
+    ...(isNew ? [{ call: "CreateLoadBalancerPolicy", loadBalancer } as const] : []),
+    ...changed.map((port): Write => {
+      const others = (actual.get(port) ?? []).filter((name) => name !== PROXY_POLICY);
+      const policies = isOn(port) ? others : [...others, PROXY_POLICY];
+      return { call: "SetLoadBalancerPoliciesForBackendServer", loadBalancer, port, policies };
+    }),
+  ]);
 }
 
-export function wantedHealthCheck(
-  { healthCheck: given }: Settings,
-  loadBalancer: LoadBalancer | undefined,
-): HealthCheck {
-  // What v0 made, known by its lack of a Service tag, keeps the timings that v0 gave it.
-  const base =
-    (loadBalancer && !loadBalancer.tags[SERVICE_TAG] && loadBalancer.healthCheck) || DEFAULT_TIMINGS;
-  return {
-    ...given,
-    interval: given.interval ?? base.interval,
-    timeout: given.timeout ?? base.timeout,
-    healthyThreshold: given.healthyThreshold ?? base.healthyThreshold,
-    unhealthyThreshold: given.unhealthyThreshold ?? base.unhealthyThreshold,
-  };
-}
-
-export function planHealthCheck(loadBalancer: LoadBalancer, settings: Settings): Write[] {
-  const healthCheck = wantedHealthCheck(settings, loadBalancer);
+export function sameCheck(actual: HealthCheck | undefined, wanted: HealthCheck): boolean {
   const effective = (check: HealthCheck) => ({
     ...check,
     path: check.protocol.startsWith("HTTP") ? check.path || "/" : "",
   });
-  if (
-    loadBalancer.healthCheck &&
-    isDeepStrictEqual(effective(loadBalancer.healthCheck), effective(healthCheck))
-  )
-    return [];
-  return [{ call: "UpdateLoadBalancer", loadBalancer: loadBalancer.name, healthCheck }];
+  return actual !== undefined && isDeepStrictEqual(effective(actual), effective(wanted));
+}
+
+export function planHealthCheck(loadBalancer: LoadBalancer, healthCheck: HealthCheck): Write[] {
+  if (sameCheck(loadBalancer.healthCheck, healthCheck)) return [];
+  return [{ call: "UpdateLoadBalancer", loadBalancer: loadBalancer.name, healthCheck, role: "tune" }];
 }
 
 /** The access log goes by itself, so that a bad bucket holds up nothing else. */
@@ -107,9 +79,8 @@ export function planAttributes(loadBalancer: string, actual: Attributes, wanted:
   return ["Connection", "AccessLog"].flatMap((prefix): Write[] => {
     const entries = Object.entries(wanted).filter(([name]) => name.startsWith(prefix));
     const differs = entries.some(([name, value]) => (actual[name] ?? "false") !== value);
-    return differs
-      ? [{ call: "ModifyLoadBalancerAttributes", loadBalancer, attributes: Object.fromEntries(entries) }]
-      : [];
+    const attributes = Object.fromEntries(entries);
+    return differs ? [{ call: "ModifyLoadBalancerAttributes", loadBalancer, attributes, role: "tune" }] : [];
   });
 }
 

@@ -9,8 +9,8 @@ import { NEW_GROUP, type Write } from "../api/writes.ts";
 import * as tag from "../tags.ts";
 import type { Backends } from "./backends.ts";
 import type { PlanContext } from "./context.ts";
-import type { ServiceModel } from "./ownership.ts";
-import { byId, type Extra, type ClusterIdentity, type Snapshot } from "./snapshot.ts";
+import type { ServiceModel } from "./models.ts";
+import { byId, byText, type Extra, type ClusterIdentity, type Snapshot } from "./snapshot.ts";
 
 /** Why a load balancer cannot be placed: a list that has not been read, a wait, or a problem in the cloud. */
 export type Blocker = { readonly needs: Extra } | { readonly awaits: string } | { readonly problem: string };
@@ -46,7 +46,6 @@ export function discoverSubnet(
   { routeTables }: Snapshot,
 ): Subnet | Blocker {
   const roles = internal ? INTERNAL_ROLES : PUBLIC_ROLES;
-  const nameOf = ({ tags }: Subnet) => tags.Name ?? "";
   const role = roles.find((key) => candidates.some(({ tags }) => key in tags));
   let fitting = candidates.filter(({ tags }) => role !== undefined && role in tags);
   if (role === undefined && candidates.length > 0) {
@@ -58,7 +57,7 @@ export function discoverSubnet(
       )?.reachesInternet === true;
     fitting = candidates
       .filter((subnet) => isPublic(subnet) !== internal)
-      .sort((a, b) => Number(nameOf(a) > nameOf(b)) - Number(nameOf(a) < nameOf(b)));
+      .sort(byText(({ tags }) => tags.Name ?? ""));
   }
   const lacking =
     candidates.length === 0
@@ -89,7 +88,7 @@ export function chooseSubnet(
       problem: `${subject} is in ${subnet.netId}, but the Service's security group or other subnets are in ${netId ?? ""}.`,
     };
   }
-  const nets = netId === undefined ? backends.kinds.map((vm) => vm.netId) : [netId];
+  const nets = netId === undefined ? backends.pools.map((pool) => pool.netId) : [netId];
   const candidates = candidateSubnets(snapshot, identity, nets).filter(
     (item) => item.netId === (netId ?? item.netId),
   );
@@ -128,14 +127,16 @@ export function choosePublicIp(
 
 /** The security group to make for a Service that names none, or the one that an earlier attempt left. */
 export function provideGroup(
-  { service, settings, groups }: ServiceModel,
+  { service, settings, groups, unproven }: ServiceModel,
   netId: string,
   context: PlanContext,
 ): { readonly group: Group; readonly writes: readonly Write[] } | Blocker {
   const { snapshot, identity } = context;
   const name = tag.GROUP_PREFIX + (settings.names[0] ?? "");
   const tags = tag.clusterTag(identity.clusterIds);
-  const own = groups.find((item) => item.netId === netId);
+  const own = groups.find(
+    (item) => item.netId === netId && !(tag.RETAINED.service in item.tags && item.name !== name),
+  );
   const group = own ?? snapshot.groups.values().find((item) => item.name === name && item.netId === netId);
   if (!group) {
     const fields = { name, description: tag.groupDescription(service), netId };
@@ -148,10 +149,8 @@ export function provideGroup(
     };
   }
   const [cluster] = tag.clusterIdsOf(group.tags);
-  if (cluster === undefined && (own || tag.ownerOfGroup(group) === undefined)) {
-    return { group, writes: [{ call: "CreateTags", group: group.id, tags }] };
-  }
-  if (own) return { group, writes: [] };
+  if (own)
+    return { group, writes: cluster === undefined ? [{ call: "CreateTags", group: group.id, tags }] : [] };
   if (tag.inCluster(group, identity.clusterIds) && tag.DELETE_TAG in group.tags) {
     const old = `the old security group ${name} (${group.id})`;
     const user = context.userOf(
@@ -164,11 +163,15 @@ export function provideGroup(
       problem: `${user} still uses ${old}. Take the group off it, or choose another name with annotation ${placement.name.key}.`,
     };
   }
+  const doubt = unproven.find(({ resource }) => resource === group)?.evidence.reason;
   const holder =
-    cluster === undefined || tag.inCluster(group, identity.clusterIds)
-      ? "another Service"
-      : `cluster ${quote(cluster)}`;
+    cluster === undefined
+      ? "no cluster"
+      : tag.inCluster(group, identity.clusterIds)
+        ? "another Service"
+        : `cluster ${quote(cluster)}`;
+  const fault = doubt ? `may be another cluster's, because ${doubt}` : `belongs to ${holder}`;
   return {
-    problem: `Security group ${name} (${group.id}) belongs to ${holder}. Delete it if it is unused, or choose another name with annotation ${placement.name.key}.`,
+    problem: `Security group ${name} (${group.id}) ${fault}. Delete it if it is unused, or choose another name with annotation ${placement.name.key}.`,
   };
 }

@@ -2,20 +2,22 @@
 import { DEFAULT_ATTRIBUTES, type Attributes, type Listener } from "../api/resources.ts";
 import type { Write } from "../api/writes.ts";
 import type { OutscaleContext } from "../context.ts";
-import type { ServiceModel } from "../plan/ownership.ts";
+import type { ServiceModel } from "../plan/models.ts";
 import type { Lookups, Snapshot } from "../plan/snapshot.ts";
-import { namesToResolve } from "../plan/status.ts";
+import { ConfirmedWrites } from "./confirmed.ts";
 
 const MAX_LISTENER_WAIT_PASSES = 32;
 
 export class Cache implements Lookups {
   readonly attributes = new Map<string, Attributes>();
   readonly addresses = new Map<string, readonly string[]>();
+  readonly owners = new Map<string, string>();
   readonly refusedVms = new Map<string, Map<string, string>>();
   readonly refusedListeners = new Map<
     string,
     { listeners: readonly Listener[]; reason: string; passes: number }
   >();
+  readonly confirmed = new ConfirmedWrites();
   /** By load balancer name, the number of periodic passes that its last refused listeners had to wait. */
   readonly #listenerWaits = new Map<string, number>();
   readonly #outscale: OutscaleContext;
@@ -24,22 +26,13 @@ export class Cache implements Lookups {
     this.#outscale = outscale;
   }
 
-  lacksAttributes({ instances }: ServiceModel): boolean {
-    return instances.some((loadBalancer) => loadBalancer && !this.attributes.has(loadBalancer.name));
-  }
-
-  lacksAddresses(model: ServiceModel): boolean {
-    return namesToResolve(model).some((name) => !this.addresses.has(name));
-  }
-
-  async readAttributes({ instances }: ServiceModel, signal: AbortSignal): Promise<void> {
-    for (const { name } of instances.filter((loadBalancer) => loadBalancer !== undefined)) {
+  async readAttributes(loadBalancers: readonly string[], signal: AbortSignal): Promise<void> {
+    for (const name of loadBalancers)
       this.attributes.set(name, await this.#outscale.reads.attributes(name, signal));
-    }
   }
 
-  async readAddresses(model: ServiceModel): Promise<void> {
-    for (const name of namesToResolve(model)) {
+  async readAddresses(dnsNames: readonly string[]): Promise<void> {
+    for (const name of dnsNames) {
       const answers = await this.#outscale.resolve(name).catch((cause: unknown) => {
         throw new Error(`DNS has no address yet for ${name}. Check the controller's resolver if this lasts`, {
           cause,
@@ -49,20 +42,22 @@ export class Cache implements Lookups {
     }
   }
 
+  /** What Go made has no UID tag, and one edit can take away both the status and the name that lead to it. */
+  rememberOwner({ service, loadBalancers }: ServiceModel): void {
+    for (const { dnsName } of loadBalancers) if (dnsName) this.owners.set(dnsName, service.uid);
+  }
+
   refuseVms(loadBalancer: string, reasons: ReadonlyMap<string, string>): void {
     if (reasons.size > 0)
       this.refusedVms.set(loadBalancer, new Map([...(this.refusedVms.get(loadBalancer) ?? []), ...reasons]));
   }
 
-  refuseListeners(loadBalancer: string, listeners: readonly Listener[], reason: string): void {
+  refuseListeners(loadBalancer: string, refused: readonly Listener[], reason: string): void {
     const passes = Math.min(2 * (this.#listenerWaits.get(loadBalancer) ?? 1), MAX_LISTENER_WAIT_PASSES);
+    const earlier = this.refusedListeners.get(loadBalancer)?.listeners ?? [];
+    const others = earlier.filter(({ port }) => !refused.some((item) => item.port === port));
     this.#listenerWaits.set(loadBalancer, passes);
-    this.refusedListeners.set(loadBalancer, { listeners, reason, passes });
-  }
-
-  forgetRefusedListeners(loadBalancer: string): void {
-    this.refusedListeners.delete(loadBalancer);
-    this.#listenerWaits.delete(loadBalancer);
+    this.refusedListeners.set(loadBalancer, { listeners: [...others, ...refused], reason, passes });
   }
 
   /** At each periodic pass, so that what was refused is tried again. */
@@ -83,12 +78,11 @@ export class Cache implements Lookups {
     else if (before) this.attributes.set(write.loadBalancer, { ...before, ...write.attributes });
   }
 
-  /** Only while nothing is being created, or a new load balancer would be forgotten too. */
   forgetAllBut({ loadBalancers }: Snapshot): void {
     const dnsNames = new Set(loadBalancers.values().map(({ dnsName }) => dnsName));
-    for (const name of this.attributes.keys()) if (!loadBalancers.has(name)) this.attributes.delete(name);
-    for (const name of this.#listenerWaits.keys())
-      if (!loadBalancers.has(name)) this.forgetRefusedListeners(name);
-    for (const name of this.addresses.keys()) if (!dnsNames.has(name)) this.addresses.delete(name);
+    for (const map of [this.attributes, this.refusedListeners, this.#listenerWaits])
+      for (const name of map.keys()) if (!loadBalancers.has(name)) map.delete(name);
+    for (const map of [this.addresses, this.owners])
+      for (const name of map.keys()) if (!dnsNames.has(name)) map.delete(name);
   }
 }

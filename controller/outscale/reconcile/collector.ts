@@ -1,8 +1,9 @@
-// Deletes the security groups that are marked for deletion and that no Service waits for.
+// Deletes what no Service waits for: marked security groups, and load balancers whose retention is over.
 import { describeError } from "../../../shared/errors.ts";
 import { backoff } from "../../../shared/time.ts";
 import type { Write } from "../api/writes.ts";
 import { describeWrite, inOneLine } from "../plan/describe.ts";
+import type { Plan } from "../plan/plan.ts";
 import { execute } from "./execute.ts";
 import type { Reading } from "./observe.ts";
 import type { Dependencies } from "./service-reconciler.ts";
@@ -11,8 +12,11 @@ export class Collector {
   /** When it wants another reading. */
   readAt = Infinity;
   /** Infinity while a collection is running. */
-  #readAfter = 0;
-  #failures = 0;
+  #readAfter = -Infinity;
+  /** Collections in a row. */
+  #rounds = 0;
+  /** Of the latest reading. */
+  #garbage: Plan["garbage"] = new Map();
   readonly #dependencies: Dependencies;
 
   constructor(dependencies: Dependencies) {
@@ -21,30 +25,27 @@ export class Collector {
 
   /** Returns the work, if there is any, for a reading that began at `from`. The work never throws. */
   consider(reading: Reading, from: number): (() => Promise<void>) | undefined {
-    const { garbage } = reading.plan;
+    const { host, outscale } = this.#dependencies;
+    const garbage = (this.#garbage = reading.plan.garbage);
     const early = from < this.#readAfter;
     this.readAt = garbage.size > 0 && early ? this.#readAfter : Infinity;
+    if (garbage.size === 0) this.#rounds = 0;
     if (garbage.size === 0 || early) return undefined;
     this.#readAfter = Infinity;
     return async () => {
-      let complete = true;
-      for (const writes of garbage.values()) complete = (await this.#remove(writes, reading)) && complete;
-      this.#failures = complete ? 0 : this.#failures + 1;
-      const waitMs = complete ? 0 : backoff(this.#failures, 1000, this.#dependencies.host.resyncMs);
-      this.readAt = this.#readAfter = performance.now() + waitMs;
+      for (const [id, writes] of garbage) await this.#remove(id, writes, reading);
+      this.readAt = this.#readAfter =
+        outscale.clock.now() + backoff(++this.#rounds, 500, host.resyncMs, outscale.clock);
     };
   }
 
-  async #remove(writes: readonly Write[], { snapshot }: Reading): Promise<boolean> {
+  async #remove(id: string, writes: readonly Write[], { snapshot }: Reading): Promise<void> {
     const { outscale, cache, signal } = this.#dependencies;
-    const onDone = (write: Write) =>
-      outscale.log.info(`Done: ${inOneLine(describeWrite(write, writes, snapshot))}`);
-    try {
-      return await execute(outscale, cache, { writes, onDone }, signal);
-    } catch (error) {
-      if (!signal.aborted)
-        outscale.log.warn(`Cannot delete an unused security group yet: ${describeError(error)}`);
-      return false;
-    }
+    const describe = (write: Write) => inOneLine(describeWrite(write, writes, snapshot));
+    const onDone = (write: Write) => outscale.log.info(`Done: ${describe(write)}`);
+    // A Service may have come for it since.
+    const proceed = () => this.#garbage.has(id);
+    for (const [write, error] of await execute(outscale, cache, { writes, proceed, onDone }, signal))
+      if (!signal.aborted) outscale.log.warn(`Cannot ${describe(write)} yet: ${describeError(error)}`);
   }
 }

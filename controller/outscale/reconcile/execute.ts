@@ -1,6 +1,13 @@
-// Carries out one plan's writes, in order.
-import { isKind, isRefusal } from "../api/errors.ts";
-import { WriteSender, type Write } from "../api/writes.ts";
+// Carries out one plan's writes, in order. A failure stops only those that depend on it.
+import {
+  isKind,
+  isRefusal,
+  NO_SUCH_GROUP,
+  NO_SUCH_LOAD_BALANCER,
+  type OutscaleError,
+} from "../api/errors.ts";
+import type { Listener } from "../api/resources.ts";
+import { send, withNewGroup, type Write } from "../api/writes.ts";
 import type { OutscaleContext } from "../context.ts";
 import type { Cache } from "./cache.ts";
 
@@ -12,28 +19,52 @@ type ListenerChange = Extract<Write, { call: `${string}Listeners` }>;
 
 export interface Execution {
   readonly writes: readonly Write[];
-  /** Asked before each write. False ends the run quietly. */
+  /** The UID of the Service that they are for. */
+  readonly author?: string;
+  /** Asked before each write. One that is held back counts as not made. */
   readonly proceed?: (write: Write) => boolean;
   readonly onDone: (write: Write) => void;
 }
 
-/** Returns whether every write was made. */
+/** Otherwise it is something that the write names which is missing: a rule, a VM, a certificate. */
+const isGone = (write: Write, { code }: OutscaleError) =>
+  /^Delete(LoadBalancer|SecurityGroup)$/.test(write.call) ||
+  ("group" in write ? code === NO_SUCH_GROUP : NO_SUCH_LOAD_BALANCER.includes(code));
+
+const waitsForMainLine = ({ role }: Write) => role === undefined || role === "tune";
+const isOnMainLine = ({ role }: Write) => role === undefined || role === "close";
+
+/** Whether `execute` would send anything. */
+export function canProceed(writes: readonly Write[], proceed: (write: Write) => boolean): boolean {
+  const stop = writes.findIndex((write) => isOnMainLine(write) && !proceed(write));
+  return writes.some((write, at) => proceed(write) && !(stop >= 0 && at > stop && waitsForMainLine(write)));
+}
+
+/** Returns the writes that failed, each with its error. */
 export async function execute(
-  { transport }: OutscaleContext,
+  { transport, clock }: OutscaleContext,
   cache: Cache,
-  { writes, proceed, onDone }: Execution,
+  { writes, author = "", proceed = () => true, onDone }: Execution,
   signal: AbortSignal,
-): Promise<boolean> {
-  const sender = new WriteSender(transport);
+): Promise<Map<Write, unknown>> {
+  let newGroup: string | undefined;
+
+  async function make(write: Write): Promise<void> {
+    const receipt = await send(transport, newGroup ? withNewGroup(write, newGroup) : write, signal);
+    newGroup ??= receipt.group?.id;
+    cache.confirmed.record(receipt, author, clock.now());
+    onDone(write);
+  }
 
   /** One bad VM fails the whole call, so a refused call is halved until the culprits stand alone. */
   async function register(write: Registration): Promise<void> {
     const refused = new Map<string, string>();
     const attempt = async (vmIds: readonly string[]): Promise<void> => {
       try {
-        await sender.send({ ...write, vmIds }, signal);
+        await make({ ...write, vmIds });
       } catch (error) {
-        if (!isKind(error, "invalid", "not-found") || refused.size >= MAX_REFUSED_VMS) throw error;
+        if (!isKind(error, "invalid", "not-found") || isGone(write, error) || refused.size >= MAX_REFUSED_VMS)
+          throw error;
         if (vmIds.length === 1) {
           refused.set(vmIds.join(), error.message);
           if (refused.size === write.vmIds.length && error.kind === "not-found") throw error;
@@ -45,50 +76,53 @@ export async function execute(
     };
     await attempt(write.vmIds);
     cache.refuseVms(write.loadBalancer, refused);
-    const vmIds = write.vmIds.filter((id) => !refused.has(id));
-    if (vmIds.length > 0) onDone({ ...write, vmIds });
   }
 
   /** A port's listener must go before its successor can come, so a refusal would leave the port dead. */
-  async function createListeners(write: ListenerChange, previous: Write | undefined): Promise<void> {
-    const { loadBalancer } = write;
-    try {
-      await sender.send(write, signal);
-    } catch (error) {
-      const deleted =
-        previous?.call === "DeleteLoadBalancerListeners" && previous.loadBalancer === loadBalancer
-          ? previous.listeners
-          : [];
-      const listeners = deleted.filter(({ port }) => write.listeners.some((other) => other.port === port));
-      if (!isRefusal(error) || listeners.length === 0) throw error;
-      await sender.send({ ...write, listeners }, signal);
-      onDone({ ...write, listeners });
-      cache.refuseListeners(loadBalancer, write.listeners, error.message);
-      throw error;
-    }
-    cache.forgetRefusedListeners(loadBalancer);
-    onDone(write);
+  async function createListeners(write: ListenerChange, deleted: readonly Listener[]): Promise<void> {
+    const refused = new Map<Listener, string>();
+    const attempt = async (listeners: readonly Listener[]): Promise<void> => {
+      try {
+        await make({ ...write, listeners });
+      } catch (error) {
+        const [only, another] = listeners;
+        if (!isRefusal(error) || isGone(write, error) || !only) throw error;
+        if (another) for (const listener of listeners) await attempt([listener]);
+        else refused.set(only, error.message);
+      }
+    };
+    await attempt(write.listeners);
+    const [reason] = refused.values();
+    if (reason === undefined) return;
+    const message = `${reason} Load balancer ${write.loadBalancer} keeps its old listeners.`;
+    cache.refuseListeners(write.loadBalancer, [...refused.keys()], message);
+    const listeners = [...refused.keys()].flatMap(({ port, backendPort }) =>
+      deleted.filter((old) => old.port === port).map((old) => ({ ...old, backendPort })),
+    );
+    if (listeners.length > 0) await make({ ...write, listeners });
+    // The rest of this plan counts on the listeners that were refused.
+    throw new Error(message);
   }
 
-  async function make(write: Write, previous: Write | undefined): Promise<void> {
-    if (write.call === "RegisterVmsInLoadBalancer") return register(write);
-    if (write.call === "CreateLoadBalancerListeners") return createListeners(write, previous);
-    await cache.during(write, () => sender.send(write, signal));
-    onDone(write);
-  }
-
-  let failure: { readonly error: unknown } | undefined;
+  const failures = new Map<Write, unknown>();
+  let stopped = false;
   for (const [at, write] of writes.entries()) {
-    // After a failure that may pass, the old rules stay a little longer rather than cut off wanted clients.
-    if (failure && !(write.urgent && ("vmIds" in write || isRefusal(failure.error)))) continue;
-    if (proceed?.(write) === false) return false;
+    if (signal.aborted || (stopped && waitsForMainLine(write))) continue;
+    const previous = writes[at - 1];
+    const deleted = previous?.call === "DeleteLoadBalancerListeners" ? previous.listeners : [];
+    if (!proceed(write)) {
+      stopped ||= isOnMainLine(write);
+      continue;
+    }
     try {
-      await make(write, writes[at - 1]);
+      if (write.call === "RegisterVmsInLoadBalancer") await register(write);
+      else if (write.call === "CreateLoadBalancerListeners") await createListeners(write, deleted);
+      else await cache.during(write, () => make(write));
     } catch (error) {
-      failure ??= { error };
-      if (!("rules" in write) || signal.aborted) break;
+      if (isKind(error, "not-found")) cache.confirmed.refute(write, isGone(write, error));
+      failures.set(write, error);
+      stopped ||= isOnMainLine(write);
     }
   }
-  if (failure) throw failure.error;
-  return true;
+  return failures;
 }

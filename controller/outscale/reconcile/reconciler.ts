@@ -1,16 +1,18 @@
 // The load balancer loop. One reading of the cloud serves every Service, and their writes go side by side.
 import { isDeepStrictEqual } from "node:util";
 import { describeError } from "../../../shared/errors.ts";
-import { backoff, Trigger } from "../../../shared/time.ts";
+import { backoff, Trigger, type Clock } from "../../../shared/time.ts";
 import type { ClusterState, LoadBalancerHost } from "../../cloud/load-balancers.ts";
 import { exclusionsOf, type Node } from "../../cluster/node.ts";
+import { CLUSTER_EXTRAS } from "../annotations/settings.ts";
 import { isKind } from "../api/errors.ts";
+import { Reads } from "../api/reads.ts";
 import type { OutscaleContext } from "../context.ts";
 import type { ServicePlan } from "../plan/context.ts";
-import { Collector } from "./collector.ts";
 import { Cache } from "./cache.ts";
+import { Collector } from "./collector.ts";
 import { readCloud, type Reading } from "./observe.ts";
-import { ServiceReconciler, type Dependencies } from "./service-reconciler.ts";
+import { ServiceReconciler, type Dependencies, type Job } from "./service-reconciler.ts";
 
 /** Enough to use up the rate limit, and few enough that the first Services of a burst finish early. */
 const MAX_JOBS = 8;
@@ -20,39 +22,51 @@ const AUDITS_PER_PASS = 4;
 const GATHER_MS = 50;
 /** While there are writes to make, readings leave them most of the rate limit. */
 const REST_PER_READING = 3;
-const MIN_REST_MS = 500;
+const REST_MS = { min: 500, max: 10_000 };
+/** A call that would wait longer for its next try fails instead, so that the Service is told and others go on. */
+const PATIENCE_MS = 5000;
+const NEEDS: readonly Job["need"][] = ["close", "change", "audit"];
 
 export async function runLoadBalancers(
-  outscale: OutscaleContext,
+  context: OutscaleContext,
   host: LoadBalancerHost,
   signal: AbortSignal,
 ): Promise<void> {
+  const transport = context.transport.withPatience(PATIENCE_MS);
+  const outscale = { ...context, transport, reads: new Reads(transport) };
   await new Reconciler({ outscale, host, cache: new Cache(outscale), signal }).run();
+}
+
+interface Queued extends Job {
+  readonly uid: string;
+  readonly reconciler: ServiceReconciler;
 }
 
 class Reconciler {
   readonly #dependencies: Dependencies;
-  readonly #trigger = new Trigger();
+  readonly #clock: Clock;
+  readonly #trigger: Trigger;
+  readonly #collector: Collector;
   /** By Service UID. */
   readonly #services = new Map<string, ServiceReconciler>();
-  readonly #jobs = new Set<Promise<void>>();
-  /** The plans of the latest reading that have not been acted on. */
-  #queue: ServicePlan[] = [];
-  /** `from` is when it began. */
+  #running = 0;
+  /** The work from the latest reading that has not begun. */
+  #queue: Queued[] = [];
+  /** The last that succeeded. `from` is when it began. */
   #reading: (Reading & { readonly from: number }) | undefined;
+  /** The last that was tried. */
+  #attempt = { from: -Infinity, until: -Infinity, failures: 0, retryAt: -Infinity, denied: false };
   #cluster: ClusterState | undefined;
-  #nodesChangedAt = 0;
-  #jobEndedAt = 0;
-  #readFrom = -Infinity;
-  #readUntil = -Infinity;
-  #readFailures = 0;
-  #retryReadAt = 0;
-  #resyncAt = 0;
+  /** When the first change of backends that no reading has covered came. */
+  #nodesChangedAt = Infinity;
+  #servicesChangedAt = -Infinity;
+  #resyncAt = -Infinity;
   #auditCursor = 0;
-  readonly #collector: Collector;
 
   constructor(dependencies: Dependencies) {
     this.#dependencies = dependencies;
+    this.#clock = dependencies.outscale.clock;
+    this.#trigger = new Trigger(this.#clock);
     this.#collector = new Collector(dependencies);
   }
 
@@ -61,11 +75,11 @@ class Reconciler {
     await host.watch(() => {
       this.#follow();
       this.#trigger.fire();
-    });
+    }, CLUSTER_EXTRAS);
     while (!signal.aborted) {
       this.#follow();
-      const waitMs = this.#nextReadAt() - performance.now();
-      if (waitMs > 0) await this.#trigger.wait(signal, waitMs);
+      const waitMs = this.#nextReadAt() - this.#clock.now();
+      if (waitMs > 0) await this.#trigger.wait(signal, Math.ceil(waitMs));
       else await this.#read();
     }
   }
@@ -75,64 +89,104 @@ class Reconciler {
     const before = this.#cluster;
     const cluster = (this.#cluster = this.#dependencies.host.state());
     if (cluster.services !== before?.services) {
+      this.#servicesChangedAt = this.#clock.now();
       for (const service of cluster.services) {
         const reconciler = this.#services.get(service.uid);
         if (reconciler) reconciler.update(service);
-        else this.#services.set(service.uid, new ServiceReconciler(service, this.#dependencies));
+        else this.#services.set(service.uid, new ServiceReconciler(service, this.#dependencies, !before));
       }
       const live = new Set(cluster.services.map(({ uid }) => uid));
       for (const uid of this.#services.keys()) if (!live.has(uid)) this.#services.delete(uid);
     }
-    const noted = this.#nodesChangedAt > this.#readFrom;
-    if (!noted && before && cluster.services.length > 0 && !sameBackends(before.nodes, cluster.nodes)) {
-      this.#nodesChangedAt = performance.now();
-    }
+    const matters = before && cluster.services.length > 0 && this.#nodesChangedAt === Infinity;
+    if (matters && !sameBackends(before.nodes, cluster.nodes)) this.#nodesChangedAt = this.#clock.now();
     return cluster;
   }
 
   #nextReadAt(): number {
-    const asked = [
-      ...this.#services.values().flatMap(({ busy, readAfter }) => (busy ? [] : [readAfter])),
-      this.#nodesChangedAt,
-    ].filter((at) => at >= this.#readFrom);
-    const due = asked.reduce(
-      (first, at) => Math.min(first, at + GATHER_MS),
-      Math.min(this.#resyncAt, this.#collector.readAt),
-    );
-    if (this.#readFailures > 0) return this.#retryReadAt;
-    const restMs = Math.max(MIN_REST_MS, REST_PER_READING * (this.#readUntil - this.#readFrom));
-    return this.#jobs.size > 0 ? Math.max(due, this.#readUntil + Math.min(restMs, 10_000)) : due;
+    const { from, until, failures, retryAt, denied } = this.#attempt;
+    const restMs = Math.min(Math.max(REST_MS.min, REST_PER_READING * (until - from)), REST_MS.max);
+    // An edit may be one that narrows, and that needs only some of the lists.
+    if (failures > 0)
+      return !denied && this.#servicesChangedAt > from ? Math.min(retryAt, until + restMs) : retryAt;
+    const asked = this.#services
+      .values()
+      .reduce((first, { busy, readAt }) => (busy ? first : Math.min(first, readAt)), this.#nodesChangedAt);
+    const due = Math.min(asked + GATHER_MS, this.#resyncAt, this.#collector.readAt);
+    return this.#running > 0 ? Math.max(due, until + restMs) : due;
   }
 
   async #read(): Promise<void> {
     const { outscale, host, cache, signal } = this.#dependencies;
-    const cluster = this.#follow();
-    const from = performance.now();
+    const { nodes } = this.#follow();
+    const from = this.#clock.now();
     if (from >= this.#resyncAt) this.#beginPeriodicPass(from);
-    this.#readFrom = from;
+    this.#nodesChangedAt = Infinity;
+    const isLeaving = (uid: string) => this.#services.get(uid)?.isLeaving === true;
+    // Only a reading that could have shown a write speaks against it.
+    for (const { author, write } of cache.confirmed.doubt(
+      (this.#reading?.from ?? from) - host.resyncMs,
+      isLeaving,
+    ))
+      this.#services.get(author)?.undone(write);
+    const request = { nodes, services: () => this.#follow().services, fallback: this.#reading?.listed ?? {} };
+    let failure: { error: unknown } | undefined;
     try {
-      const reading = await readCloud(outscale, cluster, cache, signal);
-      if (this.#jobs.size === 0 && this.#jobEndedAt < from) cache.forgetAllBut(reading.snapshot);
-      this.#reading = { ...reading, from };
-      this.#readFailures = 0;
-      // A Service with writes to make does not wait behind those that are only being checked.
-      this.#queue = reading.plan.services.toSorted(
-        (a, b) => Number(a.writes.length === 0) - Number(b.writes.length === 0),
-      );
-      const collection = this.#collector.consider(reading, from);
-      if (collection) this.#start(collection);
-      this.#dispatch();
+      const reading = await readCloud(outscale, request, cache, signal);
+      const outdated = reading.snapshot.unreadable.loadBalancers;
+      if (outdated) failure = { error: new Error(outdated) };
+      this.#adopt({ ...reading, from });
     } catch (error) {
-      if (signal.aborted) return;
-      // Failed logins have a rate limit of their own.
-      const firstMs = isKind(error, "denied") ? 5000 : 250;
-      this.#retryReadAt =
-        performance.now() + backoff(++this.#readFailures, firstMs, Math.max(host.resyncMs, firstMs));
-      outscale.log.warn(`Cannot read the cloud, and will try again: ${describeError(error)}`);
-      if (this.#readFailures > 1 || isKind(error, "denied"))
-        for (const reconciler of this.#services.values()) reconciler.readingFailed(error);
+      failure = { error };
     }
-    this.#readUntil = performance.now();
+    const until = this.#clock.now();
+    const failures = failure ? this.#attempt.failures + 1 : 0;
+    const denied = isKind(failure?.error, "denied");
+    // Failed logins have a rate limit of their own.
+    const firstMs = denied ? 5000 : 250;
+    const retryAt = until + backoff(failures, firstMs, Math.max(host.resyncMs, firstMs), this.#clock);
+    this.#attempt = { from, until, failures, retryAt, denied };
+    if (!failure || signal.aborted) return;
+    outscale.log.warn(`Cannot read the cloud, and will try again: ${describeError(failure.error)}`);
+    for (const reconciler of this.#services.values()) reconciler.readingFailed(failure.error, failures);
+  }
+
+  #adopt(reading: Reading & { readonly from: number }): void {
+    const { outscale, cache } = this.#dependencies;
+    const { plan, snapshot, listed, from } = reading;
+    if (plan.wrongIdentity && plan.wrongIdentity !== this.#reading?.plan.wrongIdentity)
+      outscale.log.error(plan.wrongIdentity);
+    for (const [id, reason] of snapshot.badVmIds)
+      if (!this.#reading?.snapshot.badVmIds.has(id))
+        outscale.log.warn(`Leaving out the Node of VM ${id}: ${reason}`);
+    this.#reading = reading;
+    cache.confirmed.settle(listed, from);
+    if (this.#running === 0) cache.forgetAllBut(cache.confirmed.overlay(listed));
+    const unlisted = cache.confirmed.unlisted();
+    // Within one need, whoever wrote longest ago is next, so that no Service starves behind busier ones.
+    this.#queue = plan.services
+      .flatMap((item) => this.#consider(item, unlisted))
+      .sort(
+        (a, b) =>
+          NEEDS.indexOf(a.need) - NEEDS.indexOf(b.need) ||
+          Math.sign(a.reconciler.wroteAt - b.reconciler.wroteAt) ||
+          0,
+      );
+    const collection = this.#collector.consider(reading, from);
+    if (collection) this.#start(collection);
+    this.#dispatch();
+  }
+
+  #consider(plan: ServicePlan, unlisted = this.#dependencies.cache.confirmed.unlisted()): Queued[] {
+    const { uid } = plan.model.service;
+    const reconciler = this.#services.get(uid);
+    const reading = this.#reading;
+    if (!reading || !reconciler?.canUse(plan, reading.from)) return [];
+    const job = reconciler.consider(plan, {
+      ...reading,
+      unlisted: unlisted.get(uid)?.map(({ write }) => write) ?? [],
+    });
+    return job ? [{ ...job, uid, reconciler }] : [];
   }
 
   #beginPeriodicPass(now: number): void {
@@ -148,35 +202,34 @@ class Reconciler {
   }
 
   #dispatch(): void {
-    const reading = this.#reading;
-    if (!reading || this.#dependencies.signal.aborted) return;
-    this.#queue = this.#queue.filter((plan) => {
-      const { uid } = plan.model.service;
-      const reconciler = this.#services.get(uid);
-      if (!reconciler || reconciler.busy || reconciler.readAfter >= reading.from) return false;
-      const job = reconciler.consider(plan, reading.snapshot);
-      if (!job) return false;
-      if (this.#jobs.size >= MAX_JOBS) return true;
+    // Closing has slots of its own, so that it never waits for writes that hang.
+    const hasSlot = ({ need }: Job) => this.#running < (need === "close" ? 2 * MAX_JOBS : MAX_JOBS);
+    for (
+      let job = this.#queue[0];
+      job && hasSlot(job) && !this.#dependencies.signal.aborted;
+      job = this.#queue[0]
+    ) {
+      const { uid, reconciler, run } = job;
+      const { wroteAt } = reconciler;
+      this.#queue.shift();
       reconciler.busy = true;
-      this.#start(job, () => {
+      this.#start(async () => {
+        await run();
         reconciler.busy = false;
         // A lookup changes nothing in the cloud, so its answer needs no new reading.
-        const informed = plan.writes.length === 0 && this.#reading?.plan.again(uid);
-        if (informed) this.#queue.unshift(informed);
+        const informed = reconciler.wroteAt === wroteAt && this.#reading?.plan.again(uid);
+        if (informed) this.#queue.unshift(...this.#consider(informed));
       });
-      return false;
-    });
+    }
   }
 
-  #start(work: () => Promise<void>, onEnd?: () => void): void {
-    const job = work().finally(() => {
-      this.#jobs.delete(job);
-      this.#jobEndedAt = performance.now();
-      onEnd?.();
+  #start(work: () => Promise<void>): void {
+    this.#running++;
+    void work().finally(() => {
+      this.#running--;
       this.#dispatch();
       this.#trigger.fire();
     });
-    this.#jobs.add(job);
   }
 }
 

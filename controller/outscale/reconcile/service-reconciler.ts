@@ -1,31 +1,28 @@
-// One Service's way through the readings: when to act on its plan, and what to tell it.
+// One Service's way through the readings: what to do of its plan, and what to tell it.
 import { isDeepStrictEqual } from "node:util";
 import { describeError } from "../../../shared/errors.ts";
 import { summarise } from "../../../shared/text.ts";
 import { backoff } from "../../../shared/time.ts";
 import type { LoadBalancerHost, Progress } from "../../cloud/load-balancers.ts";
-import type { Service } from "../../cluster/service.ts";
-import { GROUP_IN_USE, isKind, isRefusal, OutscaleError } from "../api/errors.ts";
-import { DEFAULT_ATTRIBUTES } from "../api/resources.ts";
-import { NetworkError } from "../api/transport.ts";
+import { READY, type Service } from "../../cluster/service.ts";
+import { isKind, isRefusal } from "../api/errors.ts";
+import { DEFAULT_ATTRIBUTES, isRange } from "../api/resources.ts";
 import type { Write } from "../api/writes.ts";
 import type { OutscaleContext } from "../context.ts";
 import type { ServicePlan } from "../plan/context.ts";
 import { describeWrite, inOneLine } from "../plan/describe.ts";
+import { settingsOf } from "../plan/models.ts";
 import type { Snapshot } from "../plan/snapshot.ts";
-import { execute } from "./execute.ts";
+import { namesToResolve } from "../plan/status.ts";
 import type { Cache } from "./cache.ts";
+import { canProceed, execute } from "./execute.ts";
+import { differenceOf, MAX_POLL_MS, progressAfter, Setbacks } from "./setbacks.ts";
 
-const MAX_BACKOFF_MS = 60_000;
-const MAX_POLL_MS = 10_000;
-/** A race or a lost reply is usually settled by the next reading, and is not worth a Warning. */
-const QUIET_FAILURES = 3;
-/** A deleted load balancer holds its security group for a while: about two minutes of polls. */
-const PATIENCE_FOR_GROUP = 16;
 /** Lists can lag, so "nothing is left" has to be read twice, this far apart. */
 const CONFIRM_GONE_MS = 500;
-/** How long something that we may have created is expected to turn up in the lists. */
-const LIST_LAG_MS = 10_000;
+/** How long a creation that was never confirmed may take to turn up in the lists: the resync period, within these. */
+const LIST_LAG_MS = { min: 10_000, max: 60_000 };
+const LOOKUP = "lookup";
 
 export interface Dependencies {
   readonly outscale: OutscaleContext;
@@ -34,200 +31,324 @@ export interface Dependencies {
   readonly signal: AbortSignal;
 }
 
+export interface Observed {
+  readonly snapshot: Snapshot;
+  /** When the reading began. */
+  readonly from: number;
+  /** The Service's confirmed writes that the lists do not show yet. */
+  readonly unlisted: readonly Write[];
+}
+
+export interface Job {
+  /** Closing comes first, and a check of what is thought to be right comes last. */
+  readonly need: "close" | "change" | "audit";
+  /** Never throws. */
+  readonly run: () => Promise<void>;
+}
+
 export class ServiceReconciler {
   /** Whether a job of this Service is running. */
   busy = false;
-  /** A reading serves only if it began after this moment, and so shows all that we did or were told. */
-  readAfter = Infinity;
+  /** When it wants a reading to begin. */
+  readAt = Infinity;
+  /** When its last writes ended. Only a reading that began later shows which of them took effect. */
+  wroteAt = -Infinity;
   /** Asks for the attributes, or the DNS answers, to be read again. */
   readonly audit = { attributes: false, addresses: false };
 
   #service: Service;
   readonly #dependencies: Dependencies;
-  #setbacks = 0;
-  #failing = false;
-  #seenGone = false;
-  /** Attributes cost a call each, so a Service that was served before we started may wait its turn. */
-  #trusted: boolean;
-  /** The backends with which this spec was last complete. Any write for the same again repairs drift. */
-  #settled: ReadonlySet<string> | undefined;
-  #lastWrites: readonly Write[] | undefined;
-  readonly #unlisted = new Map<string, number>();
+  readonly #setbacks: Setbacks;
+  /** All that holds for one version of the spec only. */
+  #version: Version;
+  /** By name, what may have been created though no reply said so, and until when it may turn up. */
+  readonly #unconfirmed = new Map<string, number>();
 
-  constructor(service: Service, dependencies: Dependencies) {
+  /** An `inherited` Service was there when this process took the lead. */
+  constructor(service: Service, dependencies: Dependencies, inherited: boolean) {
     this.#service = service;
     this.#dependencies = dependencies;
-    this.#trusted = service.ingress.length > 0;
-    this.#again(0);
+    this.#setbacks = new Setbacks(dependencies.outscale.clock, dependencies.host.resyncMs);
+    this.#version = { polls: 0, trusted: service.ingress.length > 0 };
+    const wasUnderWay = service.conditions.some(({ type, reason }) => type === READY && reason !== "Held");
+    // The last leader may have been killed between a creation and the list that shows it.
+    if (inherited && wasUnderWay && service.ingress.length === 0)
+      for (const name of settingsOf(service).names) this.#expect(name);
+    this.#askForReading();
+  }
+
+  /** Whether a plan from a reading that began at `from` is one to act on. */
+  canUse({ model }: ServicePlan, from: number): boolean {
+    return this.#mayAct && !this.busy && this.wroteAt < from && model.service.spec === this.#service.spec;
+  }
+
+  /** Nothing may be created before the finalizer is on. */
+  get #mayAct(): boolean {
+    return this.#service.hasFinalizer || this.isLeaving;
+  }
+
+  get isLeaving(): boolean {
+    return this.#service.spec.intent === "release";
   }
 
   update(service: Service): void {
     const before = this.#service;
     this.#service = service;
     if (service.spec === before.spec && service.hasFinalizer === before.hasFinalizer) return;
-    this.#trusted = this.#failing = this.#seenGone = false;
-    this.#settled = this.#lastWrites = undefined;
-    this.#setbacks = 0;
-    this.#again(0);
+    this.#version = { polls: 0 };
+    this.#setbacks.keepOnly(new Set());
+    this.#askForReading();
   }
 
   /** The cloud could not be read. That takes nothing from a Service that is already served. */
-  readingFailed(error: unknown): void {
-    if (this.#settled || this.#trusted || this.#seenGone || this.busy) return;
-    this.#dependencies.host.report(this.#service, {
-      state: "failed",
-      message: describeError(error),
-      notices: [],
-    });
+  readingFailed(error: unknown, failures: number): void {
+    const { settled, trusted, goneAt } = this.#version;
+    if (settled || trusted || goneAt !== undefined || this.busy) return;
+    const progress = progressAfter(error, failures, "reading the account");
+    this.#dependencies.host.report(this.#service, { ...progress, notices: [] });
   }
 
-  /** Reports what can be reported, and returns the work that is left, if any. The work never throws. */
-  consider(plan: ServicePlan, snapshot: Snapshot): (() => Promise<void>) | undefined {
-    const { verdict, writes } = plan;
-    this.#forgetListed(snapshot);
-    if (writes.length > 0) {
-      this.#seenGone = false;
-      return () => this.#write(plan, snapshot);
-    }
-    this.#lastWrites = undefined;
-    if (verdict.state === "released") {
-      this.#release(plan);
-      return undefined;
-    }
-    const lookup = plan.backends && this.#lookupFor(plan);
-    if (lookup) return lookup;
-
-    this.#failing = verdict.state === "failed";
-    this.#report(plan, verdict);
-    if (verdict.state === "waiting" || verdict.state === "failed") {
-      this.#setBack(verdict.state === "waiting" ? MAX_POLL_MS : MAX_BACKOFF_MS);
-    } else {
-      this.#setbacks = 0;
-      this.#settled = plan.backends?.vmIds;
-    }
-    return undefined;
+  /** No list showed a confirmed write for a whole resync period. */
+  undone(write: Write): void {
+    if (!followsNodes(write)) this.#version.undone = write.call;
   }
 
-  #release(plan: ServicePlan): void {
-    if (this.#seenGone && this.#unlisted.size === 0) return this.#report(plan, plan.verdict);
-    this.#seenGone = true;
-    this.#again(CONFIRM_GONE_MS);
-  }
+  /** Tells the Service how things stand, and returns the work that can be done now. */
+  consider(plan: ServicePlan, observed: Observed): Job | undefined {
+    const { writes, model, verdict } = plan;
+    const { snapshot, from, unlisted } = observed;
+    const { host, cache } = this.#dependencies;
+    const isOutdated = snapshot.unreadable.loadBalancers !== undefined;
+    const lookup = isOutdated ? undefined : this.#lookupFor(plan);
+    if (!isOutdated) {
+      this.#setbacks.keepOnly(new Set([...writes.map(differenceOf), ...(lookup ? [LOOKUP] : [])]));
+      cache.rememberOwner(model);
+      this.#forgetListed(observed);
+      const progress = this.#progressOf(plan, observed, lookup?.needed === true);
+      const overexposed = verdict.overexposed === true || [...writes, ...unlisted].some(closesToClients);
+      const { notices, noBackends, addressCause } = verdict;
+      host.report(model.service, { ...progress, notices, noBackends, addressCause, overexposed });
+      this.#scheduleAfter(progress, from, unlisted.length > 0);
+    }
 
-  #lookupFor(plan: ServicePlan): (() => Promise<void>) | undefined {
-    const { model } = plan;
-    const { cache, signal, outscale } = this.#dependencies;
-    const plain = isDeepStrictEqual(model.settings.attributes, DEFAULT_ATTRIBUTES);
-    const needed = (cache.lacksAttributes(model) && !(this.#trusted && plain)) || cache.lacksAddresses(model);
-    const { attributes, addresses } = this.audit;
-    if (!needed && !attributes && !addresses) return undefined;
-    return async () => {
-      this.audit.attributes = this.audit.addresses = false;
-      try {
-        if (addresses || cache.lacksAddresses(model)) await cache.readAddresses(model);
-        if (attributes || (needed && cache.lacksAttributes(model))) await cache.readAttributes(model, signal);
-      } catch (error) {
-        if (needed) this.#fail(plan, error);
-        else if (!signal.aborted) outscale.log.warn({ service: model.service.key }, describeError(error));
-      }
+    const writing = canProceed(writes, (write) => this.#setbacks.isDue(differenceOf(write)));
+    const looking = lookup && this.#setbacks.isDue(LOOKUP) ? lookup : undefined;
+    if (!writing && !looking) return undefined;
+    const closes = writing && writes.some(closesToClients);
+    return {
+      need: closes ? "close" : writing || looking?.needed ? "change" : "audit",
+      run: async () => {
+        if (writing) await this.#write(plan, snapshot);
+        await looking?.run();
+      },
     };
   }
 
-  async #write(plan: ServicePlan, snapshot: Snapshot): Promise<void> {
-    const { writes, model, backends } = plan;
-    const { outscale, host, cache, signal } = this.#dependencies;
-    const { key, spec } = model.service;
-    const drifted =
-      !plan.removesSpares && this.#settled !== undefined && isDeepStrictEqual(this.#settled, backends?.vmIds);
-    const made: string[] = [];
-    if (plan.verdict.state === "held") this.#report(plan, plan.verdict);
-    else if (!this.#failing)
-      this.#report(plan, { state: "waiting", message: "OUTSCALE to make the changes" });
+  #progressOf(plan: ServicePlan, { snapshot, from, unlisted }: Observed, lacksLookup: boolean): Progress {
+    const { writes, model, verdict, serving } = plan;
+    const version = this.#version;
+    const describe = (write: Write) => describeWrite(write, writes, snapshot);
+    const subjectOf = (write: Write) => {
+      const { kind, name } = describe(write);
+      return `${kind} ${name}`;
+    };
+    if (verdict.state === "failed" || (verdict.state === "held" && !verdict.ingress)) return verdict;
 
-    let creating: string | undefined;
+    // Nodes may never stop coming and going. Once a plan has been carried out whole, later ones are the next step.
+    const hasBackends = model.instances.every((item) => item?.vmIds.length !== 0);
+    const matters = (write: Write) => !(version.carriedOut && hasBackends && followsNodes(write));
+    const troubles = writes.flatMap(
+      (write) => this.#setbacks.progressOf(differenceOf(write), subjectOf(write)) ?? [],
+    );
+    const trouble =
+      troubles.find(({ state }) => state === "failed") ??
+      troubles[0] ??
+      this.#setbacks.progressOf(LOOKUP, "its settings");
+    const pending = writes.filter(matters);
+    const [unseen] = unlisted.filter((write) => !followsNodes(write) && !this.isLeaving);
+    if (trouble) {
+      // A setting that the cloud refuses does not keep a new Service from its address.
+      const isServed = "ingress" in verdict && !unseen && pending.every(({ role }) => role === "tune");
+      const isNew = isServed && trouble.state === "failed" && model.service.ingress.length === 0;
+      return isNew ? { state: "held", message: trouble.message, ingress: verdict.ingress } : trouble;
+    }
+    if (version.undone && (pending[0] ?? unseen)) {
+      const message = `OUTSCALE accepts ${version.undone}, but the change does not show. Check whether something else undoes it.`;
+      return { state: "failed", message };
+    }
+    if (pending[0])
+      return {
+        state: "waiting",
+        message: `OUTSCALE to ${describe(pending[0]).action} ${subjectOf(pending[0])}`,
+      };
+    if (unseen) return { state: "waiting", message: `OUTSCALE to list the changes to ${subjectOf(unseen)}` };
+    if (lacksLookup)
+      return { state: "waiting", message: "the load balancer's settings and address to be read" };
+    version.undone = undefined;
+    if (verdict.state === "released") return this.#release(from, unlisted);
+    if (verdict.state !== "waiting") {
+      version.carriedOut = true;
+      if (writes.length === 0) version.settled = serving?.backends.vmIds;
+    }
+    return verdict;
+  }
+
+  #release(from: number, unlisted: readonly Write[]): Progress {
+    const version = this.#version;
+    const [name] = this.#unconfirmed.keys();
+    version.goneAt ??= this.#dependencies.outscale.clock.now();
+    if (name) return { state: "waiting", message: `OUTSCALE's lists to show whether ${name} was created` };
+    // A retention's tags are all that the next Service of this name can go by.
+    const isFinal =
+      from >= version.goneAt + CONFIRM_GONE_MS && !unlisted.some(({ call }) => call === "CreateTags");
+    return isFinal
+      ? { state: "released" }
+      : { state: "waiting", message: "OUTSCALE's lists to confirm that nothing is left" };
+  }
+
+  #scheduleAfter({ state }: Progress, from: number, hasUnlisted: boolean): void {
+    const { host, outscale } = this.#dependencies;
+    const version = this.#version;
+    const isOpen = state === "waiting" || state === "failed" || hasUnlisted;
+    // Readings that others asked for do not lengthen this Service's wait.
+    if (!isOpen) version.polls = 0;
+    else if (this.readAt <= from) version.polls++;
+    const maxMs = Math.min(state === "failed" ? Infinity : MAX_POLL_MS, host.resyncMs);
+    const pollAt = isOpen
+      ? outscale.clock.now() + backoff(version.polls, 250, maxMs, outscale.clock)
+      : Infinity;
+    this.readAt = Math.min(pollAt, this.#setbacks.nextRetryAt());
+  }
+
+  /** Attributes and DNS answers take a request each, so they are read when they are missing and then now and again. */
+  #lookupFor({ model, serving }: ServicePlan): { needed: boolean; run(): Promise<void> } | undefined {
+    const { cache, signal, outscale } = this.#dependencies;
+    if (!serving) return undefined;
+    const { attributes, addresses } = this.audit;
+    const plain = Object.entries(serving.desired.attributes).every(
+      ([name, value]) => DEFAULT_ATTRIBUTES[name] === value,
+    );
+    const names = model.instances.flatMap((item) => (item && !item.deleting ? item.name : []));
+    const dnsNames = namesToResolve(model, serving.desired);
+    // A Service that was served before we started, and asks for nothing special, can wait its turn.
+    const unread = this.#version.trusted && plain ? [] : names.filter((name) => !cache.attributes.has(name));
+    const unresolved = dnsNames.filter((name) => !cache.addresses.has(name));
+    const needed = unread.length + unresolved.length > 0;
+    if (!needed && !attributes && !addresses) return undefined;
+    const run = async () => {
+      this.audit.attributes = this.audit.addresses = false;
+      try {
+        await cache.readAddresses(addresses ? dnsNames : unresolved);
+        await cache.readAttributes(attributes ? names : unread, signal);
+        this.#setbacks.forget(LOOKUP);
+      } catch (error) {
+        if (needed) this.#setbacks.note(LOOKUP, error);
+        else if (!signal.aborted) outscale.log.warn({ service: model.service.key }, describeError(error));
+      }
+    };
+    return { needed, run };
+  }
+
+  async #write(plan: ServicePlan, snapshot: Snapshot): Promise<void> {
+    const { writes, model, serving } = plan;
+    const { outscale, host, cache, signal } = this.#dependencies;
+    const { key, uid, spec } = model.service;
+    const version: Version = this.#service.spec === spec ? this.#version : { polls: 0 };
+    const { settled } = version;
+    const drifted =
+      !plan.removesSpares && settled !== undefined && isDeepStrictEqual(settled, serving?.backends.vmIds);
+    const made: string[] = [];
+    let skipped = 0;
     const proceed = (write: Write) => {
-      if (this.#service.spec !== spec) return false;
-      creating = nameCreatedBy(write);
-      if (creating) this.#unlisted.set(creating, Infinity);
-      return true;
+      // An edit that leaves alone who reaches what is for the next plan. Any other stops all but closing.
+      const isWanted = write.role === "close" || sameExposure(this.#service, model.service);
+      if (isWanted && this.#setbacks.isDue(differenceOf(write))) return true;
+      skipped++;
+      return false;
     };
     const onDone = (write: Write) => {
       const change = inOneLine(describeWrite(write, writes, snapshot));
       made.push(change);
       outscale.log.info({ service: key }, `Done: ${change}`);
+      this.#setbacks.forget(differenceOf(write));
     };
 
-    try {
-      await execute(outscale, cache, { writes, proceed, onDone }, signal);
-      this.#afterWrites(plan);
-    } catch (error) {
-      // A plain refusal created nothing, so there is nothing to look out for.
-      if (creating && isRefusal(error)) this.#unlisted.delete(creating);
-      this.#fail(plan, error);
+    version.goneAt = undefined;
+    const failures = await execute(outscale, cache, { writes, author: uid, proceed, onDone }, signal);
+    for (const [write, error] of failures) {
+      outscale.log.debug({ service: key }, describeError(error));
+      this.#setbacks.note(differenceOf(write), error);
+      const name = nameCreatedBy(write);
+      if (name && !isRefusal(error) && !isKind(error, "throttled")) this.#expect(name);
     }
-    for (const [name, until] of this.#unlisted)
-      this.#unlisted.set(name, Math.min(until, performance.now() + LIST_LAG_MS));
+    version.carriedOut ||= failures.size + skipped === 0;
+    this.wroteAt = outscale.clock.now();
+    this.#askForReading();
     if (drifted && made.length > 0 && this.#service.spec === spec) {
       const message = `Put back what was changed in the cloud: ${summarise(made)}.`;
       host.announce(this.#service, { type: "Warning", reason: "DriftRepaired", message });
     }
   }
 
-  /** Writes that succeed and never show would otherwise be sent as fast as we can read. */
-  #afterWrites(plan: ServicePlan): void {
-    const repeated = isDeepStrictEqual(plan.writes, this.#lastWrites);
-    this.#lastWrites = plan.writes;
-    if (!repeated) return this.#again(0);
-    const calls = summarise(plan.writes.map(({ call }) => call));
-    this.#fail(
-      plan,
-      new NetworkError(
-        `OUTSCALE accepts ${calls}, but the change does not show. Check whether something else undoes it.`,
-      ),
-    );
+  #askForReading(): void {
+    this.readAt = this.#mayAct ? this.#dependencies.outscale.clock.now() : Infinity;
   }
 
-  #fail(plan: ServicePlan, error: unknown): void {
-    const { outscale, signal } = this.#dependencies;
-    const { key, spec } = plan.model.service;
-    if (signal.aborted || this.#service.spec !== spec) return this.#again(0);
-    const inUse = error instanceof OutscaleError && error.code === GROUP_IN_USE;
-    const message =
-      describeError(error) +
-      (inUse ? " Detach it from the VMs, network interfaces and outbound rules that use it." : "");
-    this.#setBack(inUse ? MAX_POLL_MS : MAX_BACKOFF_MS);
-    outscale.log.debug({ service: key }, message);
-    if (inUse && this.#setbacks <= PATIENCE_FOR_GROUP) {
-      return this.#report(plan, {
-        state: "waiting",
-        message: "the deleted load balancer to let go of its security group",
-      });
-    }
-    if (this.#setbacks <= QUIET_FAILURES && !isKind(error, "denied", "invalid", "quota")) return;
-    this.#failing = true;
-    this.#report(plan, { state: "failed", message });
+  #expect(name: string): void {
+    const { outscale, host } = this.#dependencies;
+    const lagMs = Math.min(Math.max(host.resyncMs, LIST_LAG_MS.min), LIST_LAG_MS.max);
+    this.#unconfirmed.set(name, outscale.clock.now() + lagMs);
   }
 
-  #report({ model, verdict: { notices, noBackends } }: ServicePlan, progress: Progress): void {
-    this.#dependencies.host.report(model.service, { ...progress, notices, noBackends });
-  }
-
-  #setBack(maxMs: number): void {
-    this.#again(backoff(++this.#setbacks, 250, Math.min(maxMs, this.#dependencies.host.resyncMs)));
-  }
-
-  #again(delayMs: number): void {
-    const { spec, hasFinalizer } = this.#service;
-    // Nothing may be created before the finalizer is on, so until then no reading serves.
-    this.readAfter = hasFinalizer || spec.intent === "release" ? performance.now() + delayMs : Infinity;
-  }
-
-  #forgetListed({ loadBalancers, groups }: Snapshot): void {
-    for (const [name, until] of this.#unlisted) {
+  #forgetListed({ snapshot: { loadBalancers, groups }, from }: Observed): void {
+    for (const [name, until] of this.#unconfirmed) {
       const listed = loadBalancers.has(name) || groups.values().some((group) => group.name === name);
-      if (listed || until < performance.now()) this.#unlisted.delete(name);
+      if (listed || until < from) this.#unconfirmed.delete(name);
     }
   }
+}
+
+interface Version {
+  /** Readings in a row that left it waiting. */
+  polls: number;
+  /** It was served before we started. */
+  trusted?: boolean;
+  /** A plan for it has been carried out whole. */
+  carriedOut?: boolean;
+  /** The backends with which it was last complete. Any write for the same again repairs drift. */
+  settled?: ReadonlySet<string> | undefined;
+  /** A call that was confirmed and never showed. */
+  undone?: string | undefined;
+  /** When a reading first showed nothing left of it. */
+  goneAt?: number | undefined;
+}
+
+const isForClients = (write: Write): boolean =>
+  "rules" in write && write.rules.some(({ source }) => isRange(source));
+
+const closesToClients = (write: Write): boolean => write.role === "close" && isForClients(write);
+
+const followsNodes = (write: Write): boolean =>
+  "vmIds" in write || (write.role === "follow" && !isForClients(write));
+
+function sameExposure(a: Service, b: Service): boolean {
+  const view = (service: Service) => {
+    const { names, internal, subnetIds, ips, ipPool, groupIds, sourceRanges, listeners, mayCreate } =
+      settingsOf(service);
+    return [
+      service.spec.intent,
+      names,
+      internal,
+      subnetIds,
+      ips,
+      ipPool,
+      groupIds,
+      sourceRanges,
+      listeners,
+      mayCreate,
+    ];
+  };
+  return a.spec === b.spec || isDeepStrictEqual(view(a), view(b));
 }
 
 function nameCreatedBy(write: Write): string | undefined {

@@ -7,15 +7,15 @@ import { join } from "node:path";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { endpointsOf, readProfile } from "../../../controller/outscale/api/profile.ts";
 import { Reads } from "../../../controller/outscale/api/reads.ts";
-import { sign } from "../../../controller/outscale/api/transport.ts";
-import { WriteSender } from "../../../controller/outscale/api/writes.ts";
+import { sign } from "../../../controller/outscale/api/connection.ts";
+import { send } from "../../../controller/outscale/api/writes.ts";
 import { findCluster } from "../../../controller/outscale/cluster-identity.ts";
 import { DEFAULT_METADATA_ENDPOINT } from "../../../shared/outscale/metadata-paths.ts";
+import { systemClock } from "../../../shared/time.ts";
 import { CLOSED_URL, makeCertificate, tempDir, tempFile } from "../../support/harness/index.ts";
 import { proxiable } from "../kube/go-between.ts";
 import { addGoBalancer } from "../../support/outscale/objects.ts";
-import { newSimulator, newTransport, prepare } from "../../support/outscale/rig.ts";
-import { hasOpenApi, schemaProblem } from "../../support/outscale/simulator/schema.ts";
+import { newSimulator, newTransport, prepare } from "../../support/outscale/client.ts";
 import { Refusal, toTags } from "../../support/outscale/simulator/index.ts";
 
 const { signal } = new AbortController();
@@ -25,7 +25,7 @@ const KEYS = { ...NO_HOME, OSC_ACCESS_KEY: "AK", OSC_SECRET_KEY: "SK" };
 async function client(limits = {}, env = {}) {
   const cloud = await newSimulator();
   const transport = newTransport({ ...cloud.env, ...env }, limits);
-  return { cloud, reads: new Reads(transport), sender: new WriteSender(transport) };
+  return { cloud, reads: new Reads(transport), transport };
 }
 
 async function listen(server) {
@@ -58,13 +58,6 @@ test("the default endpoints", () => {
   expect(DEFAULT_METADATA_ENDPOINT).toBe("http://169.254.169.254");
 });
 
-test.runIf(hasOpenApi)("the simulator notices what breaks the OpenAPI description", () => {
-  expect(
-    schemaProblem("UpdateLoadBalancerRequest", { LoadBalancerName: "a", HealthCheck: { Port: 1 } }),
-  ).toContain("Protocol");
-  expect(schemaProblem("ReadLoadBalancersRequest", { ResultsPerPage: 1 })).toContain("ResultsPerPage");
-});
-
 describe("calls", () => {
   test("lists follow every page, empty ones too, on both APIs", async () => {
     const { cloud, reads } = await client();
@@ -73,7 +66,7 @@ describe("calls", () => {
     cloud.account.extras.c.backendPolicies[8080] = ["a&b"];
     cloud.intercept = () => (cloud.calls.length % 2 ? "empty-page" : undefined);
     cloud.pageSize = 300;
-    expect((await reads.vmsById(ids, signal)).map(({ id }) => id)).toEqual(ids);
+    expect((await reads.vmsById(ids, signal)).vms.map(({ id }) => id)).toEqual(ids);
     cloud.pageSize = 2;
     expect(await reads.backendPolicies(signal)).toEqual(
       new Map([
@@ -104,11 +97,11 @@ describe("calls", () => {
   ])(
     "after %s, a read and a creation are sent as often as is safe",
     async (_, fault, readTries, createTries) => {
-      const { cloud, reads, sender } = await client();
+      const { cloud, reads, transport } = await client();
       cloud.intercept = () => (cloud.calls.length === 1 ? fault() : undefined);
       for (const [call, tries] of [
         [() => reads.groups(signal), readTries],
-        [() => sender.send(CREATE, signal), createTries],
+        [() => send(transport, CREATE, signal), createTries],
       ]) {
         cloud.calls.length = 0;
         const succeeded = await call().then(
@@ -211,6 +204,50 @@ describe("credentials", () => {
     expect(problems.map((text) => text.split(" ")[0]).sort()).toEqual(Object.keys(env).sort());
     expect(problems.join()).not.toContain("hunter2");
   });
+
+  test.each(["a profile", "a file for each"])(
+    "a key that is rotated in %s is used with no restart",
+    async (form) => {
+      const cloud = await newSimulator();
+      const folder = tempDir("keys");
+      const [config, access, secret] = ["config.json", "access", "secret"].map((name) => join(folder, name));
+      const save = (access_key, secret_key) => {
+        writeFileSync(config, JSON.stringify({ default: { access_key, secret_key } }));
+        writeFileSync(access, `${access_key}\n`);
+        writeFileSync(secret, secret_key);
+      };
+      const files =
+        form === "a profile"
+          ? { OSC_CONFIG_FILE: config }
+          : { OSC_ACCESS_KEY_FILE: access, OSC_SECRET_KEY_FILE: secret };
+      cloud.keys = { FIRST: "hunter1", SECOND: "hunter2" };
+      save("FIRST", "hunter1");
+      let now = 0;
+      const [logs, clock] = [[], { ...systemClock, now: () => (now += 1) }];
+      const { verify } = await prepare(
+        { ...cloud.env, OSC_ACCESS_KEY: "", OSC_SECRET_KEY: "", ...files },
+        { logs, clock },
+      ).open(signal);
+      const keyInUse = () =>
+        verify(signal).then(() => /Credential=(\w+)/.exec(cloud.calls.at(-1).headers.authorization)[1]);
+      expect(await keyInUse()).toBe("FIRST");
+
+      save("SECOND", "hunter2");
+      now += 10_000;
+      expect(await keyInUse()).toBe("SECOND");
+
+      save("HALF", "");
+      now += 10_000;
+      expect(await keyInUse()).toBe("SECOND");
+      expect(logs.join()).toContain("Keeping the old credentials: OSC_SECRET_KEY");
+
+      // Revoked before the next look at the file.
+      cloud.keys = { THIRD: "hunter3" };
+      save("THIRD", "hunter3");
+      expect(await keyInUse()).toBe("THIRD");
+      expect(logs.join()).not.toContain("hunter");
+    },
+  );
 
   test("a wrong secret key stops the start after one try", async () => {
     const cloud = await newSimulator();

@@ -5,7 +5,7 @@ import { CLOSED_URL, ROOT, runCommand, tempFile } from "../../support/harness/in
 import { isInitialised, registerNode } from "../../support/harness/nodes.ts";
 import { addressesOf, conditionOf } from "../../support/harness/services.ts";
 import { addGoBalancer, annotationsOf, listenersOf } from "../../support/outscale/objects.ts";
-import { newSimulator } from "../../support/outscale/rig.ts";
+import { newSimulator } from "../../support/outscale/client.ts";
 import { tagsOf } from "../../support/outscale/simulator/index.ts";
 import { useWorlds } from "../../support/outscale/world.ts";
 
@@ -68,7 +68,7 @@ describe("Services", () => {
     expect([account.balancers.length, account.groups.length, account.rules("sg-worker")]).toEqual([0, 3, []]);
   });
 
-  test("F29: a foreign provider ID is named in a Warning and never sent", async () => {
+  test("a foreign provider ID is named in a Warning and never sent", async () => {
     const world = await newWorld();
     const vms = [await world.addNode("a"), await world.addNode("b")];
     await world.addNode("worker-1", { providerID: "rke2://worker-1" });
@@ -81,7 +81,7 @@ describe("Services", () => {
   });
 
   test.each([true, false])(
-    "F30: with the controller in another Net, all goes into the nodes' (subnets tagged: %s)",
+    "with the controller in another Net, all goes into the nodes' (subnets tagged: %s)",
     async (tagged) => {
       const world = await newWorld();
       const { account, cloud } = world;
@@ -99,7 +99,7 @@ describe("Services", () => {
     },
   );
 
-  test("F31: a public IP given by ID is looked up, and outlives the Service", async () => {
+  test("a public IP given by ID is looked up, and outlives the Service", async () => {
     const world = await newWorld();
     const { account, cloud, services } = world;
     await world.addNode("worker");

@@ -1,7 +1,8 @@
 // Services, Nodes and existing load balancers for the tests that need no API server.
 import { toNode } from "../../../controller/cluster/node.ts";
 import { FINALIZER, toService } from "../../../controller/cluster/service.ts";
-import { toTags, type Outscale } from "./simulator/index.ts";
+import { toTags } from "./simulator/account.ts";
+import type { Cloud } from "./simulator/cloud.ts";
 
 export const UID = "5dbb147b-3878-4d10-bf2d-96b2b463b8eb";
 export const CERTIFICATE = "orn:ows:idauth::012345678910:server-certificate/foo";
@@ -27,6 +28,7 @@ export function makeService({
   ingress = [],
   deleting = false,
   finalizer = true,
+  conditions = [],
   ...spec
 } = {}) {
   return toService({
@@ -48,7 +50,7 @@ export function makeService({
       })),
       ...spec,
     },
-    status: { loadBalancer: { ingress } },
+    status: { loadBalancer: { ingress }, conditions },
   });
 }
 
@@ -59,7 +61,7 @@ export const nodeOf = (vm, more = {}) => makeNode(vm.PrivateDnsName, `aws:///eu-
 
 /** What the Go provider's v1 leaves for a Service on port 80 with node port 8080. */
 export function addGoBalancer(
-  { account, oapi }: Outscale,
+  { account, oapi }: Cloud,
   {
     name = "lb-foo",
     group = "sg-foo",
@@ -95,6 +97,24 @@ export function addGoBalancer(
       UnhealthyThreshold: 3,
     },
   });
+}
+
+/** What v0 leaves: other tags and timings, an ICMP rule, and one node rule, which cites the last of `groups`. */
+export function addV0Balancer(
+  cloud: Cloud,
+  { name = "lb-foo", groups = ["sg-foo"], service = "default/svc-foo", ...more } = {},
+) {
+  const { account } = cloud;
+  const tags = { ...account.clusterTag, "kubernetes.io/service-name": service };
+  const balancer = addGoBalancer(cloud, { name, tags, nodeGroup: "", ...more });
+  account.group("sg-foo").Description = `Security group for Kubernetes ELB ${name} (${service})`;
+  for (const id of groups.filter((item) => !account.group(item))) account.addGroup(id);
+  account.group("sg-foo").InboundRules = [];
+  account.addRule(groups[0], "0.0.0.0/0", 80);
+  account.addRule(groups[0], "0.0.0.0/0", 3, 4, "icmp");
+  account.addRule("sg-node", groups.at(-1), -1, -1, "-1");
+  balancer.HealthCheck.UnhealthyThreshold = 6;
+  return Object.assign(balancer, { SecurityGroups: groups });
 }
 
 /** Such as "HTTPS 443 HTTP 8080 certificate". */

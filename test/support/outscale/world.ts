@@ -2,7 +2,7 @@
 import { afterAll, beforeAll, expect, onTestFinished } from "vitest";
 import { GO_OSC_CONTROLLER_RULES, runCommand, startCluster, startCommand } from "../harness/index.ts";
 import { watchServices } from "../harness/services.ts";
-import { FAST, newSimulator } from "./rig.ts";
+import { FAST, newSimulator } from "./client.ts";
 
 export type World = Awaited<ReturnType<ReturnType<typeof useWorlds>>>;
 

@@ -70,7 +70,7 @@ describe("annotations", () => {
     [{}, { protocol: "UDP" }, "only TCP"],
     [{}, { ports: { 80: 0 } }, "no node port"],
     [{}, { ipFamilies: ["IPv6"] }, "no IPv6"],
-  ])("%j %j holds the Service with one Warning", (annotations, spec, words) => {
+  ])("%j %j holds that setting with one Warning", (annotations, spec, words) => {
     const settings = read(annotations, spec);
     expect([settings.holds, settings.notices.length]).toEqual([[expect.stringContaining(words)], 1]);
   });
@@ -107,7 +107,7 @@ describe("annotations", () => {
     expect(read({}, { loadBalancerSourceRanges: ["2001:db8::/32"] }).sourceRanges).toEqual([]);
   });
 
-  test("no text throws, and unless the Service is held its names are ones that the API takes", async () => {
+  test("no text throws, and unless creation is held its names are ones that the API takes", async () => {
     const value = fc.oneof(
       fc.string({ unit: "binary" }),
       fc.stringMatching(/^[a-c,-]{1,70}$/),
@@ -116,9 +116,9 @@ describe("annotations", () => {
     const key = fc.constantFrom("name", "name", "instances", ...all.map((item) => item.key));
     await fc.assert(
       fc.property(fc.dictionary(key, value, { maxKeys: 3 }), (annotations) => {
-        const { holds, names } = read(annotations);
+        const { mayCreate, names } = read(annotations);
         return (
-          holds.length > 0 ||
+          !mayCreate ||
           (new Set(names).size === names.length &&
             names.every((name) => /^(?!-)[a-z\d-]{1,32}(?<!-)$/i.test(name)))
         );
@@ -131,8 +131,8 @@ describe("annotations", () => {
     const key = `${PREFIX}internal`;
     await fc.assert(
       fc.property(fc.nat(key.length - 1), fc.stringMatching(/^[a-z.-]?$/), (at, letter) => {
-        const { internal, holds } = readRaw({ [key.slice(0, at) + letter + key.slice(at + 1)]: "true" });
-        return internal || holds.length > 0;
+        const { internal, mayCreate } = readRaw({ [key.slice(0, at) + letter + key.slice(at + 1)]: "true" });
+        return internal || !mayCreate;
       }),
       SEEDED,
     );

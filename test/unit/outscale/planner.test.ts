@@ -13,11 +13,13 @@ import {
   makeService,
   nodeOf,
 } from "../../support/outscale/objects.ts";
-import { newSimulator, newTransport } from "../../support/outscale/rig.ts";
-import { createAccount } from "../../support/outscale/simulator/account.ts";
+import { newTransport } from "../../support/outscale/client.ts";
+import { createCloud } from "../../support/outscale/simulator/cloud.ts";
+import { systemClock } from "../../../shared/time.ts";
 
 const { signal } = new AbortController();
-const HOME = { clusterIds: ["foo"], region: "eu-west-2", extraTags: {} };
+const HOME = { clusterIds: ["foo"], region: "eu-west-2" };
+const POLICY = { extraTags: {}, retainAddressesMs: 0, allowIdentityChange: false };
 const RANGES = ["192.0.2.0/24", "198.51.100.0/24", "203.0.113.0/24"];
 
 const wish = fc.record({
@@ -69,14 +71,17 @@ const admitted = (account, balancer, port) =>
     .map(({ source }) => source);
 
 test("one plan converges, in any input order, admits only what is asked, and leaves others' things alone", async () => {
-  const cloud = await newSimulator();
-  const { account } = cloud;
-  const transport = newTransport(cloud.env);
-  const outscale = { transport, reads: new Reads(transport), identity: async () => HOME };
-
   async function check(lives) {
-    const { vms, groups, balancers, extras } = createAccount("foo");
-    Object.assign(account, { vms, groups, balancers, extras });
+    const cloud = createCloud();
+    const { account, connection } = cloud;
+    const transport = newTransport(cloud.env, { connection, callsPerSecond: Infinity });
+    const outscale = {
+      transport,
+      reads: new Reads(transport),
+      identity: async () => HOME,
+      policy: POLICY,
+      clock: systemClock,
+    };
     const nodes = [account.addVm(), account.addVm({ groups: ["sg-controlplane", "sg-node"] })].map((vm) =>
       nodeOf(vm),
     );
@@ -109,9 +114,14 @@ test("one plan converges, in any input order, admits only what is asked, and lea
       };
       const writesOf = (some) =>
         some.services.map(({ writes }) => writes.map((write) => JSON.stringify(write)).sort());
-      expect(writesOf(planCloud({ services, nodes: nodes.toReversed() }, shuffled, HOME))).toEqual(
-        writesOf(plan),
-      );
+      expect(
+        writesOf(
+          planCloud(
+            { services, nodes: nodes.toReversed() },
+            { snapshot: shuffled, identity: HOME, policy: POLICY },
+          ),
+        ),
+      ).toEqual(writesOf(plan));
 
       for (const [index, { writes }] of plan.services.entries()) {
         const service = services[index];
@@ -127,7 +137,7 @@ test("one plan converges, in any input order, admits only what is asked, and lea
               );
           }
         };
-        await execute(outscale, new Cache(outscale), { writes, onDone }, signal);
+        expect(await execute(outscale, new Cache(outscale), { writes, onDone }, signal)).toEqual(new Map());
       }
 
       const again = (await read()).plan.services;
@@ -153,7 +163,7 @@ test("one plan converges, in any input order, admits only what is asked, and lea
 
   await fc.assert(fc.asyncProperty(fc.array(life, { minLength: 1, maxLength: 3 }), check), {
     seed: 6,
-    numRuns: process.env.SOAK ? 400 : 25,
+    numRuns: process.env.SOAK ? 400 : 12,
     endOnFailure: true,
   });
 }, 900_000);

@@ -8,9 +8,11 @@ export type Account = ReturnType<typeof createAccount>;
 export class Refusal extends Error {
   readonly status: number;
   readonly code: string;
+  readonly retryAfter: string | undefined;
 
-  constructor(status: number, code: string, message: string) {
+  constructor(status: number, code: string, message: string, retryAfter?: string) {
     super(message);
+    this.retryAfter = retryAfter;
     this.status = status;
     this.code = code;
   }
@@ -20,12 +22,13 @@ export const toTags = (tags: object) => Object.entries(tags).map(([Key, Value]) 
 export const tagsOf = ({ Tags }) => Object.fromEntries(Tags.map(({ Key, Value }) => [Key, Value]));
 
 /** A cluster's Net with tagged subnets and node security groups, and no VMs yet. */
-export function createAccount(clusterId: string) {
+export function createAccount(clusterId: string, now = () => Date.now()) {
   let serial = 0;
   const clusterTag = { [`OscK8sClusterID/${clusterId}`]: "owned" };
 
   const account = {
     clusterTag,
+    now,
     vms: [],
     subnets: [],
     routeTables: [],
@@ -37,8 +40,19 @@ export function createAccount(clusterId: string) {
     extras: {},
     /** Security groups that a deleted load balancer still holds, with the time at which it lets go. */
     lingering: {},
-    /** How long a new load balancer has no address, and a deleted one holds its security groups. */
-    delays: { addressMs: 0, releaseMs: 0 },
+    /** How long a new load balancer has no address, and a deleted one is listed and then holds its security groups. */
+    delays: { addressMs: 0, deleteMs: 0, releaseMs: 0 },
+
+    finishDeletions() {
+      for (const balancer of account.balancers.filter(({ State }) => State === "deleting")) {
+        const { LoadBalancerName: name, PublicIp, SecurityGroups } = balancer;
+        if (!(account.extras[name].goneAt <= now())) continue;
+        account.balancers.splice(account.balancers.indexOf(balancer), 1);
+        delete account.extras[name];
+        delete account.publicIps.find((ip) => ip.PublicIp === PublicIp)?.LinkPublicIpId;
+        for (const id of SecurityGroups) account.lingering[id] = now() + account.delays.releaseMs;
+      }
+    },
 
     nextNumber: () => ++serial,
     newId: (prefix: string) => `${prefix}-${(0x10000000 + ++serial).toString(16)}`,
@@ -53,6 +67,8 @@ export function createAccount(clusterId: string) {
         SubregionName: subregion,
         IpRange: `10.0.${account.subnets.length}.0/24`,
         State: "available",
+        AvailableIpsCount: 251,
+        MapPublicIpOnLaunch: false,
         Tags: toTags(tags),
       };
       account.subnets.push(subnet);

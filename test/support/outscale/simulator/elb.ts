@@ -54,6 +54,9 @@ export function elbActions(account: Account) {
       const { policies, backendPolicies } = extrasOf(form);
       const names = members(form, "PolicyNames");
       check(names.length > 0 || form.PolicyNames === "", "ValidationError", "PolicyNames is required.");
+      const { Listeners } = account.balancer(form.LoadBalancerName);
+      const listens = Listeners.some(({ BackendPort }) => String(BackendPort) === form.InstancePort);
+      check(listens, "InvalidConfigurationRequest", `No listener forwards to port ${form.InstancePort}.`);
       for (const name of names) check(policies.includes(name), "PolicyNotFound", `No policy ${name}.`);
       if (names.length > 0) backendPolicies[form.InstancePort] = names;
       else delete backendPolicies[form.InstancePort];

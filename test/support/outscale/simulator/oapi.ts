@@ -6,8 +6,18 @@ const PROTOCOLS = ["HTTP", "HTTPS", "TCP", "SSL"];
 const invalid = (text) => new Refusal(400, "4045", text);
 const conflict = (code, text) => new Refusal(409, code, text);
 
-function found(item, what) {
-  if (!item) throw new Refusal(400, "5000", `${what} does not exist.`);
+/** As recorded from the real cloud. The rest get the first code of the range. */
+const NOT_FOUND = {
+  "security group": "5020",
+  "load balancer": "5030",
+  subnet: "5057",
+  VM: "5063",
+  Net: "5065",
+};
+const ACCOUNT_ID = "012345678910";
+
+function found(item, kind, name = "") {
+  if (!item) throw new Refusal(400, NOT_FOUND[kind] ?? "5000", `The ${kind} ${name} does not exist.`);
   return item;
 }
 
@@ -35,35 +45,58 @@ function select(items, filters = {}, fields) {
 }
 
 function showGroup(group) {
-  const byPorts = Map.groupBy(group.InboundRules, ({ protocol, from, to }) => `${protocol} ${from} ${to}`);
-  const InboundRules = [...byPorts.values()].map((rules) => {
+  const kindOf = ({ protocol, from, to, source }) => [protocol, from, to, source.includes("/")].join();
+  const InboundRules = [...Map.groupBy(group.InboundRules, kindOf).values()].map((rules, at) => {
     const sources = rules.map(({ source }) => source);
     return {
+      SecurityGroupRuleId: `sgr-${at + 1}`,
       IpProtocol: rules[0].protocol,
       FromPortRange: rules[0].from,
       ToPortRange: rules[0].to,
-      IpRanges: sources.filter((source) => source.includes("/")),
-      SecurityGroupsMembers: sources.filter((s) => !s.includes("/")).map((id) => ({ SecurityGroupId: id })),
+      ...(sources[0].includes("/")
+        ? { IpRanges: sources }
+        : { SecurityGroupsMembers: sources.map((id) => ({ AccountId: ACCOUNT_ID, SecurityGroupId: id })) }),
     };
   });
-  return { ...group, InboundRules };
+  const everywhere = { IpProtocol: "-1", FromPortRange: -1, ToPortRange: -1, IpRanges: ["0.0.0.0/0"] };
+  return {
+    ...group,
+    AccountId: ACCOUNT_ID,
+    InboundRules,
+    OutboundRules: [{ SecurityGroupRuleId: "sgr-0", ...everywhere }],
+  };
 }
 
 export function oapiOperations(account: Account) {
   const groupOf = (id) =>
     found(
       account.groups.find(({ SecurityGroupId }) => SecurityGroupId === id),
-      `The security group ${id}`,
+      "security group",
+      id,
     );
-  const balancerOf = (name) => found(account.balancer(name), `The load balancer ${name}`);
+  const balancerOf = (name) => found(account.balancer(name), "load balancer", name);
 
-  function showBalancer(balancer) {
-    const { DnsName, PublicIp, ...rest } = balancer;
-    const addressed = Date.now() >= account.extras[balancer.LoadBalancerName].addressAt;
-    return addressed ? { ...rest, DnsName, PublicIp } : { ...rest, State: "provisioning" };
+  /** Only the list has the private IP. */
+  function showBalancer(balancer, { listed = false } = {}) {
+    const { DnsName, PublicIp, PrivateIp, ...rest } = balancer;
+    const { addressAt, attributes } = account.extras[balancer.LoadBalancerName];
+    const SecurityGroupName = account.group(balancer.SecurityGroups[0])?.SecurityGroupName;
+    return {
+      AccessLog: { IsEnabled: attributes.AccessLog.Enabled === "true", PublicationInterval: 60 },
+      ApplicationStickyCookiePolicies: [],
+      LoadBalancerStickyCookiePolicies: [],
+      BackendIps: [],
+      SecuredCookies: false,
+      SourceSecurityGroup: { SecurityGroupAccountId: ACCOUNT_ID, SecurityGroupName },
+      ...rest,
+      ...(account.now() >= addressAt || rest.State === "deleting"
+        ? { DnsName, PublicIp, ...(listed && { PrivateIp }) }
+        : { State: "provisioning" }),
+    };
   }
 
-  function rulesOf({ Flow, Rules }) {
+  function rulesOf({ Flow, IpRange, Rules: given, ...single }) {
+    const Rules = given ?? (IpRange && [{ ...single, IpRanges: [IpRange] }]);
     check(Flow === "Inbound" && Rules?.length > 0, "Inbound rules are required.");
     return Rules.flatMap(({ IpProtocol: protocol, FromPortRange: from, ToPortRange: to, ...sources }) => {
       const ranges = sources.IpRanges ?? [];
@@ -80,7 +113,7 @@ export function oapiOperations(account: Account) {
 
   function checkCertificate(orn) {
     check(/^orn:.*:server-certificate\//.test(orn), "A secure listener needs a certificate.");
-    found(!orn.endsWith("/missing"), `The certificate ${orn}`);
+    found(!orn.endsWith("/missing"), "certificate", orn);
   }
 
   function withListeners(existing, added) {
@@ -91,7 +124,7 @@ export function oapiOperations(account: Account) {
       if (front === "HTTPS" || front === "SSL") checkCertificate(listener.ServerCertificateId);
       else check(!listener.ServerCertificateId, "A plain listener takes no certificate.");
     }
-    const all = [...existing, ...added.map((listener) => ({ ...listener, PolicyNames: [] }))];
+    const all = [...existing, ...added];
     if (new Set(all.map(({ LoadBalancerPort }) => LoadBalancerPort)).size < all.length) {
       throw conflict("9013", "A listener already exists on this port.");
     }
@@ -100,11 +133,17 @@ export function oapiOperations(account: Account) {
 
   return {
     ReadVms({ Filters }) {
-      for (const id of Filters?.VmIds ?? []) check(id.startsWith("i-"), `${id} is not a VM ID.`);
+      for (const id of Filters?.VmIds ?? []) {
+        if (!id.startsWith("i-")) throw new Refusal(400, "4104", `${id} has the wrong prefix.`);
+        // Tests may use shorter IDs, such as i-foo.
+        if (id.length > 10) throw new Refusal(400, "4105", `${id} has the wrong length.`);
+      }
       return { Vms: select(account.vms, Filters, { VmIds: "VmId" }) };
     },
     ReadSubnets: ({ Filters }) => ({ Subnets: select(account.subnets, Filters, { SubnetIds: "SubnetId" }) }),
-    ReadRouteTables: ({ Filters }) => ({ RouteTables: select(account.routeTables, Filters, {}) }),
+    ReadRouteTables: ({ Filters }) => ({
+      RouteTables: select(account.routeTables, Filters, { RouteTableIds: "RouteTableId" }),
+    }),
     ReadPublicIps: ({ Filters }) => ({
       PublicIps: select(account.publicIps, Filters, { PublicIpIds: "PublicIpId" }),
     }),
@@ -116,14 +155,15 @@ export function oapiOperations(account: Account) {
     }),
     ReadLoadBalancers: ({ Filters }) => ({
       LoadBalancers: select(account.balancers, Filters, { LoadBalancerNames: "LoadBalancerName" }).map(
-        showBalancer,
+        (balancer) => showBalancer(balancer, { listed: true }),
       ),
     }),
 
     CreateSecurityGroup({ SecurityGroupName: name, Description: description, NetId: net }) {
       found(
         account.subnets.some(({ NetId }) => NetId === net),
-        `The Net ${net}`,
+        "Net",
+        net,
       );
       if (account.groups.some((group) => group.SecurityGroupName === name && group.NetId === net)) {
         throw conflict("9008", `The security group ${name} already exists.`);
@@ -134,12 +174,12 @@ export function oapiOperations(account: Account) {
     DeleteSecurityGroup({ SecurityGroupId: id }) {
       const group = groupOf(id);
       if (
-        account.lingering[id] > Date.now() ||
+        account.lingering[id] > account.now() ||
         account.balancers.some(({ SecurityGroups }) => SecurityGroups.includes(id)) ||
         account.vms.some(({ SecurityGroups }) => SecurityGroups.some((one) => one.SecurityGroupId === id)) ||
         account.groups.some((other) => other !== group && other.InboundRules.some((r) => r.source === id))
       ) {
-        throw conflict("9085", `The security group ${id} is in use.`);
+        throw conflict("9085", "");
       }
       account.groups.splice(account.groups.indexOf(group), 1);
       return {};
@@ -157,13 +197,21 @@ export function oapiOperations(account: Account) {
       const group = groupOf(request.SecurityGroupId);
       const doomed = new Set(rulesOf(request).map(ruleKey));
       const kept = group.InboundRules.filter((rule) => !doomed.has(ruleKey(rule)));
-      found(group.InboundRules.length - kept.length === doomed.size, "The rule");
+      found(group.InboundRules.length - kept.length === doomed.size, "rule");
       group.InboundRules = kept;
       return { SecurityGroup: showGroup(group) };
     },
 
     CreateTags({ ResourceIds, Tags }) {
-      for (const group of ResourceIds.map(groupOf)) {
+      for (const { Key, Value } of Tags)
+        check(between(Key.length, 1, 255) && Value.length <= 255, "Bad tag.");
+      const vmOf = (id) =>
+        found(
+          account.vms.find(({ VmId }) => VmId === id),
+          "VM",
+          id,
+        );
+      for (const group of ResourceIds.map((id) => (id.startsWith("i-") ? vmOf(id) : groupOf(id)))) {
         group.Tags = toTags({ ...tagsOf(group), ...tagsOf({ Tags }) });
       }
       return {};
@@ -173,21 +221,24 @@ export function oapiOperations(account: Account) {
       const { Subnets, SecurityGroups, Tags = [], PublicIp } = request;
       const internal = LoadBalancerType === "internal";
       check(/^(?!-)[a-zA-Z0-9-]{1,32}(?<!-)$/.test(name), "Bad load balancer name.");
-      check(Subnets?.length === 1 && SecurityGroups?.length > 0, "One subnet and a group are required.");
+      check(Subnets?.length === 1, "One subnet is required.");
       check(!(internal && PublicIp), "An internal load balancer takes no public IP.");
       for (const { Key, Value } of Tags)
         check(between(Key.length, 1, 255) && Value.length <= 255, "Bad tag.");
       if (account.balancer(name)) throw conflict("9013", `The load balancer ${name} already exists.`);
       const { NetId, SubregionName } = found(
         account.subnets.find(({ SubnetId }) => SubnetId === Subnets[0]),
-        `The subnet ${Subnets[0]}`,
+        "subnet",
+        Subnets[0],
       );
+      check(SecurityGroups?.length > 0, "A security group is required.");
       for (const id of SecurityGroups) check(groupOf(id).NetId === NetId, `${id} is in another Net.`);
       const Listeners = withListeners([], request.Listeners);
       if (PublicIp) {
         const ip = found(
           account.publicIps.find((item) => item.PublicIp === PublicIp),
-          `The public IP ${PublicIp}`,
+          "public IP",
+          PublicIp,
         );
         if (ip.LinkPublicIpId) throw conflict("9029", `The public IP ${PublicIp} is in use.`);
         ip.LinkPublicIpId = account.newId("eipassoc");
@@ -201,6 +252,7 @@ export function oapiOperations(account: Account) {
         ...(!internal && {
           PublicIp: PublicIp ?? `198.${18 + (number >> 16)}.${(number >> 8) & 255}.${number & 255}`,
         }),
+        ...(internal && { PrivateIp: `10.9.${(number >> 8) & 255}.${number & 255}` }),
         NetId,
         Subnets,
         SubregionNames: [SubregionName],
@@ -219,7 +271,7 @@ export function oapiOperations(account: Account) {
       };
       account.balancers.push(balancer);
       account.extras[name] = {
-        addressAt: Date.now() + account.delays.addressMs,
+        addressAt: account.now() + account.delays.addressMs,
         policies: [],
         backendPolicies: {},
         attributes: {
@@ -241,6 +293,7 @@ export function oapiOperations(account: Account) {
           between(health.HealthyThreshold, 2, 10) && between(health.UnhealthyThreshold, 2, 10),
           "Bad count.",
         );
+        check(health.Timeout <= health.CheckInterval, "The timeout must not exceed the interval.");
         check(!health.Path || health.Protocol.startsWith("HTTP"), "Only HTTP checks have a path.");
         balancer.HealthCheck = health;
       } else {
@@ -254,11 +307,11 @@ export function oapiOperations(account: Account) {
 
     DeleteLoadBalancer({ LoadBalancerName }) {
       const balancer = balancerOf(LoadBalancerName);
-      account.balancers.splice(account.balancers.indexOf(balancer), 1);
-      delete account.extras[LoadBalancerName];
-      delete account.publicIps.find(({ PublicIp }) => PublicIp === balancer.PublicIp)?.LinkPublicIpId;
-      for (const id of balancer.SecurityGroups) account.lingering[id] = Date.now() + account.delays.releaseMs;
-      return {};
+      balancer.State = "deleting";
+      account.extras[LoadBalancerName].goneAt ??= account.now() + account.delays.deleteMs;
+      const reply = { LoadBalancer: showBalancer(balancer) };
+      account.finishDeletions();
+      return reply;
     },
 
     CreateLoadBalancerListeners({ LoadBalancerName, Listeners }) {
@@ -270,7 +323,7 @@ export function oapiOperations(account: Account) {
     DeleteLoadBalancerListeners({ LoadBalancerName, LoadBalancerPorts: ports }) {
       const balancer = balancerOf(LoadBalancerName);
       const kept = balancer.Listeners.filter(({ LoadBalancerPort }) => !ports.includes(LoadBalancerPort));
-      found(ports.length > 0 && balancer.Listeners.length - kept.length === ports.length, "The listener");
+      found(ports.length > 0 && balancer.Listeners.length - kept.length === ports.length, "listener");
       balancer.Listeners = kept;
       return { LoadBalancer: showBalancer(balancer) };
     },
@@ -280,7 +333,7 @@ export function oapiOperations(account: Account) {
       const vms = new Map(account.vms.map((vm) => [vm.VmId, vm]));
       check(ids.length > 0, "VMs are required.");
       for (const id of ids) {
-        found(vms.has(id) && vms.get(id).State !== "terminated", `The VM ${id}`);
+        found(vms.has(id) && vms.get(id).State !== "terminated", "VM", id);
         check(vms.get(id).NetId === balancer.NetId, `The VM ${id} is in another Net.`);
       }
       balancer.BackendVmIds = [...new Set([...balancer.BackendVmIds, ...ids])];

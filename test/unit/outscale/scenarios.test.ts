@@ -1,9 +1,5 @@
-// The Go provider's behaviour, in the fifteen scenarios of the compatibility contract.
+// The Go provider's behaviour, which this one keeps.
 import { expect, test } from "vitest";
-import { factsOf } from "../../../agent/outscale/facts.ts";
-import { readMetadata } from "../../../agent/outscale/metadata.ts";
-import { MetadataClient } from "../../../agent/metadata-client.ts";
-import { parseLabelTemplates } from "../../../shared/outscale/label-templates.ts";
 import {
   addGoBalancer,
   CERTIFICATE,
@@ -13,7 +9,7 @@ import {
   UID,
 } from "../../support/outscale/objects.ts";
 import { newRig, NODE_NAME } from "../../support/outscale/rig.ts";
-import { tagsOf, toTags } from "../../support/outscale/simulator/index.ts";
+import { tagsOf, toTags } from "../../support/outscale/simulator/account.ts";
 
 async function existing(options = {}, rigOptions = {}) {
   const rig = await newRig(rigOptions);
@@ -22,35 +18,10 @@ async function existing(options = {}, rigOptions = {}) {
   return { ...rig, balancer };
 }
 
-test("1: a node is initialised", async () => {
-  const { cloud, vm, signal } = await newRig();
-  vm.Nics[0].NetId = "net-bar";
-  vm.Tags.push({ Key: "bar", Value: "barbar" });
-  const metadata = await readMetadata(
-    new MetadataClient({ endpoint: (await cloud.metadata(vm)).url }),
-    signal,
-  );
-  expect(
-    factsOf(metadata, NODE_NAME, parseLabelTemplates("foo={{ .Tags.bar }}").templates, false),
-  ).toMatchObject({
-    providerId: "aws:///eu-west-2a/i-foo",
-    labels: {
-      "topology.kubernetes.io/region": "eu-west-2",
-      "topology.kubernetes.io/zone": "eu-west-2a",
-      "node.kubernetes.io/instance-type": "tinav3.c1r1p1",
-    },
-    defaultLabels: { "topology.outscale.com/net": "net-bar", "role.outscale.com/worker": "", foo: "barbar" },
-    addresses: [
-      { type: "InternalIP", address: "10.0.0.10" },
-      { type: "InternalDNS", address: NODE_NAME },
-      { type: "Hostname", address: NODE_NAME },
-    ],
-  });
-});
-
-test("2: a stopped VM is shut down, and a terminated or missing one is gone", async () => {
-  const { instances, vm, signal } = await newRig();
-  const stateOf = async (node) => (await instances.states([node], signal)).get(node.name);
+test("a stopped VM is shut down, and a terminated or missing one is gone", async () => {
+  const { inspect, vm } = await newRig();
+  const stateOf = async (node) =>
+    (await inspect(({ instances }, signal) => instances.states([node], signal))).get(node.name);
   const expected = {
     stopped: "shutdown",
     terminated: "gone",
@@ -64,7 +35,7 @@ test("2: a stopped VM is shut down, and a terminated or missing one is gone", as
   expect(await stateOf(makeNode("missing", "aws:///eu-west-2a/i-missing"))).toBe("gone");
 });
 
-test("3: a load balancer is created, and is not ready until it has its address", async () => {
+test("a load balancer is created, and is not ready until it has its address", async () => {
   const rig = await newRig();
   const { account } = rig;
   account.delays.addressMs = Infinity;
@@ -108,7 +79,7 @@ test("3: a load balancer is created, and is not ready until it has its address",
   expect(rig.newWrites()).toEqual([]);
 });
 
-test("4: our security group is reused when its name is taken", async () => {
+test("our security group is reused when its name is taken", async () => {
   const rig = await newRig();
   // It appears after the reading, so that the creation is answered with 9008.
   rig.cloud.intercept = ({ operation }) => {
@@ -121,7 +92,7 @@ test("4: our security group is reused when its name is taken", async () => {
   expect(rig.sent("CreateTags")).toEqual([]);
 });
 
-test("4: a security group of that name is tagged if it has no cluster, and refused if it has another", async () => {
+test("a security group of that name is tagged if a controller made it, and refused if it is another's", async () => {
   const rig = await newRig();
   const group = rig.account.addGroup("sg-foo", {
     name: "k8s-elb-lb-foo",
@@ -133,11 +104,13 @@ test("4: a security group of that name is tagged if it has no cluster, and refus
   });
   expect(rig.newWrites()).toEqual([]);
   group.Tags = [];
+  expect((await rig.apply()).message).toContain("belongs to no cluster");
+  group.Description = "Security group for Kubernetes service svc-foo";
   await rig.serve();
   expect(tagsOf(group)).toEqual(rig.account.clusterTag);
 });
 
-test("4: a given security group is used", async () => {
+test("a given security group is used", async () => {
   const rig = await newRig();
   for (const id of ["sg-existing", "sg-extra"]) rig.account.addGroup(id);
   await rig.serve({ annotations: { "security-group": "sg-existing", "extra-security-groups": "sg-extra" } });
@@ -150,7 +123,7 @@ test("4: a given security group is used", async () => {
   ]);
 });
 
-test("5: an internal load balancer goes into the internal subnet", async () => {
+test("an internal load balancer goes into the internal subnet", async () => {
   const rig = await newRig();
   await rig.serve({ annotations: { internal: "true" } });
   expect(rig.account.balancer("lb-foo")).toMatchObject({
@@ -159,7 +132,7 @@ test("5: an internal load balancer goes into the internal subnet", async () => {
   });
 });
 
-test("5: a subnet in another subregion will do", async () => {
+test("a subnet in another subregion will do", async () => {
   const rig = await newRig();
   for (const subnet of rig.account.subnets.slice(1)) subnet.SubregionName = "eu-west-2b";
   await rig.serve();
@@ -170,7 +143,7 @@ test.each([
   { internal: "false", gateway: "igw-foo", subnet: "subnet-public" },
   { internal: "true", gateway: "igw-foo", subnet: "subnet-private" },
   { internal: "false", gateway: "nat-foo", subnet: undefined },
-])("6: without roles, routes decide the subnet: %j", async ({ internal, gateway, subnet }) => {
+])("without roles, routes decide the subnet: %j", async ({ internal, gateway, subnet }) => {
   const rig = await newRig();
   const { account } = rig;
   account.subnets.length = 0;
@@ -195,7 +168,7 @@ test.each([
   { "ip-pool": "pool-foo" },
   { "ip-id": "ipalloc-foo" },
   { "ip-id": "1.2.3.4", "ip-pool": "other" },
-])("7: the public IP comes from %j", async (annotations) => {
+])("the public IP comes from %j", async (annotations) => {
   const rig = await newRig();
   rig.account.addPublicIp("1.2.3.3", { pool: "pool-foo", linked: true });
   rig.account.addPublicIp("1.2.3.4", { pool: "pool-foo", id: "ipalloc-foo" });
@@ -204,7 +177,7 @@ test.each([
   expect(rig.account.balancer("lb-foo").PublicIp).toBe("1.2.3.4");
 });
 
-test.each(["pool-empty", "pool-linked"])("7: %s fails with no write", async (pool) => {
+test.each(["pool-empty", "pool-linked"])("%s fails with no write", async (pool) => {
   const rig = await newRig();
   rig.account.addPublicIp("1.2.3.4", { pool: "pool-linked", linked: true });
   expect(await rig.apply({ annotations: { "ip-pool": pool } })).toMatchObject({
@@ -226,7 +199,7 @@ test.each([
     ["HTTPS 443 HTTPS 8080 foo", "TCP 80 HTTPS 8080"],
   ],
   [{ 465: 8080 }, {}, ["SSL 465 TCP 8080 foo"]],
-])("8: TLS listeners for %j with %j, and one node rule", async (ports, annotations, listeners) => {
+])("TLS listeners for %j with %j, and one node rule", async (ports, annotations, listeners) => {
   const rig = await newRig();
   await rig.serve({ ports, annotations: { "ssl-cert": CERTIFICATE, ...annotations } });
   expect(listenersOf(rig.account.balancer("lb-foo"))).toEqual(listeners);
@@ -237,7 +210,7 @@ test.each([
 test.each([
   ["*", ["8080", "8443"]],
   ["8080", ["8080"]],
-])("9: proxy protocol %s is set on %j", async (value, ports) => {
+])("proxy protocol %s is set on %j", async (value, ports) => {
   const rig = await newRig();
   await rig.serve({ ports: { 80: 8080, 443: 8443 }, annotations: { "proxy-protocol": value } });
   expect(rig.account.extras["lb-foo"].backendPolicies).toEqual(
@@ -245,7 +218,7 @@ test.each([
   );
 });
 
-test("10: access logs take one modification", async () => {
+test("access logs take one modification", async () => {
   const rig = await newRig();
   await rig.serve({
     annotations: {
@@ -278,15 +251,15 @@ test.each([
     { "ingress-address": "ip", internal: "true" },
     { ip: "10.0.0.1", ipMode: "Proxy" },
   ],
-])("11: an existing load balancer with %j gets no write", async (annotations, entry) => {
+])("an existing load balancer with %j gets no write", async (annotations, entry) => {
   const rig = await existing({ internal: "internal" in annotations });
-  rig.dns["foo.example.com"] = ["10.0.0.1"];
+  rig.balancer.PrivateIp &&= "10.0.0.1";
   expect(await rig.serve({ annotations })).toMatchObject({ ingress: [entry], notices: [] });
   expect(Object.keys(rig.verdict().ingress[0])).toEqual(Object.keys(entry));
   expect(rig.newWrites()).toEqual([]);
 });
 
-test("12: a port changes", async () => {
+test("a port changes", async () => {
   const rig = await existing();
   await rig.serve({ ports: { 8080: 8080 } });
   expect(listenersOf(rig.balancer)).toEqual(["TCP 8080 TCP 8080"]);
@@ -296,7 +269,7 @@ test("12: a port changes", async () => {
   ]);
 });
 
-test("12: source ranges change", async () => {
+test("source ranges change", async () => {
   const rig = await existing();
   await rig.serve({ loadBalancerSourceRanges: ["203.0.113.0/24", "198.51.100.0/24"] });
   expect(rig.newWrites()).toEqual(["CreateSecurityGroupRule", "DeleteSecurityGroupRule"]);
@@ -311,7 +284,7 @@ test("12: source ranges change", async () => {
   expect(rig.account.rules("sg-foo")).toEqual(["tcp 80 198.51.100.0/24", "tcp 80 203.0.113.0/24"]);
 });
 
-test("12: a backend that is no node is deregistered", async () => {
+test("a backend that is no node is deregistered", async () => {
   const rig = await existing({ vmIds: ["i-foo", "i-bar"] });
   await rig.serve();
   expect([rig.newWrites(), rig.balancer.BackendVmIds]).toEqual([["DeregisterVmsInLoadBalancer"], ["i-foo"]]);
@@ -321,20 +294,20 @@ test.each([
   [{ "OscK8sClusterID/bar": "owned", OscK8sService: "svc-foo" }, 'cluster "bar"'],
   [{ "OscK8sClusterID/foo": "owned", OscK8sService: "baz" }, 'Service "baz"'],
   [{}, "no cluster"],
-])("13: a load balancer tagged %j is neither used nor deleted", async (tags, holder) => {
+])("a load balancer tagged %j is neither used nor deleted", async (tags, holder) => {
   const rig = await existing({ tags });
   expect(await rig.apply()).toMatchObject({ state: "held", message: expect.stringContaining(holder) });
   await rig.remove();
   expect(rig.newWrites()).toEqual([]);
 });
 
-test("13: one with no Service tag is updated", async () => {
+test("one with no Service tag is updated", async () => {
   const rig = await existing({ tags: { "OscK8sClusterID/foo": "shared" } });
   await rig.serve({ ports: { 81: 8080 } });
   expect(listenersOf(rig.balancer)).toEqual(["TCP 81 TCP 8080"]);
 });
 
-test("14: deletion marks the security group, and then removes it and only the rules that cite it", async () => {
+test("deletion marks the security group, and then removes it and only the rules that cite it", async () => {
   const rig = await existing({ nodeGroup: "" });
   const { account } = rig;
   account.addGroup("sg-bar", { tags: account.clusterTag });
@@ -343,8 +316,8 @@ test("14: deletion marks the security group, and then removes it and only the ru
   rig.put({ deleting: true });
   await rig.remove();
   expect(rig.newWrites()).toEqual([
-    "DeregisterVmsInLoadBalancer",
     "CreateTags",
+    "DeregisterVmsInLoadBalancer",
     "DeleteLoadBalancer",
     "DeleteSecurityGroupRule",
     "DeleteSecurityGroup",
@@ -360,7 +333,7 @@ test("14: deletion marks the security group, and then removes it and only the ru
 test.each([
   ["1", ["5dbb147b38784d10bf2d96b2b463b8eb"]],
   ["2", ["5dbb147b38784d10bf2d96b2b463b8-a", "5dbb147b38784d10bf2d96b2b463b8-b"]],
-])("15: %s instances are named from the UID", async (instances, names) => {
+])("%s instances are named from the UID", async (instances, names) => {
   const rig = await newRig();
   const { account } = rig;
   account.addSubnet("subnet-b", {
@@ -380,7 +353,7 @@ test.each([
   expect(ingress).toEqual(account.balancers.map(({ DnsName }) => ({ hostname: DnsName })));
 });
 
-test("15: two instances need two of everything", async () => {
+test("two instances need two of everything", async () => {
   const rig = await existing();
   const long = "a".repeat(32);
   const cases = [

@@ -1,17 +1,8 @@
-// One Service, one refusal or one wrong kubeconfig must not take down, expose or leak anything else.
+// One Service or one refusal must not take down, expose or leak anything else.
 import { describe, expect, test } from "vitest";
-import { Reads } from "../../../controller/outscale/api/reads.ts";
-import { readInFull } from "../../../controller/outscale/commands/read-in-full.ts";
-import {
-  addGoBalancer,
-  CERTIFICATE,
-  listenersOf,
-  makeNode,
-  makeService,
-  nodeOf,
-} from "../../support/outscale/objects.ts";
-import { newRig, newSimulator, newTransport, NODE_NAME, warningsOf } from "../../support/outscale/rig.ts";
-import { Refusal, toTags } from "../../support/outscale/simulator/index.ts";
+import { addGoBalancer, CERTIFICATE, listenersOf, nodeOf } from "../../support/outscale/objects.ts";
+import { newRig, warningsOf } from "../../support/outscale/rig.ts";
+import { Refusal, toTags } from "../../support/outscale/simulator/account.ts";
 
 const OTHER = { name: "other", uid: "0e5c1f0a-0000-4000-8000-000000000002", ports: { 80: 8081 } };
 const NARROW = { loadBalancerSourceRanges: ["192.0.2.0/24"] };
@@ -19,7 +10,6 @@ const shared = (name, more = {}, annotations = {}) => ({
   annotations: { name, "security-group": "sg-mine", ...annotations },
   ...more,
 });
-const namesOf = ({ account }) => account.balancers.map(({ LoadBalancerName }) => LoadBalancerName);
 const refuse =
   (operation, status = 400, code = "10023") =>
   (call) => {
@@ -29,7 +19,7 @@ const saying = (state, text) => ({ state, message: expect.stringContaining(text)
 
 describe("refusals", () => {
   test("a load balancer that refuses every VM fails, and the others keep them", async () => {
-    const rig = await newRig({ resyncMs: 200 });
+    const rig = await newRig();
     await rig.serve();
     rig.account.addSubnet("subnet-far", { net: "net-far", tags: {} });
     const verdict = await rig.apply({ ...OTHER, annotations: { name: "far", "subnet-id": "subnet-far" } });
@@ -58,7 +48,7 @@ describe("refusals", () => {
   });
 
   test("a refused listener is tried again in time", async () => {
-    const rig = await newRig({ resyncMs: 30 });
+    const rig = await newRig();
     await rig.serve();
     rig.cloud.intercept = (call) => {
       if (call.request.Listeners?.[0].ServerCertificateId) refuse("CreateLoadBalancerListeners")(call);
@@ -129,13 +119,17 @@ describe("security groups", () => {
   });
 
   test("a marked group that is on a node is left alone, with no Services and by cleanup", async () => {
-    const rig = await newRig({ resyncMs: 30 });
+    const rig = await newRig();
     const { account } = rig;
     account.group("sg-worker").Tags.push(...toTags({ OscK8sToDelete: "" }));
     account.addRule("sg-controlplane", "sg-worker", 6443);
     await rig.passes();
     expect(rig.cloud.calls.filter(({ write }) => write)).toEqual([]);
-    expect(await rig.inspector.leftovers([], rig.signal, { nodes: [nodeOf(rig.vm)] })).toMatchObject({
+    expect(
+      await rig.inspect(({ inspector }, signal) =>
+        inspector.leftovers([], signal, { nodes: [nodeOf(rig.vm)] }),
+      ),
+    ).toMatchObject({
       removals: [],
       kept: [{ id: "sg-worker", reason: "VM i-foo still uses it." }],
     });
@@ -146,89 +140,5 @@ describe("security groups", () => {
     addGoBalancer(rig.cloud).SecurityGroups = [];
     expect((await rig.serve()).notices).toEqual([]);
     expect(warningsOf(await rig.serve(NARROW))).toContain("not enforced");
-  });
-});
-
-describe("ownership", () => {
-  test("Go's load balancers go when the type changes and the status and annotations go with it", async () => {
-    const rig = await newRig();
-    addGoBalancer(rig.cloud);
-    addGoBalancer(rig.cloud, { name: "before-a-rename", group: "sg-old" });
-    rig.put({ type: "ClusterIP", annotations: { name: undefined } });
-    await rig.waitFor("the release", () => rig.verdict()?.state === "released");
-    expect([namesOf(rig), rig.account.groups.length, rig.account.rules("sg-worker")]).toEqual([[], 3, []]);
-  });
-
-  test("the Service tag alone deletes nothing while there is a namesake", async () => {
-    const rig = await newRig();
-    addGoBalancer(rig.cloud, { name: "unclear" });
-    await rig.serve({ ...OTHER, name: "svc-foo", namespace: "other", annotations: { name: "two" } });
-    await rig.remove();
-    expect(namesOf(rig)).toContain("unclear");
-  });
-
-  test.each([
-    ["foo", "ready", []],
-    ["neighbour", "held", ["lb-foo"]],
-  ])("another UID under cluster ID %s leaves the Service %s", async (id, state, left) => {
-    const cloud = await newSimulator();
-    const { account } = cloud;
-    const tags = {
-      [`OscK8sClusterID/${id}`]: "owned",
-      OscK8sService: "svc-foo",
-      OscK8sServiceUID: "another",
-    };
-    addGoBalancer(cloud, { tags, vmIds: [] });
-    const transport = newTransport(cloud.env);
-    const home = { clusterIds: ["foo", "neighbour"], region: "eu-west-2", extraTags: {} };
-    const outscale = { transport, reads: new Reads(transport), identity: async () => home };
-    const planFor = async (deleting) => {
-      const services = [makeService({ annotations: { name: "lb-foo" }, deleting })];
-      return (await readInFull(outscale, { services, nodes: [] }, () => true, new AbortController().signal))
-        .plan.services[0];
-    };
-    expect((await planFor(false)).verdict.state).toBe(state);
-    const deleted = (await planFor(true)).writes
-      .filter(({ call }) => call === "DeleteLoadBalancer")
-      .map(({ loadBalancer }) => loadBalancer);
-    expect(namesOf({ account }).filter((name) => !deleted.includes(name))).toEqual(left);
-  });
-});
-
-describe("cleanup --orphans", () => {
-  test("needs evidence that the kubeconfig is this cluster's", async () => {
-    const rig = await newRig();
-    const { account } = rig;
-    const { DnsName } = addGoBalancer(rig.cloud, { vmIds: [] });
-    const [stranger, member] = [account.addVm({ tags: {} }), account.addVm({ tags: {} })];
-    addGoBalancer(rig.cloud, {
-      name: "dead",
-      group: "sg-dead",
-      vmIds: [member.VmId],
-      tags: account.clusterTag,
-    });
-    const list = (services, nodes) => rig.inspector.leftovers(services, rig.signal, { nodes });
-    const namesake = makeService({ annotations: { name: "lb-foo" } });
-    for (const nodes of [[], [makeNode("minikube")], [makeNode(NODE_NAME)], [nodeOf(stranger)]])
-      await expect(list([namesake], nodes)).rejects.toThrow("orphans cannot be told");
-    for (const evidence of [
-      [[], [nodeOf(rig.vm)]],
-      [[], [nodeOf(member)]],
-      [[makeService({ ingress: [{ hostname: DnsName }] })], []],
-    ])
-      expect((await list(...evidence)).removals.map(({ name }) => name)).toContain("dead");
-  });
-
-  test("spares a load balancer that takes a listed name while it runs", async () => {
-    const rig = await newRig();
-    addGoBalancer(rig.cloud);
-    rig.account.delays.releaseMs = Infinity;
-    const leftovers = await rig.inspector.leftovers([], rig.signal, { nodes: [nodeOf(rig.vm)] });
-    const deleted = Promise.withResolvers();
-    const removal = leftovers.remove(({ kind }) => kind === "load balancer" && deleted.resolve(), rig.signal);
-    await deleted.promise;
-    await rig.serve();
-    await removal;
-    expect([namesOf(rig), rig.sent("DeleteLoadBalancer").length]).toEqual([["lb-foo"], 1]);
   });
 });

@@ -2,7 +2,7 @@
 import { describe, expect, test } from "vitest";
 import { addGoBalancer, CERTIFICATE, listenersOf, makeNode, nodeOf } from "../../support/outscale/objects.ts";
 import { newRig, NODE_NAME, warningsOf } from "../../support/outscale/rig.ts";
-import { Refusal, tagsOf, toTags } from "../../support/outscale/simulator/index.ts";
+import { Refusal, tagsOf, toTags } from "../../support/outscale/simulator/account.ts";
 
 const OTHER = { name: "other", uid: "0e5c1f0a-0000-4000-8000-000000000002", ports: { 80: 8081 } };
 const groupIdOf = ({ account }, name = "lb-foo") => account.group(`k8s-elb-${name}`).SecurityGroupId;
@@ -11,7 +11,7 @@ const BASE_GROUPS = ["sg-worker", "sg-controlplane", "sg-node"];
 
 describe("adoption writes nothing", () => {
   test("for v0: a shortened name, its own timings, an ICMP rule and one rule for all node ports", async () => {
-    const rig = await newRig({ resyncMs: 30 });
+    const rig = await newRig();
     const balancer = addGoBalancer(rig.cloud, {
       name: "5dbb147b3878",
       tags: rig.account.clusterTag,
@@ -57,7 +57,8 @@ describe("adoption writes nothing", () => {
 
   test("for an internal one that was renamed and shows only its IP", async () => {
     const rig = await newRig();
-    rig.dns[addGoBalancer(rig.cloud, { internal: true }).DnsName] = ["10.0.2.9", "10.0.2.5"];
+    const { DnsName } = Object.assign(addGoBalancer(rig.cloud, { internal: true }), { PrivateIp: undefined });
+    rig.dns[DnsName] = ["10.0.2.9", "10.0.2.5"];
     const annotations = { name: "renamed", internal: "true", "ingress-address": "ip" };
     expect((await rig.serve({ annotations, ingress: [{ ip: "10.0.2.5" }] })).ingress[0].ip).toBe("10.0.2.5");
     expect(rig.newWrites()).toEqual([]);
@@ -98,7 +99,7 @@ describe("names and ownership", () => {
   });
 
   test("our own load balancer is kept too, if Go has since replaced it", async () => {
-    const rig = await newRig({ resyncMs: 30 });
+    const rig = await newRig();
     await rig.serve({ annotations: { name: "first" } });
     const { DnsName } = addGoBalancer(rig.cloud);
     rig.state().services[0].ingress = [{ hostname: DnsName }];
@@ -196,7 +197,7 @@ describe("security groups", () => {
   const shared = (name, more = {}) => ({ annotations: { name, "security-group": "sg-mine" }, ...more });
 
   test("Services that share a user's group leave each other's and the user's rules alone", async () => {
-    const rig = await newRig({ resyncMs: 30 });
+    const rig = await newRig();
     rig.account.addGroup("sg-mine");
     rig.account.addRule("sg-mine", "192.0.2.0/24", 22);
     rig.account.addRule("sg-worker", "sg-mine", 22);
@@ -283,7 +284,7 @@ describe("updates", () => {
   });
 
   test("a health check follows its port and protocol, and one with a path is written once", async () => {
-    const rig = await newRig({ resyncMs: 30 });
+    const rig = await newRig();
     const balancer = addGoBalancer(rig.cloud);
     await rig.serve({ annotations: { "healthcheck-port": "8080", "healthcheck-protocol": "ssl" } });
     expect(balancer.HealthCheck).toMatchObject({ Protocol: "SSL", Port: 8080 });
@@ -352,20 +353,6 @@ describe("nodes", () => {
     expect(balancer.BackendVmIds).toEqual(["i-foo"]);
   });
 
-  test("a held Service keeps its address and follows its nodes, unless its choice of nodes is what is unclear", async () => {
-    const rig = await newRig({ resyncMs: 30 });
-    const balancer = addGoBalancer(rig.cloud, { internal: true });
-    const ingress = [{ hostname: balancer.DnsName }];
-    const next = rig.account.addVm();
-    rig.setNodes([nodeOf(next)]);
-    await rig.apply({ annotations: { "target-node-labels": "a=b=c" }, ingress });
-    await rig.passes();
-    expect(rig.newWrites()).toEqual([]);
-    await rig.apply({ annotations: { internal: "yes" }, ports: { 81: 8081 } });
-    await rig.waitFor("the new node", () => String(balancer.BackendVmIds) === next.VmId);
-    expect([rig.verdict().state, listenersOf(balancer)]).toEqual(["held", ["TCP 80 TCP 8080"]]);
-  });
-
   test("a VM that the cloud refuses does not keep the others out", async () => {
     const rig = await newRig();
     rig.account.addSubnet("subnet-far", { net: "net-far", tags: {} });
@@ -380,12 +367,13 @@ describe("nodes", () => {
   });
 
   test("a Node is never called gone on weak evidence", async () => {
-    const { instances, vm, cloud, signal } = await newRig();
+    const { inspect, vm, cloud } = await newRig();
+    const statesOf = (nodes) => inspect(({ instances }, signal) => instances.states(nodes, signal));
     Object.assign(vm, { Tags: [], State: "terminated" });
     const nodes = [makeNode(NODE_NAME), makeNode("no-such-name"), makeNode("worker-1", "rke2://worker-1")];
-    expect([...(await instances.states(nodes, signal)).values()]).toEqual(["unknown", "unknown", "unknown"]);
+    expect([...(await statesOf(nodes)).values()]).toEqual(["unknown", "unknown", "unknown"]);
     cloud.denied.add("ReadVms");
-    await expect(instances.states([nodeOf(vm)], signal)).rejects.toThrow("api:ReadVms");
+    await expect(statesOf([nodeOf(vm)])).rejects.toThrow("api:ReadVms");
   });
 });
 

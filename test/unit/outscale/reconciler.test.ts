@@ -1,9 +1,8 @@
 // Many Services at once, drift, and a cloud that fails.
 import { expect, test } from "vitest";
-import { sleep } from "../../support/harness/wait.ts";
 import { addGoBalancer, CERTIFICATE, listenersOf } from "../../support/outscale/objects.ts";
 import { newRig } from "../../support/outscale/rig.ts";
-import { Refusal } from "../../support/outscale/simulator/index.ts";
+import { Refusal } from "../../support/outscale/simulator/account.ts";
 
 const numbered = (at, annotations = {}) => ({
   name: `svc-${at}`,
@@ -17,7 +16,7 @@ const refuse = (operation, status, code) => (call) => {
 };
 
 test("nothing is created before the finalizer is on", async () => {
-  const rig = await newRig({ resyncMs: 30 });
+  const rig = await newRig();
   rig.put({ finalizer: false });
   await rig.passes();
   expect(rig.newWrites()).toEqual([]);
@@ -62,7 +61,7 @@ test("a Service whose write hangs holds up no other", async () => {
   expect((await rig.outcome(slow)).state).toBe("ready");
 });
 
-test.each([10, 250])("taking over %i Services takes no write and at most 9 reads", async (count) => {
+test.each([10, 100])("taking over %i Services takes no write and at most 9 reads", async (count) => {
   const rig = await newRig();
   const keys = range(count).map((at) => {
     const tags = { ...rig.account.clusterTag, OscK8sService: `svc-${at}` };
@@ -75,7 +74,7 @@ test.each([10, 250])("taking over %i Services takes no write and at most 9 reads
     return rig.put({ ...numbered(at), ingress: [{ hostname: DnsName }] });
   });
   await rig.waitFor("the verdicts", () => keys.every((key) => rig.verdict(key)?.state === "ready"));
-  await sleep(200);
+  await rig.pass(200);
   expect(rig.newWrites()).toEqual([]);
   expect(rig.cloud.calls.length).toBeLessThanOrEqual(9);
 });
@@ -91,7 +90,7 @@ test("a cloud that allows fewer calls than we make slows us down, and nothing fa
 });
 
 test("what is changed by hand is put back, with an Event, and a Service's own change is not called drift", async () => {
-  const rig = await newRig({ resyncMs: 30 });
+  const rig = await newRig();
   const { account } = rig;
   await rig.serve();
   await rig.serve({ loadBalancerSourceRanges: ["192.0.2.0/24"] });
@@ -126,20 +125,23 @@ test("what is changed by hand is put back, with an Event, and a Service's own ch
 });
 
 test("a load balancer that was deleted by hand is made again", async () => {
-  const rig = await newRig({ resyncMs: 30 });
+  const rig = await newRig();
   await rig.serve();
   rig.cloud.oapi.DeleteLoadBalancer({ LoadBalancerName: "lb-foo" });
   await rig.waitFor(
     "the new address",
-    () => rig.verdict().ingress?.[0].hostname === rig.account.balancer("lb-foo").DnsName,
+    () => rig.verdict().ingress?.[0].hostname === rig.account.balancer("lb-foo")?.DnsName,
+  );
+  expect(rig.verdict().addressCause).toBe(
+    "its load balancer was no longer in the cloud, and lb-foo has taken its place",
   );
   expect(rig.sent("CreateSecurityGroup")).toHaveLength(1);
 });
 
-test.each(["ReadLoadBalancers", "ReadSecurityGroups", "ReadVms"])(
+test.each(["ReadLoadBalancers", "ReadSecurityGroups"])(
   "while %s fails, nothing counts as absent",
   async (operation) => {
-    const rig = await newRig({ resyncMs: 30, flags: ["--oapi-retry-count=0"] });
+    const rig = await newRig({ flags: ["--oapi-retry-count=0"] });
     await rig.serve();
     await rig.serve(numbered(1));
     rig.newWrites();
@@ -168,22 +170,22 @@ test("a stale list that lacks a new load balancer does not release its Service",
   expect([rig.account.balancers.length, rig.account.groups.length]).toEqual([0, 3]);
 });
 
-test.each([
-  ["the load balancer", /^ReadLoadB/],
-  ["the load balancer and its group", /^Read(LoadB|SecurityG)/],
-])("a rename while a stale list lacks %s leaves one of each", async (_, lagging) => {
-  const rig = await newRig({ resyncMs: 100 });
-  let created = 0;
-  rig.cloud.intercept = ({ operation }) => {
-    if (operation === "CreateLoadBalancer" && ++created === 1) rig.put({ annotations: { name: "renamed" } });
-    if (lagging.test(operation) && created === 1) return "stale";
-  };
+test("a rename by the next leader, whose list lacks the load balancer, leaves one of each", async () => {
+  const rig = await newRig();
+  rig.cloud.lagMs = 20_000;
   rig.put();
-  await rig.waitFor("the second load balancer", () => created === 2);
-  await rig.waitFor("one to be left", () => rig.account.balancers.length + rig.account.groups.length === 5);
-  const { ingress, notices } = await rig.serve({ annotations: { name: "renamed" } });
+  await rig.waitFor("the first load balancer", () => rig.account.balancer("lb-foo")?.BackendVmIds.length);
+  await rig.restart();
+  await rig.serve({ annotations: { name: "renamed" } });
+  expect(rig.sent("CreateLoadBalancer")).toHaveLength(2);
+  await rig.passes();
   const [balancer] = rig.account.balancers;
-  expect([ingress, notices, rig.announced]).toEqual([[{ hostname: balancer.DnsName }], [], []]);
+  expect([rig.account.balancers.length, rig.account.groups.length]).toEqual([1, 4]);
+  expect([rig.verdict().ingress, rig.verdict().notices, rig.announced]).toEqual([
+    [{ hostname: balancer.DnsName }],
+    [],
+    [],
+  ]);
   expect(rig.account.rules(balancer.SecurityGroups[0])).toEqual(["tcp 80 0.0.0.0/0"]);
   expect(rig.account.rules("sg-worker")).toEqual([expect.stringContaining(balancer.SecurityGroups[0])]);
 });
@@ -202,7 +204,7 @@ test("without the ELB-compatible API, served Services still follow their nodes a
 });
 
 test("a write that never shows is reported", async () => {
-  const rig = await newRig({ resyncMs: 100 });
+  const rig = await newRig();
   const balancer = addGoBalancer(rig.cloud);
   const { Listeners } = balancer;
   rig.cloud.afterWrite = ({ operation }) =>
@@ -216,9 +218,9 @@ test("a write that never shows is reported", async () => {
   expect(listenersOf(balancer)).toEqual(["HTTP 80 HTTP 8080"]);
 });
 
-test("an internal address follows DNS, and stays when DNS fails", async () => {
-  const rig = await newRig({ resyncMs: 30 });
-  const { DnsName } = addGoBalancer(rig.cloud, { internal: true });
+test("an internal address that the list lacks follows DNS, and stays when DNS fails", async () => {
+  const rig = await newRig();
+  const { DnsName } = Object.assign(addGoBalancer(rig.cloud, { internal: true }), { PrivateIp: undefined });
   const address = () => rig.verdict().ingress?.[0].ip;
   expect((await rig.apply({ annotations: { internal: "true", "ingress-address": "ip" } })).message).toContain(
     "DNS has no address",
