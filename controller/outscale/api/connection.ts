@@ -4,7 +4,7 @@ import { request } from "undici";
 import { describeError } from "../../../shared/errors.ts";
 import type { Logger } from "../../../shared/log.ts";
 import type { Clock } from "../../../shared/time.ts";
-import { readUserFile } from "../../../shared/user-file.ts";
+import { readPemFile } from "../../../shared/user-file.ts";
 import { createDispatcher } from "./dispatcher.ts";
 import { endpointsOf, readProfile, type Environment, type Profile } from "./profile.ts";
 
@@ -51,7 +51,7 @@ export async function sign(
 /** Changes whenever anything that proves who we are does. */
 function versionOf(profile: Profile): string {
   const { access_key, secret_key, x509_client_cert_b64: cert, x509_client_key_b64: key } = profile;
-  const content = (inline: string, path: string) => inline || (path && readUserFile(path, "the PEM file"));
+  const content = (inline: string, path: string) => inline || (path && readPemFile(path, "the PEM file"));
   const pair = [content(cert, profile.x509_client_cert), content(key, profile.x509_client_key)];
   return JSON.stringify([access_key, secret_key, ...pair]);
 }

@@ -60,7 +60,8 @@ export type LoadBalancerWrite = { readonly loadBalancer: string } & (
  * What a write depends on within its plan. One without a role is part of the plan's main line, and is made
  * only if all before it on that line were.
  * - "close" takes access away. It waits for nothing, and the main line waits for it.
- * - "follow" keeps up with the nodes or admits a client on a live port. It waits for nothing.
+ * - "follow" keeps up with the nodes or with the clients of a live port. It waits only for an earlier
+ *   one to the same security group.
  * - "tune" waits for the main line, but nothing waits for it.
  */
 export type Role = "close" | "follow" | "tune";

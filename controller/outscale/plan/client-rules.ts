@@ -96,14 +96,13 @@ export function planClientRules({
       group,
       missing.filter(({ from }) => listening.has(from) === live),
     );
-  const live = additions(true);
   return {
     // New ranges come before old ones go, so that clients in both are not cut off. If the new ones are
     // refused, only the rules that admit too much still go.
     before: [
-      ...withRole("follow", live),
+      ...withRole("follow", additions(true)),
       ...withRole("close", ruleWrites("DeleteSecurityGroupRule", group, tooWide)),
-      ...(live.length > 0 ? [] : withRole("tune", ruleWrites("DeleteSecurityGroupRule", group, superseded))),
+      ...withRole("follow", ruleWrites("DeleteSecurityGroupRule", group, superseded)),
     ],
     after: additions(false),
     notices: problems

@@ -31,13 +31,18 @@ const isGone = (write: Write, { code }: OutscaleError) =>
   /^Delete(LoadBalancer|SecurityGroup)$/.test(write.call) ||
   ("group" in write ? code === NO_SUCH_GROUP : NO_SUCH_LOAD_BALANCER.includes(code));
 
-const waitsForMainLine = ({ role }: Write) => role === undefined || role === "tune";
-const isOnMainLine = ({ role }: Write) => role === undefined || role === "close";
+/** Whether `write` has to wait because of an earlier one that was not made. */
+function dependsOn(write: Write, earlier: Write): boolean {
+  if (write.role === "close") return false;
+  if (write.role !== "follow") return earlier.role === undefined || earlier.role === "close";
+  return earlier.role === "follow" && "group" in write && "group" in earlier && write.group === earlier.group;
+}
 
 /** Whether `execute` would send anything. */
 export function canProceed(writes: readonly Write[], proceed: (write: Write) => boolean): boolean {
-  const stop = writes.findIndex((write) => isOnMainLine(write) && !proceed(write));
-  return writes.some((write, at) => proceed(write) && !(stop >= 0 && at > stop && waitsForMainLine(write)));
+  return writes.some(
+    (write, at) => proceed(write) && !writes.slice(0, at).some((earlier) => dependsOn(write, earlier)),
+  );
 }
 
 /** Returns the writes that failed, each with its error. */
@@ -105,13 +110,12 @@ export async function execute(
   }
 
   const failures = new Map<Write, unknown>();
-  let stopped = false;
+  const unmade: Write[] = [];
   for (const [at, write] of writes.entries()) {
-    if (signal.aborted || (stopped && waitsForMainLine(write))) continue;
     const previous = writes[at - 1];
     const deleted = previous?.call === "DeleteLoadBalancerListeners" ? previous.listeners : [];
-    if (!proceed(write)) {
-      stopped ||= isOnMainLine(write);
+    if (signal.aborted || unmade.some((earlier) => dependsOn(write, earlier)) || !proceed(write)) {
+      unmade.push(write);
       continue;
     }
     try {
@@ -121,7 +125,7 @@ export async function execute(
     } catch (error) {
       if (isKind(error, "not-found")) cache.confirmed.refute(write, isGone(write, error));
       failures.set(write, error);
-      stopped ||= isOnMainLine(write);
+      unmade.push(write);
     }
   }
   return failures;

@@ -369,7 +369,10 @@ describe("commands", () => {
       ["sg-mine", "k8s-elb-plain", "k8s-elb-theirs"],
     ]);
 
-    const gone = { KUBECONFIG: undefined, OSC_CLUSTER_ID: "" };
+    const unsure = await run(["cleanup", "--yes", "--cluster-name=foo"], { KUBECONFIG: undefined });
+    expect(unsure).toMatchObject({ code: 1, stderr: expect.stringContaining(account.vms[0].VmId) });
+
+    const gone = { KUBECONFIG: "none", OSC_CLUSTER_ID: "" };
     const writes = cloud.writes().length;
     expect(
       (await run(["cleanup", "--yes", "--cluster-name=bar"], { KUBECONFIG: undefined })).stderr,
