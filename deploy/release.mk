@@ -10,10 +10,11 @@ TEST_EXECUTABLES := EXECUTABLES=$(EXECUTABLES) $(BIN)/vitest run -c .config/vite
 needs.manifests := helm
 needs.release := helm
 needs.test-binaries := cluster
+needs.test-release := helm
 needs.test-windows := cluster
 needs.lint-workflows := workflows
 
-.PHONY: binaries release image manifests test-binaries test-arm64 test-windows lint-workflows
+.PHONY: binaries release image manifests test-binaries test-release test-arm64 test-windows lint-workflows
 
 binaries: $(MODULES) ## Build executables that need no Node into dist/release/ (PLATFORMS=linux/amd64 for fewer)
 	node deploy/binaries.mjs '$(EXECUTABLES)' '$(PLATFORMS)'
@@ -23,6 +24,9 @@ release: $(MODULES) ## Build all that a release publishes into dist/release/
 
 test-binaries: $(MODULES) ## Run the end-to-end tests on this machine's executable, after "make binaries"
 	COMMANDS=$(EXECUTABLES)/$(THIS_PLATFORM) $(TEST_EXECUTABLES) $(or $(ARGS),test/e2e executables/linux)
+
+test-release: $(MODULES) ## Check the files of a release, after "make release"
+	$(TEST_EXECUTABLES) executables/release $(ARGS)
 
 test-arm64: $(MODULES) ## Run the arm64 executable under QEMU, after "make binaries"
 	$(TEST_EXECUTABLES) executables/arm64 $(ARGS)

@@ -34,7 +34,7 @@ jobs:
         run: echo "IMAGE_REGISTRY=ghcr.io/${GITHUB_REPOSITORY,,}" >> "$GITHUB_ENV"
 
       - name: Build, and test what was built
-        run: make release && make test-binaries
+        run: make release && make test-release test-binaries
 
       - uses: docker/login-action@v3
         with:
