@@ -83,6 +83,13 @@ cloudNodeManager:
   healthCheckPort: 10356
   targetPort: 10256
 
+# Installs only a controller that logs what it would change, beside another provider. Give it a release of its own.
+shadow: false
+
+# Warns of unknown annotations and bad values when a Service is applied.
+annotationPolicy:
+  enabled: false
+
 # Needs the Prometheus Operator.
 podMonitor:
   enabled: false

@@ -173,6 +173,24 @@ test("only useServiceAccountCredentials allows tokens, and only for the loops' a
   expect(rulesFor(await render(), "serviceaccounts/token")).toEqual([]);
 });
 
+test("a shadow shares no name, selector or port with a working provider, and may only read", async () => {
+  const values = { ...GO_AZURE_VALUES, podMonitor: { enabled: false } };
+  const [working, shadow] = await Promise.all([render(values), render({ ...values, shadow: true })]);
+  const names = ({ objects }) => new Set(objects.map(({ kind, metadata }) => `${kind} ${metadata.name}`));
+  expect(names(shadow).intersection(names(working))).toEqual(new Set());
+  expect(shadow.ofKind("DaemonSet")).toEqual([]);
+  expect(shadow.ofKind("Deployment")[0].spec.template.metadata.labels).not.toMatchObject(
+    working.ofKind("Deployment")[0].spec.selector.matchLabels,
+  );
+  expect(argsOf(shadow.controller)).toEqual(
+    expect.arrayContaining(["--dry-run=true", "--secure-port=10268"]),
+  );
+  const writing = shadow.objects
+    .flatMap(({ rules }) => rules ?? [])
+    .filter(({ verbs }) => verbs.some((verb) => !["get", "list", "watch"].includes(verb)));
+  expect(writing.flatMap(({ resources }) => resources)).toEqual(["tokenreviews", "subjectaccessreviews"]);
+});
+
 test("Windows nodes get the agent's flags, and nothing of a Linux host", async () => {
   const { windows } = await render({
     cloudNodeManager: {

@@ -113,6 +113,32 @@ describe.skipIf(!canRunPods)("helm install", { timeout: 300_000 }, () => {
     await expect(relabel(other)).rejects.toThrow(/403.*only the Node that its pod runs on/);
   });
 
+  test("a shadow beside a working controller reports on a Service with its own rights", async () => {
+    const valuesFor = ({ config, env }) => ({
+      cloudControllerManager: { cloudConfig: tempFile("azure.json", config), extraEnv: envList(env) },
+    });
+    const { cluster, cloud, machines, services, refusals } = await rollOut({
+      version: "1.34",
+      nodes: 1,
+      values: (_, cloud) => valuesFor(cloud),
+    });
+    const shadow = [CHART, "--values", tempFile("values.json", { ...valuesFor(cloud), shadow: true })];
+    await expect(cluster.helm(["upgrade", "cloud-provider", ...shadow])).rejects.toThrow(
+      /another release name/,
+    );
+    await cluster.helm(["install", "shadow", ...shadow]);
+    await services.serve("web");
+    const pod = await until("the shadow's pod", async () =>
+      (await cluster.list("/api/v1/pods")).find(
+        ({ metadata, spec }) => spec.nodeName && /shadow/.test(metadata.name),
+      ),
+    );
+    const child = await runPod(cluster, pod, machines[0].env);
+    onTestFinished(() => child.stop());
+    await child.waitForLog("Dry run: no changes");
+    expect(refusals()).toEqual([]);
+  });
+
   test("on a single node and OUTSCALE, with its Go chart's values", async () => {
     const { cluster, machines, services, refusals } = await rollOut({
       version: "1.34",

@@ -28,6 +28,13 @@
   {{- $_ := set $c "cloudConfig" "" }}
   {{- $_ := set $c "enableDynamicReloading" true }}
 {{- end }}
+{{- $_ := set $c "name" "cloud-controller-manager" }}
+{{- if .Values.shadow }}
+  {{- $_ := set $c "name" "cloud-controller-manager-shadow" }}
+  {{- $_ := set $c "useServiceAccountCredentials" nil }}
+  {{- /* It shares a host's network with the controller that these values were written for. */}}
+  {{- if int $c.securePort }}{{ $_ := set $c "securePort" (add1 (int $c.securePort)) }}{{ end }}
+{{- end }}
 {{- toJson $c }}
 {{- end }}
 
@@ -41,6 +48,7 @@
 {{- range $key, $value := .Values.cloudNodeManager }}
   {{- if include "provider.text" $value }}{{ $_ := set $a $key $value }}{{ end }}
 {{- end }}
+{{- if .Values.shadow }}{{ $_ := set $a "enabled" false }}{{ end }}
 {{- $windows := deepCopy ($a.windows | default dict) }}
 {{- if not (kindIs "bool" $windows.enabled) }}
   {{- $_ := set $windows "enabled" (and (eq .Values.cloudProvider "azure") (ne (include "provider.windowsAgent" .) "kept")) }}

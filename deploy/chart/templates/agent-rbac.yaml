@@ -1,4 +1,4 @@
-{{- if .Values.cloudNodeManager.enabled }}
+{{- if (include "provider.agent" . | fromJson).enabled }}
 {{- $who := dict "root" . "account" "cloud-node-manager" "name" "cloud-node-manager" "annotations" (.Values.cloudNodeManager.serviceAccount).annotations }}
 {{ include "provider.account" $who }}
 {{ include "provider.grant" $who }}

@@ -4,7 +4,7 @@
 {{- $problems := list }}
 
 {{- if eq .Values.cloudProvider "azure" }}
-  {{- range $key, $_ := omit .Values "global" "cloudProvider" "infra" "imagePullSecrets" "cloudControllerManager" "cloudNodeManager" "podMonitor" }}
+  {{- range $key, $_ := omit .Values "global" "cloudProvider" "infra" "imagePullSecrets" "cloudControllerManager" "cloudNodeManager" "podMonitor" "annotationPolicy" "shadow" }}
     {{- $problems = append $problems (printf "%s is a value for OUTSCALE. Set cloudProvider=osc, or use the values under cloudControllerManager." $key) }}
   {{- end }}
   {{- if and $c.enabled (not $c.cloudConfig) (not $c.cloudConfigSecretName) }}
@@ -37,11 +37,17 @@
   {{- end }}
 {{- end }}
 
-{{- if and (gt (int $c.replicas) 1) (not (include "provider.on" $c.leaderElect)) }}
+{{- if and (gt (int $c.replicas) 1) (not .Values.shadow) (not (include "provider.on" $c.leaderElect)) }}
   {{- $problems = append $problems "Several controllers would write at once. Set cloudControllerManager.leaderElect=true or replicas=1." }}
 {{- end }}
 {{- if and $c.enabled $a.enabled (int $c.securePort) (eq (int $c.securePort) (int $a.securePort)) }}
   {{- $problems = append $problems "Both programs use the host's network, so their securePort values must differ." }}
+{{- end }}
+{{- if .Values.shadow }}
+  {{- $annotations := dig "metadata" "annotations" dict (lookup "apps/v1" "Deployment" "kube-system" "cloud-controller-manager") }}
+  {{- if eq (get $annotations "meta.helm.sh/release-name") .Release.Name }}
+    {{- $problems = append $problems "With shadow=true this release would lose its working controller. Install the shadow under another release name." }}
+  {{- end }}
 {{- end }}
 {{- range $key, $program := dict "cloudControllerManager" $c "cloudNodeManager" $a }}
   {{- $image := include "provider.image" $program }}

@@ -1,22 +1,25 @@
 {{- $c := include "provider.controller" . | fromJson }}
 {{- if $c.enabled }}
 {{- $azure := eq .Values.cloudProvider "azure" }}
-{{- $who := dict "root" . "account" "cloud-controller-manager" "name" "system:cloud-controller-manager" "user" (and $c.kubeconfig "cloud-controller-manager") "annotations" ($c.serviceAccount).annotations }}
+{{- $writes := not .Values.shadow }}
+{{- $who := dict "root" . "account" $c.name "name" (printf "system:%s" $c.name) "user" (and $c.kubeconfig $c.name) "annotations" ($c.serviceAccount).annotations }}
 {{ include "provider.account" $who }}
 {{ include "provider.grant" $who }}
 rules:
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [get, list, watch, patch{{ if $c.nodeLifecycle }}, delete{{ end }}]
+    verbs: [get, list, watch{{ if $writes }}, patch{{ if $c.nodeLifecycle }}, delete{{ end }}{{ end }}]
   - apiGroups: [""]
     resources: [services]
-    verbs: [list, watch, patch]
+    verbs: [list, watch{{ if $writes }}, patch{{ end }}]
+  {{- if $writes }}
   - apiGroups: [""]
     resources: [nodes/status, services/status]
     verbs: [patch]
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]
+  {{- end }}
   {{- if $azure }}
   # With several load balancers: namespace selectors, and the pools of Local Services.
   - apiGroups: [""]
@@ -35,6 +38,7 @@ rules:
   {{- include "provider.reviewRules" . | nindent 2 }}
 {{ include "provider.grant" (merge (dict "namespace" "kube-system") $who) }}
 rules:
+  {{- if $writes }}
   # RBAC cannot limit create to a name.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
@@ -43,6 +47,7 @@ rules:
     resources: [leases]
     resourceNames: [cloud-controller-manager{{ if $azure }}, aks-managed-resource-locker, cloud-controller-manager-nodes{{ end }}]
     verbs: [get, update]
+  {{- end }}
   # The CA of client certificates for /metrics.
   - apiGroups: [""]
     resources: [configmaps]
@@ -55,15 +60,24 @@ rules:
     verbs: [get, list, watch]
   {{- end }}
   {{- if include "provider.on" $c.useServiceAccountCredentials }}
+  {{- $locker := printf "%s-cloud-provider" .Values.cloudProvider }}
   # Each loop writes as an account of its own, to which Kubernetes' built-in roles are bound.
   - apiGroups: [""]
     resources: [serviceaccounts]
     verbs: [create]
-  {{- range $resource, $verb := dict "serviceaccounts" "get" "serviceaccounts/token" "create" }}
   - apiGroups: [""]
-    resources: [{{ $resource }}]
-    resourceNames: [service-controller, route-controller, node-controller]
-    verbs: [{{ $verb }}]
-  {{- end }}
+    resources: [serviceaccounts/token]
+    resourceNames: [service-controller, route-controller, node-controller, {{ $locker }}]
+    verbs: [create]
+{{ include "provider.grant" (dict "root" . "namespace" "kube-system" "account" $locker "name" (printf "system:cloud-controller-manager:%s" $locker)) }}
+rules:
+  # The cloud takes its locks as itself.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [aks-managed-resource-locker]
+    verbs: [get, update]
   {{- end }}
 {{- end }}

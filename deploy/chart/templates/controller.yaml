@@ -3,14 +3,14 @@
 {{- $cloud := include (printf "provider.%s" .Values.cloudProvider) . | fromYaml }}
 {{- $_ := set $c "extraVolumeMounts" (concat ($cloud.volumeMounts | default list) ($c.extraVolumeMounts | default list)) }}
 {{- $_ := set $c "extraVolumes" (concat ($cloud.volumes | default list) ($c.extraVolumes | default list)) }}
-{{- $selector := dict "component" "cloud-controller-manager" "tier" "control-plane" }}
+{{- $selector := dict "component" $c.name "tier" "control-plane" }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
-  name: cloud-controller-manager
+  name: {{ $c.name }}
   namespace: kube-system
   labels:
-    component: cloud-controller-manager
+    component: {{ $c.name }}
     {{- include "provider.labels" . | nindent 4 }}
 spec:
   replicas: {{ int $c.replicas }}
@@ -31,7 +31,7 @@ spec:
     metadata:
       {{- include "provider.podMetadata" (dict "settings" $c "labels" $selector) | nindent 6 }}
     spec:
-      serviceAccountName: cloud-controller-manager
+      serviceAccountName: {{ $c.name }}
       {{- include "provider.podBasics" (dict "root" . "settings" $c) | nindent 6 }}
       nodeSelector:
         {{- include "provider.strings" (merge (dict "kubernetes.io/os" "linux") ($c.nodeSelector | default dict)) | nindent 8 }}
@@ -69,6 +69,7 @@ spec:
               "contention-profiling" $c.contentionProfiling
               "controller-start-interval" $c.controllerStartInterval
               "controllers" (ternary "*,-cloud-node" "" ($c.nodeLifecycle | default false))
+              "dry-run" (.Values.shadow | default "")
               "enable-dynamic-reloading" $c.enableDynamicReloading
               "extra-loadbalancer-tags" (include "provider.pairs" .Values.extraLoadBalancerTags)
               "extra-node-labels" (include "provider.pairs" .Values.extraNodeLabels)
@@ -101,7 +102,7 @@ spec:
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
-  name: cloud-controller-manager
+  name: {{ $c.name }}
   namespace: kube-system
   labels:
     {{- include "provider.labels" . | nindent 4 }}

@@ -1,4 +1,5 @@
 {{- if .Values.podMonitor.enabled }}
+{{- $c := include "provider.controller" . | fromJson }}
 {{- $a := include "provider.agent" . | fromJson }}
 {{- $who := dict "root" . "account" "cloud-provider-metrics" "name" "cloud-provider-metrics" }}
 {{ include "provider.account" $who }}
@@ -19,7 +20,7 @@ metadata:
   labels:
     {{- include "provider.labels" . | nindent 4 }}
 {{- range $program := list
-  (dict "name" "cloud-controller-manager" "label" "component" "values" .Values.cloudControllerManager)
+  (dict "name" $c.name "label" "component" "values" $c)
   (dict "name" "cloud-node-manager" "label" "k8s-app" "values" $a)
   (dict "name" "cloud-node-manager-windows" "label" "k8s-app" "values" (ternary $a dict $a.windows.enabled)) }}
 {{- if and .values.enabled (int .values.securePort) }}
