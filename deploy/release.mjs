@@ -55,18 +55,25 @@ function packChart(chart) {
   }
 }
 
+/** As "NAME@VERSION". npm's own --omit=dev also drops a package that both a tool and the product use. */
+function shippedPackages() {
+  const { packages } = JSON.parse(readFileSync(join(root, "package-lock.json"), "utf8"));
+  const shipped = Object.entries(packages).filter(([, { dev }]) => !dev);
+  return new Set(
+    shipped.map(([path, entry]) => `${entry.name ?? path.split("node_modules/").at(-1)}@${entry.version}`),
+  );
+}
+
 /** npm knows the packages, but not the runtime in the executables. */
 function writeBillOfMaterials() {
   const bill = JSON.parse(
-    run(
-      "npm",
-      "sbom",
-      "--sbom-format=cyclonedx",
-      "--sbom-type=application",
-      "--omit=dev",
-      "--package-lock-only",
-    ),
+    run("npm", "sbom", "--sbom-format=cyclonedx", "--sbom-type=application", "--package-lock-only"),
   );
+  const shipped = shippedPackages();
+  bill.components = bill.components.filter((component) => shipped.has(component["bom-ref"]));
+  bill.dependencies = bill.dependencies
+    .filter(({ ref }) => shipped.has(ref))
+    .map(({ ref, dependsOn }) => ({ ref, dependsOn: dependsOn.filter((other) => shipped.has(other)) }));
   bill.metadata.component.name = name;
   const top = bill.dependencies.find(({ ref }) => ref === bill.metadata.component["bom-ref"]);
   for (const { build, version } of Object.values(TARGETS)) {

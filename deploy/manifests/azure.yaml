@@ -138,7 +138,7 @@ rules:
     verbs: [create]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    resourceNames: [cloud-controller-manager, aks-managed-resource-locker]
+    resourceNames: [cloud-controller-manager, aks-managed-resource-locker, cloud-controller-manager-nodes]
     verbs: [get, update]
   # The CA of client certificates for /metrics.
   - apiGroups: [""]

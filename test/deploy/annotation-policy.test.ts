@@ -75,7 +75,7 @@ const ODD = [
 
 let cluster, token;
 beforeAll(async () => {
-  cluster = await startCluster();
+  cluster = await startCluster({ workloads: true, version: "1.34" });
   ({ token } = await cluster.user("developer"));
 });
 afterAll(() => cluster?.stop());
@@ -96,18 +96,21 @@ function warningsFor(annotations, spec = {}) {
   });
 }
 
+test.each(Object.keys(CLOUDS))(
+  "the chart's patterns for %s are current (make docs renews them)",
+  async (cloud) => {
+    const text = `${JSON.stringify(annotationChecks(CLOUDS[cloud].catalogue), null, 2)}\n`;
+    await expect(text).toMatchFileSnapshot(join(CHART, `generated/annotations-${cloud}.json`));
+  },
+);
+
 describe.each(Object.entries(CLOUDS))("on %s", (cloudProvider, { catalogue, unknown, others }) => {
   const annotations = annotationsOf(catalogue).map((item) => ({
     ...item,
     key: item.key.replace("{port}", "80"),
   }));
 
-  test("the chart's patterns are current (make docs renews them)", async () => {
-    const text = `${JSON.stringify(annotationChecks(catalogue), null, 2)}\n`;
-    await expect(text).toMatchFileSnapshot(join(CHART, `generated/annotations-${cloudProvider}.json`));
-  });
-
-  test("an unknown key gets a warning, and the Service is admitted", async () => {
+  beforeAll(async () => {
     const { objects } = await render({ cloudProvider, annotationPolicy: { enabled: true } });
     const items = objects.filter(({ metadata }) => metadata.name === "load-balancer-annotations");
     await cluster.kubectl([
@@ -116,6 +119,9 @@ describe.each(Object.entries(CLOUDS))("on %s", (cloudProvider, { catalogue, unkn
       tempFile("policy.json", { apiVersion: "v1", kind: "List", items }),
     ]);
     await until("the policy", async () => (await warningsFor({ [unknown[0]]: "true" })).text);
+  });
+
+  test("an unknown key gets a warning, and the Service is admitted", async () => {
     for (const key of unknown) {
       expect(await warningsFor({ [key]: "true" })).toEqual({
         status: 201,

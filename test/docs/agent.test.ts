@@ -1,4 +1,5 @@
 import { test } from "vitest";
+import { COMMAND } from "../../agent/azure/acr/main.ts";
 import { azure, PROXY_COMMAND } from "../../agent/azure/cloud.ts";
 import { agentFlags, dumpFlags } from "../../agent/options.ts";
 import { LOG_FLAGS } from "../../shared/cli/common-flags.ts";
@@ -7,6 +8,11 @@ import { expectGenerated, flagTable, ignoredFlags } from "./generated.ts";
 
 const where = (flags, wanted: (name: string) => boolean) =>
   flagTable(Object.fromEntries(Object.entries(flags).filter(([name]) => wanted(name))));
+
+test("docs/credential-provider.md is current", () =>
+  expectGenerated("docs/credential-provider.md", {
+    flags: where(COMMAND.flags, (name) => !(name in LOG_FLAGS)),
+  }));
 
 test("docs/agent.md is current", () => {
   const flags = agentFlags(azure);
