@@ -119,7 +119,7 @@ describe.skipIf(!canRunPods)("helm install", { timeout: 300_000 }, () => {
     });
     const { cluster, cloud, machines, services, refusals } = await rollOut({
       version: "1.34",
-      nodes: 1,
+      nodes: 2,
       values: (_, cloud) => valuesFor(cloud),
     });
     const shadow = [CHART, "--values", tempFile("values.json", { ...valuesFor(cloud), shadow: true })];

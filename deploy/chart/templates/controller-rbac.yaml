@@ -2,6 +2,7 @@
 {{- if $c.enabled }}
 {{- $azure := eq .Values.cloudProvider "azure" }}
 {{- $writes := not .Values.shadow }}
+{{- $locks := "aks-managed-resource-locker, cloud-controller-manager-nodes" }}
 {{- $who := dict "root" . "account" $c.name "name" (printf "system:%s" $c.name) "user" (and $c.kubeconfig $c.name) "annotations" ($c.serviceAccount).annotations }}
 {{ include "provider.account" $who }}
 {{ include "provider.grant" $who }}
@@ -45,7 +46,7 @@ rules:
     verbs: [create]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    resourceNames: [cloud-controller-manager{{ if $azure }}, aks-managed-resource-locker, cloud-controller-manager-nodes{{ end }}]
+    resourceNames: [cloud-controller-manager{{ if $azure }}, {{ $locks }}{{ end }}]
     verbs: [get, update]
   {{- end }}
   # The CA of client certificates for /metrics.
@@ -77,7 +78,7 @@ rules:
     verbs: [create]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    resourceNames: [aks-managed-resource-locker]
+    resourceNames: [{{ $locks }}]
     verbs: [get, update]
   {{- end }}
 {{- end }}
