@@ -125,11 +125,15 @@ function create(world: World): SimulatedCloud {
   followWrites(world, azure, judge, neighbours);
   if (layout.pools === "several") addEndpoints(world, machines);
 
+  /** A load balancer cannot go with its last Service while a scale set instance cannot leave its pool. */
   function obstacle(service: ServiceRecord) {
     const { wish } = service.version;
     if (wish?.ports.some(({ port }) => port === POISONED_PORT)) return {};
     for (const [id, { name, state }] of obstructed) {
-      if (!id.includes("/loadbalancers/")) continue;
+      if (!id.includes("/loadbalancers/")) {
+        if (judge.isLastOnItsLoadBalancer(service)) return {};
+        continue;
+      }
       const hasParts = judge.hasPartsOn(service, name);
       if (hasParts || wish?.internal === name.endsWith("-internal"))
         return {

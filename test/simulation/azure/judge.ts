@@ -5,7 +5,7 @@ import { lastSegment, lower, same } from "../../support/azure/simulator/ids.ts";
 import { valuesOf } from "../../support/azure/simulator/kinds/security-group.ts";
 import { firewallOf } from "../../support/azure/simulator/traffic.ts";
 import { conditionOf } from "../../support/harness/services.ts";
-import type { NodeRecord, ServiceRecord } from "../harness/checks/records.ts";
+import { isUnclear, type NodeRecord, type ServiceRecord } from "../harness/checks/records.ts";
 import type { NodeFact, Opening } from "../harness/cloud.ts";
 import type { World } from "../harness/world.ts";
 import { admitsSender, PAIRS, SENDERS, type AzureWish } from "./workload.ts";
@@ -82,6 +82,8 @@ export class Judge {
               uid: service.uid,
               text: `${sender} gets through ${listener.text}`,
               isAsked: (wish) => carries(listener, wish) && admitsSender(wish, sender),
+              isKept: (wish) =>
+                serves(listener, { ...wish, idleTimeout: undefined }) && admitsSender(wish, sender),
               // Only a deny rule overrides the default that admits the virtual network.
               isClosable: (wish) => !listener.internal || (Boolean(wish?.denies) && carries(listener, wish)),
             }));
@@ -146,6 +148,14 @@ export class Judge {
         .get(baseOf(uid))
         ?.some((part) => part.startsWith(`${loadBalancer}/`)) ?? false
     );
+  }
+
+  /** Whether it has to leave a load balancer that no Service wants any more. */
+  isLastOnItsLoadBalancer(service: ServiceRecord): boolean {
+    const wishes = [...this.#world.checker.services.values()].map(({ version }) => version.wish);
+    const isWanted = (name: string) =>
+      wishes.some((wish) => wish && !isUnclear(wish) && wish.internal === name.endsWith("-internal"));
+    return this.ours("loadBalancers").some(({ name }) => !isWanted(name) && this.hasPartsOn(service, name));
   }
 
   nodeFacts(nodes: NodeRecord[], served: ServiceRecord[], isObstructed: (id: string) => boolean): NodeFact[] {

@@ -147,6 +147,8 @@ export const AZURE_STEPS: StepKinds = {
     draw: (random) => ({ which: random.below(6), ...lasts(random, 60, 420) }),
     run(world, { which, forMs }) {
       const instance = idle(world, "virtualMachineScaleSets/virtualMachines", which);
+      // The first machine is spared, so that a Service always has a backend to be ready with.
+      if (instance.instanceId === "0") return;
       obstruct(world, instance, "Failed", faults.failedOperation({ notApplied: true }), forMs);
     },
   },

@@ -54,6 +54,8 @@ export interface Opening {
   uid: string;
   text: string;
   isAsked(wish: Wish): boolean;
+  /** Whether a change to `wish` has to leave it uninterrupted, given that the address stays. */
+  isKept?(wish: Wish): boolean;
   /** Whether the firewall alone can shut it out. `wish` is unset for a Service that is on its way out. */
   isClosable(wish: Wish | undefined): boolean;
 }

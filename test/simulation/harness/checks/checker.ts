@@ -77,7 +77,7 @@ export class Checker {
   /** Call it after each change of the cloud. What someone else did is no fault of the product's. */
   cloudChanged({ byProduct }: { byProduct: boolean }) {
     const world = this.#world;
-    const open = new Set(this.#openings.map(({ text }) => text));
+    const before = new Map(this.#openings.map((opening) => [opening.text, opening]));
     const held = new Set(
       this.#facts.flatMap(({ node, text, holds }) => (holds ? `${node.name} ${text}` : [])),
     );
@@ -92,10 +92,13 @@ export class Checker {
     }
     this.#look();
     if (!byProduct) return;
-    for (const opening of this.#openings) if (!open.has(opening.text)) this.#checkOpened(opening);
+    for (const opening of this.#openings) if (!before.has(opening.text)) this.#checkOpened(opening);
+    if (this.uninstalled) return;
+    for (const { text } of this.#openings) before.delete(text);
+    for (const opening of before.values()) this.#checkClosed(opening);
     for (const { node, text, holds, mayLapse } of this.#facts) {
       const unchanged = world.informed.now() - node.began > NODE_REACTION_MS;
-      if (!holds && !mayLapse && unchanged && !this.uninstalled && held.has(`${node.name} ${text}`))
+      if (!holds && !mayLapse && unchanged && held.has(`${node.name} ${text}`))
         world.violate("node-dropped", `${node.name} has not changed and should ${text}, but that was undone`);
     }
   }
@@ -164,6 +167,18 @@ export class Checker {
     if (service.inPlay().some(({ admits }) => admits.some(isAsked))) return;
     const rule = service.version.wish?.problem?.kind === "typo" ? "typo-exposed" : "exposed";
     this.#world.violate(rule, `now ${text}, which ${service.name} does not ask for`);
+  }
+
+  /** An edit interrupts nothing that it leaves as it was. */
+  #checkClosed({ uid, text, isKept }: Opening) {
+    const service = this.services.get(uid);
+    const versions = service.sinceServed();
+    const stays = ({ wish }: Version) => wish?.address === versions[0].wish.address && isKept?.(wish);
+    if (versions[0].wasServed && versions.every(stays))
+      this.#world.violate(
+        "service-broken",
+        `${service.name} has always asked that ${text}, but that has ended`,
+      );
   }
 
   #wrote(what: string) {

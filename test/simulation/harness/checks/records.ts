@@ -78,15 +78,18 @@ export class ServiceRecord {
     for (const address of this.addresses) this.everShown.add(address);
   }
 
-  /** The cloud may be in the state of any clear version since the last that it was known to serve. */
-  #whileUnclear(wish: Wish): Wish[] {
-    const from = Math.max(
-      this.versions.findLastIndex(({ wasServed }) => wasServed),
-      0,
+  /** The cloud may be in the state of any of these: the last version that it is known to have served, and later ones. */
+  sinceServed(): Version[] {
+    return this.versions.slice(
+      Math.max(
+        this.versions.findLastIndex(({ wasServed }) => wasServed),
+        0,
+      ),
     );
-    const earlier = this.versions
-      .slice(from)
-      .flatMap((version) => (isUnclear(version.wish) ? [] : version.admits));
+  }
+
+  #whileUnclear(wish: Wish): Wish[] {
+    const earlier = this.sinceServed().flatMap(({ wish }) => (!wish || isUnclear(wish) ? [] : wish));
     return earlier.flatMap((last) => [last, ...(this.#world.cloud.whileUnclear?.(wish, last) ?? [])]);
   }
 }
