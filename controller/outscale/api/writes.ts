@@ -47,11 +47,13 @@ export type LoadBalancerWrite = { readonly loadBalancer: string } & (
       readonly call: "RegisterVmsInLoadBalancer" | "DeregisterVmsInLoadBalancer";
       readonly vmIds: readonly string[];
     }
-  | { readonly call: "CreateLoadBalancerPolicy" | "DeleteLoadBalancer" }
+  | { readonly call: "DeleteLoadBalancer" }
   | {
       readonly call: "SetLoadBalancerPoliciesForBackendServer";
       readonly port: number;
       readonly policies: readonly string[];
+      /** No list shows a policy that no port has, so it is created along with its first use. */
+      readonly createsPolicy: boolean;
     }
   | { readonly call: "ModifyLoadBalancerAttributes"; readonly attributes: Attributes }
 );
@@ -136,7 +138,7 @@ export async function send(transport: Transport, write: Write, signal: AbortSign
     const reply = await oapi(operation === "CreateTags" ? "idempotent" : "once", groupFields(write));
     if (operation !== "CreateSecurityGroup") return { write };
     if (!reply.SecurityGroup) throw new Error("OUTSCALE did not say which security group it created.");
-    return { write, group: reply.SecurityGroup };
+    return { write: withNewGroup(write, reply.SecurityGroup.id), group: reply.SecurityGroup };
   }
   const LoadBalancerName = write.loadBalancer;
   const form = elbFields(write);
@@ -145,14 +147,29 @@ export async function send(transport: Transport, write: Write, signal: AbortSign
     const reply = await oapi(effect, { LoadBalancerName, ...loadBalancerFields(write) });
     return { write, loadBalancer: reply.LoadBalancer?.[0] };
   }
-  const reply = z.object({ [`${operation}Response`]: z.union([z.string(), z.object({})]) });
-  await transport
-    .elb({ operation, effect: "idempotent", reply }, { LoadBalancerName, ...form }, signal)
-    .catch((error: unknown) => {
+  const elb = (action: string, fields: Record<string, string>) => {
+    const reply = z.object({ [`${action}Response`]: z.union([z.string(), z.object({})]) });
+    return transport.elb(
+      { operation: action, effect: "idempotent", reply },
+      { LoadBalancerName, ...fields },
+      signal,
+    );
+  };
+  if ("createsPolicy" in write && write.createsPolicy) {
+    await elb("CreateLoadBalancerPolicy", PROXY_POLICY_FIELDS).catch((error: unknown) => {
       if (!(error instanceof OutscaleError && error.code === "DuplicatePolicyName")) throw error;
     });
+  }
+  await elb(operation, form);
   return { write };
 }
+
+const PROXY_POLICY_FIELDS = {
+  PolicyName: PROXY_POLICY,
+  PolicyTypeName: "ProxyProtocolPolicyType",
+  "PolicyAttributes.member.1.AttributeName": "ProxyProtocol",
+  "PolicyAttributes.member.1.AttributeValue": "true",
+};
 
 function groupFields(write: GroupWrite): object {
   switch (write.call) {
@@ -209,13 +226,6 @@ function healthCheckFields(check: HealthCheck): object {
 /** Undefined unless the write goes to the ELB-compatible API. */
 function elbFields(write: LoadBalancerWrite): Record<string, string> | undefined {
   switch (write.call) {
-    case "CreateLoadBalancerPolicy":
-      return {
-        PolicyName: PROXY_POLICY,
-        PolicyTypeName: "ProxyProtocolPolicyType",
-        "PolicyAttributes.member.1.AttributeName": "ProxyProtocol",
-        "PolicyAttributes.member.1.AttributeValue": "true",
-      };
     case "SetLoadBalancerPoliciesForBackendServer":
       return {
         InstancePort: String(write.port),

@@ -53,10 +53,11 @@ function detailsOf(write: Write): string[] {
     case "RegisterVmsInLoadBalancer":
     case "DeregisterVmsInLoadBalancer":
       return [`${sign} backends ${summarise(write.vmIds, 10)}`];
-    case "CreateLoadBalancerPolicy":
-      return ["+ proxy protocol policy"];
     case "SetLoadBalancerPoliciesForBackendServer":
-      return [`~ policies of node port ${write.port}: ${write.policies.join(", ") || "none"}`];
+      return [
+        ...(write.createsPolicy ? ["+ proxy protocol policy"] : []),
+        `~ policies of node port ${write.port}: ${write.policies.join(", ") || "none"}`,
+      ];
     case "ModifyLoadBalancerAttributes":
       return pairs("~", "", write.attributes);
     case "DeleteLoadBalancer":

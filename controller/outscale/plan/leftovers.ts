@@ -3,7 +3,7 @@ import { quote } from "../../../shared/text.ts";
 import type { ClusterState } from "../../cloud/load-balancers.ts";
 import type { Node } from "../../cluster/node.ts";
 import type { Service } from "../../cluster/service.ts";
-import type { LoadBalancer, Group } from "../api/resources.ts";
+import type { LoadBalancer, Group, Vm } from "../api/resources.ts";
 import type { Write } from "../api/writes.ts";
 import { exists, vmIdsOf } from "../node-vms.ts";
 import * as tag from "../tags.ts";
@@ -23,25 +23,32 @@ export interface Sweep {
   readonly kept: readonly Kept[];
 }
 
-/** The cluster's VMs that still exist: those that have its ID, and the backends of its load balancers. */
+/** The VMs that may be the cluster's: they have its ID, are its backends, or have no ID and admit its load balancers. */
 export function liveMachines({ snapshot, identity }: Observation): string[] {
   const ids = identity.clusterIds.slice(0, 1);
   const loadBalancers = [...snapshot.loadBalancers.values()].filter((item) => tag.inCluster(item, ids));
   const backends = new Set(loadBalancers.flatMap(({ vmIds }) => vmIds));
+  const sources = new Set(loadBalancers.flatMap(({ groupIds }) => groupIds));
+  const admits = (id: string) => snapshot.groups.get(id)?.rules.some(({ source }) => sources.has(source));
+  const isReached = ({ tags, groupIds }: Vm) => tag.clusterIdsOf(tags).length === 0 && groupIds.some(admits);
   return (snapshot.accountVms ?? [])
-    .filter((vm) => exists(vm) && (tag.inCluster(vm, ids) || backends.has(vm.id)))
+    .filter((vm) => exists(vm) && (tag.inCluster(vm, ids) || backends.has(vm.id) || isReached(vm)))
     .map(({ id }) => id);
 }
 
 /** Whether anything shows that these Services and Nodes are those of the cluster whose leftovers would go. */
 export function isSameCluster({ services, nodes }: ClusterState, observation: Observation): boolean {
   const { snapshot, identity } = observation;
-  const machines = new Set(liveMachines(observation));
+  const ids = identity.clusterIds.slice(0, 1);
+  const loadBalancers = [...snapshot.loadBalancers.values()].filter((item) => tag.inCluster(item, ids));
+  const machines = new Set([
+    ...snapshot.vms.filter((vm) => tag.inCluster(vm, ids)).map(({ id }) => id),
+    ...loadBalancers.flatMap(({ vmIds }) => vmIds),
+  ]);
   const isServing = (item: LoadBalancer) =>
-    tag.inCluster(item, [identity.clusterIds[0]]) &&
     services.some((service) => hasUidOf(service, item) || isPublished(service, item));
   // Names prove nothing: another cluster may well have the same ones.
-  return vmIdsOf(nodes).some((id) => machines.has(id)) || snapshot.loadBalancers.values().some(isServing);
+  return vmIdsOf(nodes).some((id) => machines.has(id)) || loadBalancers.some(isServing);
 }
 
 export interface CleanupScope {

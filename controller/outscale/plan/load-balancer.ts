@@ -8,7 +8,7 @@ import {
   type HealthCheck,
   type Listener,
 } from "../api/resources.ts";
-import { withRole, type Write } from "../api/writes.ts";
+import type { Write } from "../api/writes.ts";
 
 const sameRoute = (a: Listener, b: Listener): boolean =>
   isDeepStrictEqual({ ...a, certificate: "" }, { ...b, certificate: "" });
@@ -50,15 +50,16 @@ export function planProxyProtocol(
 ): Write[] {
   const isOn = (port: number) => actual.get(port)?.includes(PROXY_POLICY) === true;
   const changed = within.filter((port) => isOn(port) !== wanted.includes(port));
-  const isNew = changed.length > 0 && !actual.keys().some(isOn);
-  return withRole("tune", [
-    ...(isNew ? [{ call: "CreateLoadBalancerPolicy", loadBalancer } as const] : []),
-    ...changed.map((port): Write => {
-      const others = (actual.get(port) ?? []).filter((name) => name !== PROXY_POLICY);
-      const policies = isOn(port) ? others : [...others, PROXY_POLICY];
-      return { call: "SetLoadBalancerPoliciesForBackendServer", loadBalancer, port, policies };
-    }),
-  ]);
+  const isNew = !actual.keys().some(isOn);
+  return changed.map((port, at) => {
+    const others = (actual.get(port) ?? []).filter((name) => name !== PROXY_POLICY);
+    const fields = {
+      port,
+      policies: isOn(port) ? others : [...others, PROXY_POLICY],
+      createsPolicy: isNew && at === 0,
+    };
+    return { call: "SetLoadBalancerPoliciesForBackendServer", loadBalancer, ...fields, role: "tune" };
+  });
 }
 
 export function sameCheck(actual: HealthCheck | undefined, wanted: HealthCheck): boolean {

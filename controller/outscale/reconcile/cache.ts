@@ -1,4 +1,5 @@
 // What no list shows, kept from one reading to the next.
+import { isRefusal } from "../api/errors.ts";
 import { DEFAULT_ATTRIBUTES, type Attributes, type Listener } from "../api/resources.ts";
 import type { Write } from "../api/writes.ts";
 import type { OutscaleContext } from "../context.ts";
@@ -73,7 +74,10 @@ export class Cache implements Lookups {
     const before = this.attributes.get(write.loadBalancer);
     this.attributes.delete(write.loadBalancer);
     if (write.call === "CreateLoadBalancer") this.refusedVms.delete(write.loadBalancer);
-    await send();
+    await send().catch((error: unknown) => {
+      if (before && isRefusal(error)) this.attributes.set(write.loadBalancer, before);
+      throw error;
+    });
     if (write.call === "CreateLoadBalancer") this.attributes.set(write.loadBalancer, DEFAULT_ATTRIBUTES);
     else if (before) this.attributes.set(write.loadBalancer, { ...before, ...write.attributes });
   }

@@ -125,7 +125,6 @@ function factsOf({ write, group, loadBalancer }: Receipt): Fact[] {
             : new Map([...ports, [write.port, write.policies]]),
         ),
       ];
-    case "CreateLoadBalancerPolicy":
     case "ModifyLoadBalancerAttributes":
       return [];
   }

@@ -121,7 +121,9 @@ export class ServiceReconciler {
     const isOutdated = snapshot.unreadable.loadBalancers !== undefined;
     const lookup = isOutdated ? undefined : this.#lookupFor(plan);
     if (!isOutdated) {
-      this.#setbacks.keepOnly(new Set([...writes.map(differenceOf), ...(lookup ? [LOOKUP] : [])]));
+      // A plan that lacks a list or a lookup may leave out a difference that is still there.
+      const isWhole = !lookup?.needed && Object.keys(snapshot.unreadable).length === 0;
+      if (isWhole) this.#setbacks.keepOnly(new Set(writes.map(differenceOf)));
       cache.rememberOwner(model);
       this.#forgetListed(observed);
       const progress = this.#progressOf(plan, observed, lookup?.needed === true);

@@ -3,6 +3,7 @@
 import { expect, onTestFinished } from "vitest";
 import { prepare } from "./client.ts";
 import { makeNode, makeService } from "./objects.ts";
+import { Refusal } from "./simulator/account.ts";
 import { createCloud } from "./simulator/cloud.ts";
 import { virtualTime } from "./virtual-time.ts";
 
@@ -113,6 +114,13 @@ export async function newRig({ resyncMs = 60_000, beside = undefined, env = {}, 
     restart: open,
     /** Runs a command's work against the cloud's `inspector` or `instances`. */
     inspect: (work) => clock.finish(work(opened, stop.signal)),
+    /** What `plan` would say of the Services and Nodes as they are. */
+    plan: () => clock.finish(opened.inspector.plan(state, stop.signal)),
+    /** What `cleanup` would remove: with `orphans` beside the cluster, and with `gone` after it. */
+    leftovers: ({ orphans = false, gone = false, nodes = state.nodes } = {}) =>
+      clock.finish(
+        opened.inspector.leftovers(orphans ? state.services : undefined, stop.signal, gone ? {} : { nodes }),
+      ),
     waitFor,
     put,
     outcome,
@@ -137,5 +145,22 @@ export async function newRig({ resyncMs = 60_000, beside = undefined, env = {}, 
     passes: (count = 2) => pass(count * resyncMs + 1000),
   };
 }
+
+export const saying = (state, text) => ({ state, message: expect.stringContaining(text) });
+
+/** An `intercept` that refuses the operations that match. */
+export const refuse =
+  (operation, status = 400, code = "10023", retryAfter = undefined) =>
+  (call) => {
+    if (operation instanceof RegExp ? operation.test(call.operation) : operation === call.operation)
+      throw new Refusal(status, code, "No.", retryAfter);
+  };
+
+/** The names of the account's load balancers and of the groups beside the nodes' three, and the nodes' rules. */
+export const contentsOf = ({ account }) => [
+  ...account.balancers.map(({ LoadBalancerName }) => LoadBalancerName),
+  ...account.groups.slice(3).map(({ SecurityGroupName }) => SecurityGroupName),
+  ...account.groups.slice(0, 3).flatMap(({ SecurityGroupId }) => account.rules(SecurityGroupId)),
+];
 
 export const warningsOf = ({ notices }) => notices.map(({ message }) => message).join("\n");

@@ -2,11 +2,13 @@
 import { setImmediate as settle } from "node:timers/promises";
 import { createClock } from "@sinonjs/fake-timers";
 
+/** More timers than this in one wait is a loop that never rests. */
+const MAX_STEPS = 3000;
 const START = Date.UTC(2026, 0, 1);
 
 export function virtualTime() {
   const timers = createClock(START);
-  const waiters = new Set<{ probe; resolve; reject; deadline: number }>();
+  const waiters = new Set<{ probe; resolve; reject; deadline: number; steps: number }>();
   let seed = 1;
 
   async function run() {
@@ -18,6 +20,7 @@ export function virtualTime() {
           const found = waiter.probe();
           if (found) waiter.resolve(found);
           else if (timers.now > waiter.deadline || timers.countTimers() === 0) throw new Error("Timed out");
+          else if (++waiter.steps > MAX_STEPS) throw new Error("Too busy");
           else continue;
         } catch (error) {
           waiter.reject(error);
@@ -40,7 +43,7 @@ export function virtualTime() {
     /** Lets time pass until `probe` returns something, and returns that. */
     until(probe, withinMs = 300_000) {
       return new Promise((resolve, reject) => {
-        waiters.add({ probe, resolve, reject, deadline: timers.now + withinMs });
+        waiters.add({ probe, resolve, reject, deadline: timers.now + withinMs, steps: 0 });
         if (waiters.size === 1) void run();
       });
     },

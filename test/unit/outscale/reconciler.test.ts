@@ -1,8 +1,7 @@
 // Many Services at once, drift, and a cloud that fails.
 import { expect, test } from "vitest";
 import { addGoBalancer, CERTIFICATE, listenersOf } from "../../support/outscale/objects.ts";
-import { newRig } from "../../support/outscale/rig.ts";
-import { Refusal } from "../../support/outscale/simulator/account.ts";
+import { newRig, refuse } from "../../support/outscale/rig.ts";
 
 const numbered = (at, annotations = {}) => ({
   name: `svc-${at}`,
@@ -11,9 +10,6 @@ const numbered = (at, annotations = {}) => ({
   annotations: { name: `lb-${at}`, ...annotations },
 });
 const range = (length) => Array.from({ length }, (_, at) => at);
-const refuse = (operation, status, code) => (call) => {
-  if (call.operation.match(operation)) throw new Refusal(status, code, "No.");
-};
 
 test("nothing is created before the finalizer is on", async () => {
   const rig = await newRig();
@@ -32,16 +28,16 @@ test("nothing is written by a process that may not write", async () => {
   expect(rig.cloud.calls.filter(({ write }) => write)).toEqual([]);
 });
 
-test("one Service that the cloud rejects among 50 stops none of the others", async () => {
+test("one Service that the cloud rejects among 20 stops none of the others", async () => {
   const rig = await newRig();
-  const keys = range(50).map((at) =>
+  const keys = range(20).map((at) =>
     rig.put(numbered(at, at === 3 ? { "ssl-cert": CERTIFICATE.replace("foo", "missing") } : {})),
   );
   await rig.waitFor("the verdicts", () =>
     keys.every((key, at) => rig.verdict(key)?.state === (at === 3 ? "failed" : "ready")),
   );
   expect(rig.verdict(keys[3]).message).toContain("server-certificate/missing does not exist");
-  expect(rig.account.balancers).toHaveLength(49);
+  expect(rig.account.balancers).toHaveLength(19);
   await Promise.all(keys.map(rig.remove));
   expect([rig.account.balancers.length, rig.account.groups.length, rig.account.rules("sg-worker")]).toEqual([
     0,

@@ -1,8 +1,8 @@
 // One Service or one refusal must not take down, expose or leak anything else.
 import { describe, expect, test } from "vitest";
 import { addGoBalancer, CERTIFICATE, listenersOf, nodeOf } from "../../support/outscale/objects.ts";
-import { newRig, warningsOf } from "../../support/outscale/rig.ts";
-import { Refusal, toTags } from "../../support/outscale/simulator/account.ts";
+import { newRig, refuse, saying, warningsOf } from "../../support/outscale/rig.ts";
+import { toTags } from "../../support/outscale/simulator/account.ts";
 
 const OTHER = { name: "other", uid: "0e5c1f0a-0000-4000-8000-000000000002", ports: { 80: 8081 } };
 const NARROW = { loadBalancerSourceRanges: ["192.0.2.0/24"] };
@@ -10,12 +10,6 @@ const shared = (name, more = {}, annotations = {}) => ({
   annotations: { name, "security-group": "sg-mine", ...annotations },
   ...more,
 });
-const refuse =
-  (operation, status = 400, code = "10023") =>
-  (call) => {
-    if (call.operation === operation) throw new Refusal(status, code, "No.");
-  };
-const saying = (state, text) => ({ state, message: expect.stringContaining(text) });
 
 describe("refusals", () => {
   test("a load balancer that refuses every VM fails, and the others keep them", async () => {
