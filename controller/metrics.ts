@@ -1,4 +1,4 @@
-import { Histogram, Registry } from "prom-client";
+import { Counter, Gauge, Histogram, Registry } from "prom-client";
 
 /** All that /metrics serves. Each module defines its own metrics on it. */
 export const registry = new Registry();
@@ -8,5 +8,17 @@ export const batchSize = new Histogram({
   help: "Services whose changes went into one cloud write.",
   labelNames: ["kind"],
   buckets: [1, 2, 5, 10, 20, 50, 100, 250],
+  registers: [registry],
+});
+
+export const signInFailures = new Counter({
+  name: "cloudprovider_sign_in_failures_total",
+  help: "Times that no token could be had, or that the cloud refused the credentials.",
+  registers: [registry],
+});
+
+export const lastGoodRead = new Gauge({
+  name: "cloudprovider_last_successful_read_timestamp_seconds",
+  help: "When the cloud last answered a read, in Unix time. 0 before the first.",
   registers: [registry],
 });

@@ -4,7 +4,6 @@ import { legacyHookDecode } from "@exodus/bytes/encoding-lite.js";
 import { describeError, errorCode, UsageError } from "./errors.ts";
 import { quote } from "./text.ts";
 
-const MAX_BYTES = 1024 * 1024;
 const MAX_DEPTH = 32;
 
 /** `what` names the file's role in messages: "the cloud config". Failures are UsageErrors with a `cause`. */
@@ -16,7 +15,8 @@ export function readPemFile(path: string, what: string): string {
   return decodeLeniently(readUserBytes(path, what));
 }
 
-export function readUserBytes(path: string, what: string): Buffer {
+export function readUserBytes(path: string, what: string, maxMib = 1): Buffer {
+  const maxBytes = maxMib * 2 ** 20;
   const subject = `${what} ${quote(path)}`;
   const chunks: Buffer[] = [];
   let size = 0;
@@ -24,7 +24,7 @@ export function readUserBytes(path: string, what: string): Buffer {
   try {
     file = openSync(path, "r");
     // A pipe or a device has no size to ask for, so the limit is applied while reading.
-    for (let count = 1; count > 0 && size <= MAX_BYTES; size += count) {
+    for (let count = 1; count > 0 && size <= maxBytes; size += count) {
       const chunk = Buffer.allocUnsafe(16_384);
       count = readSync(file, chunk);
       chunks.push(chunk.subarray(0, count));
@@ -34,8 +34,12 @@ export function readUserBytes(path: string, what: string): Buffer {
   } finally {
     if (file !== undefined) closeSync(file);
   }
-  if (size > MAX_BYTES) throw new UsageError(`${subject} is over the limit of 1 MiB. Is it the right file?`);
+  if (size > maxBytes) throw tooLarge(subject, maxMib);
   return Buffer.concat(chunks);
+}
+
+export function tooLarge(subject: string, maxMib: number): UsageError {
+  return new UsageError(`${subject} is over the limit of ${maxMib} MiB. Is it the right file?`);
 }
 
 function reasonFor(error: unknown): string {

@@ -1,6 +1,7 @@
-import { Counter, Histogram } from "prom-client";
+import { Counter, Gauge, Histogram } from "prom-client";
+import { budgetsOf } from "../../shared/azure/arm/scopes.ts";
 import type { Exchange } from "../../shared/azure/arm/sender.ts";
-import { registry } from "../metrics.ts";
+import { lastGoodRead, registry, signInFailures } from "../metrics.ts";
 
 /** Shorter waits are the event loop's, not a rate limit's. */
 const NOTICEABLE_SECONDS = 0.05;
@@ -42,6 +43,23 @@ const waited = new Counter({
   help: "Time that requests were held back, summed over the requests.",
 });
 
+const remaining = new Gauge({
+  name: "cloudprovider_azure_remaining_requests",
+  help: "What Azure's latest reply said is left of a budget, such as `subscription-writes` or one of Compute's.",
+  labelNames: ["subscription_id", "budget"],
+  registers: [registry],
+});
+
+function recordBudgets({ request, reply }: Exchange): void {
+  if (!reply) return;
+  const general = Object.entries(reply.headers).flatMap(([name, left]) => {
+    const budget = /^x-ms-ratelimit-remaining-(subscription-.+)/.exec(name)?.[1];
+    return budget && /^\d+$/.test(left ?? "") ? [[budget, Number(left)] as const] : [];
+  });
+  for (const [budget, left] of [...general, ...budgetsOf(reply)])
+    remaining.set({ subscription_id: request.target.subscription, budget }, left);
+}
+
 export function recordExchange(exchange: Exchange): void {
   const { request, seconds, waitedSeconds, status, code } = exchange;
   const { subscription, group, type } = request.target;
@@ -52,6 +70,9 @@ export function recordExchange(exchange: Exchange): void {
     method: request.method,
   };
   duration.observe(labels, seconds);
+  recordBudgets(exchange);
+  if (status === 401) signInFailures.inc();
+  if (status === 200 && request.method === "GET") lastGoodRead.setToCurrentTime();
   if (status === 0 || status >= 400) errors.inc({ ...labels, status_code: status, error_code: code });
   // Adding 0 starts the series, so that an alert on its increase sees the first time.
   throttled.inc(labels, exchange.throttled ? 1 : 0);

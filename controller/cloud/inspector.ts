@@ -10,6 +10,12 @@ export interface Inspector {
   /** Everything the load balancer engine would write from now until it is done. */
   plan(cluster: ClusterState, signal: AbortSignal): Promise<Preview>;
   explainService(cluster: ClusterState, service: Service, signal: AbortSignal): Promise<PathStep>;
+  /** The same for several, in their order, from one reading of the cloud. */
+  explainServices?(
+    cluster: ClusterState,
+    services: readonly Service[],
+    signal: AbortSignal,
+  ): Promise<PathStep[]>;
   explainNode(cluster: ClusterState, node: Node, signal: AbortSignal): Promise<PathStep>;
   /** The cloud's own checks. `cluster` is undefined when the API server cannot be reached. */
   doctor(cluster: ClusterState | undefined, signal: AbortSignal, loops?: Loops): Promise<Finding[]>;

@@ -6,6 +6,7 @@ import type { Clock } from "../../shared/time.ts";
 import type { Inspector } from "./inspector.ts";
 import type { Instances } from "./instances.ts";
 import type { LoadBalancerHost } from "./load-balancers.ts";
+import type { ManifestRules } from "./manifest-rules.ts";
 import type { RouteTable } from "./routes.ts";
 import type { ControllerOptions } from "../options/options.ts";
 
@@ -35,6 +36,8 @@ export interface CloudDefinition<Table extends FlagTable = FlagTable> {
   readonly hasMasks: boolean;
   /** Checks all that can be checked without the network. Called again for each changed config. */
   prepare(context: CloudContext<Table>): Prepared | Promise<Prepared>;
+  /** For the check command, and loaded only by it. `config` is given if the user named one that can be read. */
+  manifestRules(config: ConfigText | undefined): Promise<ManifestRules>;
 }
 
 export interface CloudContext<Table extends FlagTable = FlagTable> {

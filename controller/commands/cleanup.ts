@@ -7,12 +7,11 @@ import type { Change, Leftovers } from "../cloud/inspector.ts";
 import { findPresence, refusalFor } from "./cluster-gone.ts";
 import { readNodes, readServices } from "./read-cluster.ts";
 import { countChanges, renderChange } from "./render.ts";
-import type { Session } from "./session.ts";
+import { Session } from "./session.ts";
 
 const MAX_LISTINGS = 5;
 
 export const cleanup: Subcommand = {
-  summary: "List all that a cluster made in the cloud, and with --yes remove it. The cluster may be gone.",
   flags: {
     "cluster-name": flag.string("", "Required: the value that the controller ran with."),
     yes: flag.bool(false, "Remove what is listed. Without it, nothing changes."),
@@ -26,7 +25,8 @@ export const cleanup: Subcommand = {
     ),
   },
 
-  async run(session) {
+  async run(invocation) {
+    const session = await Session.start(invocation);
     const { options, signal } = session;
     const yes = session.isOn("yes") && !options.dryRun;
     const orphans = session.isOn("orphans");

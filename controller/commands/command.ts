@@ -1,10 +1,18 @@
 // What the subcommands have in common.
-import type { FlagTable } from "../../shared/cli/flags.ts";
+import { flag, type FlagTable, type ParsedFlags } from "../../shared/cli/flags.ts";
+import type { CloudDefinition } from "../cloud/provider.ts";
 import type { Paint } from "./render.ts";
-import type { Session } from "./session.ts";
 
 /** The command worked, and found a change, a broken link or an error. 1 and 2 mean that it did not work. */
 export const FOUND = 3;
+
+export const NAMESPACE_FLAG = { ...flag.string("", "The Services' namespace."), short: "n" };
+
+export interface Invocation {
+  readonly definition: CloudDefinition;
+  readonly parsed: ParsedFlags<FlagTable>;
+  readonly signal: AbortSignal;
+}
 
 export interface Report {
   readonly exitCode: number;
@@ -13,10 +21,11 @@ export interface Report {
 }
 
 export interface Subcommand {
-  readonly summary: string;
+  /** It needs neither the cluster nor the cloud. */
+  readonly offline?: boolean;
   readonly positionals?: readonly string[];
   readonly flags?: FlagTable;
   /** For --help: what exit code 3 means here. */
   readonly found?: string;
-  run(session: Session): Promise<Report>;
+  run(invocation: Invocation): Promise<Report>;
 }

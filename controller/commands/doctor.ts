@@ -11,13 +11,13 @@ import { liveLeader } from "./leader.ts";
 import { troublesOf, type Circumstances } from "./node-checks.ts";
 import { readCluster } from "./read-cluster.ts";
 import { countChanges, renderFindings } from "./render.ts";
-import type { Session } from "./session.ts";
+import { Session } from "./session.ts";
 
 export const doctor: Subcommand = {
-  summary: "Check the config, the cloud and the cluster, and give a remedy for each fault. Changes nothing.",
   found: "a check found an error",
 
-  async run(session) {
+  async run(invocation) {
+    const session = await Session.start(invocation);
     const findings = await examine(session);
     session.noteMissingRoutes();
     return {

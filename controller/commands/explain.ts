@@ -1,42 +1,60 @@
 import type { V1EndpointSlice } from "@kubernetes/client-node";
 import { UsageError } from "../../shared/errors.ts";
-import { CommandLineError } from "../../shared/cli/flags.ts";
+import { flag } from "../../shared/cli/flags.ts";
 import { apiPath, isStatus } from "../../shared/kube/client.ts";
 import { listEach } from "../../shared/kube/list-watch.ts";
 import { nearest } from "../../shared/spelling.ts";
-import { quote, summarise } from "../../shared/text.ts";
+import { plural, quote, summarise } from "../../shared/text.ts";
 import type { Node } from "../cluster/node.ts";
 import type { Service } from "../cluster/service.ts";
-import { FOUND, type Subcommand } from "./command.ts";
+import { readTarget } from "./explain-target.ts";
+import { FOUND, NAMESPACE_FLAG, type Subcommand } from "./command.ts";
 import { previewRoutes, refusalOf, type Subject } from "./forecast.ts";
 import { NOT_YET_WRITTEN, type PathStep } from "../cloud/inspector.ts";
 import { troublesOf } from "./node-checks.ts";
 import { withFinalizers, type ClusterView } from "./read-cluster.ts";
 import { isBroken, renderTree } from "./render.ts";
-import type { Session } from "./session.ts";
+import { Session } from "./session.ts";
 
 export const explain: Subcommand = {
-  summary: "Trace the path of a Service's or a node's traffic, and mark where it breaks. Changes nothing.",
-  positionals: ["service|node", "[NAMESPACE/]NAME"],
+  positionals: ["[service|node]", "[[NAMESPACE/]NAME]"],
   found: "a link is broken",
+  flags: {
+    namespace: NAMESPACE_FLAG,
+    "all-namespaces": {
+      ...flag.bool(false, "With no name: every namespace, as without --namespace."),
+      short: "A",
+    },
+  },
 
-  async run(session) {
-    const [kind = "", name] = session.positionals;
-    const isService = /^(services?|svc)$/i.test(kind);
-    if (!name || !(isService || /^nodes?$/i.test(kind))) {
-      throw new CommandLineError([
-        'say what to explain: "explain service NAMESPACE/NAME" or "explain node NAME"',
-      ]);
-    }
+  async run(invocation) {
+    const { flags, positionals } = invocation.parsed;
+    const { kind, namespace, name } = readTarget(
+      positionals,
+      flags["all-namespaces"] ? "" : (flags.namespace as string),
+    );
+    const session = await Session.start(invocation);
     session.kube();
     const subject = await session.open();
     const cluster = withFinalizers(await session.readCluster(subject.cloud));
-    const path = isService
-      ? await explainService(session, subject, cluster, name.includes("/") ? name : `default/${name}`)
-      : await explainNode(session, subject, cluster, name);
+    const path =
+      kind === "node"
+        ? await explainNode(session, subject, cluster, name)
+        : name
+          ? await explainService(
+              session,
+              subject,
+              cluster,
+              keyOf(cluster, name, namespace, session.namespace),
+            )
+          : await explainAll(session, subject, cluster, namespace);
     const broken = isBroken(path);
     const tree: PathStep = broken && path.state === "ok" ? { ...path, state: "note" } : path;
-    return { exitCode: broken ? FOUND : 0, json: { broken, tree }, text: (paint) => renderTree(tree, paint) };
+    return {
+      exitCode: broken ? FOUND : 0,
+      json: { broken, tree },
+      text: (paint) => renderTree(name ? tree : inBrief(tree), paint),
+    };
   },
 };
 
@@ -48,24 +66,69 @@ function notFound(kind: string, name: string, known: readonly string[]): UsageEr
   );
 }
 
-async function explainService(
+/** With no namespace given, the context's is tried first, and then "default". */
+function keyOf(cluster: ClusterView, name: string, given: string, ofContext: string | undefined): string {
+  const keys = (given ? [given] : [ofContext ?? "default", "default"]).map(
+    (namespace) => `${namespace}/${name}`,
+  );
+  const exists = (key: string) =>
+    cluster.ignored.has(key) || cluster.services.some((item) => item.key === key);
+  return keys.find(exists) ?? keys[0] ?? name;
+}
+
+async function trace(
   session: Session,
-  { cloud, signal }: Subject,
+  { cloud: { inspector }, signal }: Subject,
   cluster: ClusterView,
-  key: string,
-): Promise<PathStep> {
-  const service = cluster.services.find((item) => item.key === key);
-  if (service) {
-    const [tree, pods] = await Promise.all([
-      cloud.inspector.explainService(cluster, service, signal),
-      endpointLinks(session, service),
-    ]);
+  services: readonly Service[],
+): Promise<PathStep[]> {
+  const trees = await inspector.explainServices?.(cluster, services, signal);
+  const paths: PathStep[] = [];
+  for (const [at, service] of services.entries()) {
+    const tree = trees?.[at] ?? (await inspector.explainService(cluster, service, signal));
     const actual = refusalOf(service);
     const told = tree.children?.some((link) => link.actual === actual);
     const refusal: PathStep[] =
       actual && !told ? [{ label: "The controller reports", state: "broken", actual }] : [];
-    return { ...tree, children: [...refusal, ...(tree.children ?? []), ...pods] };
+    paths.push({
+      ...tree,
+      children: [...refusal, ...(tree.children ?? []), ...(await endpointLinks(session, service))],
+    });
   }
+  return paths;
+}
+
+async function explainAll(
+  session: Session,
+  subject: Subject,
+  cluster: ClusterView,
+  namespace: string,
+): Promise<PathStep> {
+  const services = cluster.services
+    .filter((service) => !namespace || service.namespace === namespace)
+    .sort((a, b) => (a.key < b.key ? -1 : 1));
+  const children = services.length > 0 ? await trace(session, subject, cluster, services) : [];
+  const label = `${plural(services.length, "LoadBalancer Service")}${namespace && ` in namespace ${namespace}`}`;
+  return { label, state: "ok", actual: `${children.filter(isBroken).length} broken`, children };
+}
+
+/** A sound Service gets only a line. */
+function inBrief(all: PathStep): PathStep {
+  return {
+    ...all,
+    children: all.children?.map((tree) => (isBroken(tree) ? tree : { ...tree, children: [] })),
+  };
+}
+
+async function explainService(
+  session: Session,
+  subject: Subject,
+  cluster: ClusterView,
+  key: string,
+): Promise<PathStep> {
+  const named = cluster.services.filter((item) => item.key === key);
+  const [tree] = named.length > 0 ? await trace(session, subject, cluster, named) : [];
+  if (tree) return tree;
   const reason = cluster.ignored.get(key);
   if (reason) return { label: `Service ${key}`, state: "note", actual: reason };
   throw notFound("Service", key, [...cluster.services.map((item) => item.key), ...cluster.ignored.keys()]);

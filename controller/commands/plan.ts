@@ -1,12 +1,13 @@
 import { FOUND, type Subcommand } from "./command.ts";
 import { forecast } from "./forecast.ts";
 import { countChanges, renderChange } from "./render.ts";
+import { Session } from "./session.ts";
 
 export const plan: Subcommand = {
-  summary: "Show what the controller would change now. Changes nothing.",
   found: "there are changes",
 
-  async run(session) {
+  async run(invocation) {
+    const session = await Session.start(invocation);
     session.kube();
     const subject = await session.open();
     const { changes, problems } = await forecast(subject, await session.readCluster(subject.cloud));

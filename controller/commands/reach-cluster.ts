@@ -44,7 +44,7 @@ export async function reachCluster(
   try {
     const access = await findAccess({ ...location, searchHome: true });
     const userAgent = `${definition.provider}-cloud-controller-manager/${VERSION}`;
-    const kube = createKubeClient(retryingReads(await transportFor(access, userAgent)), {
+    const kube = createKubeClient(retryingReads(await transportFor(access, { userAgent })), {
       qps: -1,
       burst: 1,
     });

@@ -8,6 +8,7 @@ import type { ControllerFlags } from "../options/flags.ts";
 import { checkOptions, type CheckedOptions, type ControllerOptions } from "../options/options.ts";
 import type { Cloud, CloudDefinition, Prepared } from "../cloud/provider.ts";
 import { loadCloud } from "../runtime/load-cloud.ts";
+import type { Invocation } from "./command.ts";
 import type { Subject } from "./forecast.ts";
 import type { Circumstances } from "./node-checks.ts";
 import { readCluster, type ClusterView } from "./read-cluster.ts";
@@ -41,12 +42,11 @@ export class Session {
   readonly signal: AbortSignal;
   readonly log: Logger;
   readonly options: ControllerOptions;
-  readonly positionals: readonly string[];
   /** The flags that were on this command line. */
   readonly typed: ReadonlySet<string>;
   readonly runningClusterName: string | undefined;
-  /** From --namespace, or else the kubeconfig's context. */
-  readonly namespace: string;
+  /** That of the kubeconfig's context. */
+  readonly namespace: string | undefined;
   /** The user has said that the cluster no longer exists. */
   readonly declaredGone: boolean;
   readonly note = note;
@@ -56,7 +56,7 @@ export class Session {
   readonly #kube: KubeClient | Error;
   readonly #routesKnown: boolean;
 
-  static async start(definition: CloudDefinition, parsed: Parsed, signal: AbortSignal): Promise<Session> {
+  static async start({ definition, parsed, signal }: Invocation): Promise<Session> {
     return new Session(definition, parsed, await reachCluster(definition, parsed, signal), signal);
   }
 
@@ -88,9 +88,8 @@ export class Session {
     this.log = createLogger({ format: "text", verbosity: flags.v as number });
     if (!flags.v) this.log.level = "warn";
     this.options = this.#checked.options;
-    this.positionals = parsed.positionals;
     this.typed = parsed.given;
-    this.namespace = (parsed.flags.namespace as string | undefined) || reach.namespace || "default";
+    this.namespace = reach.namespace;
     this.declaredGone = reach.declaredGone;
     this.runningClusterName = running?.flags["cluster-name"] as string | undefined;
   }

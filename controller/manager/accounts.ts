@@ -5,7 +5,7 @@ import { createKubeClient, type ClientOptions } from "../../shared/kube/connect.
 import { credentialSource } from "../../shared/kube/credentials.ts";
 import { issuedCredentials, type Issued } from "../../shared/kube/issued-credentials.ts";
 import type { Access, CredentialSource } from "../../shared/kube/settings.ts";
-import { openTransport, type Transport } from "../../shared/kube/transport.ts";
+import { openTransport, type Transport, type TransportOptions } from "../../shared/kube/transport.ts";
 import type { Logger } from "../../shared/log.ts";
 
 const ACCOUNTS = "/api/v1/namespaces/kube-system/serviceaccounts";
@@ -16,10 +16,9 @@ const REFUSAL_MS = 60_000;
 
 export type LoopAccount = "service-controller" | "route-controller" | "node-controller";
 
-export interface AccountsSetup extends ClientOptions {
+export interface AccountsSetup extends ClientOptions, TransportOptions {
   readonly access: Access;
   readonly provider: string;
-  readonly userAgent: string;
   readonly log: Logger;
 }
 
@@ -27,7 +26,7 @@ export interface AccountsSetup extends ClientOptions {
 export async function connectAccounts(setup: AccountsSetup) {
   const { access, provider, userAgent, log } = setup;
   const ownSource = await credentialSource(access);
-  const own = await openTransport(access, ownSource, userAgent);
+  const own = await openTransport(access, ownSource, setup);
   const kube = createKubeClient(own, setup);
 
   /** What the account may not do is done as the process itself, which is all that some installations allow. */
@@ -50,11 +49,10 @@ export async function connectAccounts(setup: AccountsSetup) {
       }),
       expire: (refused) => tokens.expire(refused),
     };
-    const theirs = await openTransport(
-      { cluster: access.cluster, account: {} },
-      source,
-      `${userAgent} ${name}`,
-    );
+    const theirs = await openTransport({ cluster: access.cluster, account: {} }, source, {
+      ...setup,
+      userAgent: `${userAgent} ${name}`,
+    });
     return (request) =>
       performance.now() < refusedUntil
         ? own(request)

@@ -1,4 +1,5 @@
 // --dry-run: `plan`, again at every change, into the log.
+import { isDeepStrictEqual } from "node:util";
 import type { V1Service } from "@kubernetes/client-node";
 import { describeError } from "../../shared/errors.ts";
 import { Informer } from "../../shared/kube/informer.ts";
@@ -9,16 +10,18 @@ import { oldestFirst, toService, type Service } from "../cluster/service.ts";
 import type { LoopContext } from "../runtime/context.ts";
 import { forecast, type Forecast } from "../commands/forecast.ts";
 import { countChanges } from "../commands/render.ts";
+import { dryRunWrites } from "./process-metrics.ts";
 
 /** Each round reads the whole cloud, and spends the same quota as the controller that is really at work. */
 const REST_MS = 3000;
 
 export async function runDryRun(context: LoopContext): Promise<void> {
-  const { cloud, kube, nodes, log, options, signal } = context;
-  const trigger = new Trigger();
+  const { cloud, kube, nodes, log, clock, options, signal } = context;
+  const trigger = new Trigger(clock);
   const services = new Informer<V1Service, Service>({
     kube,
     log,
+    clock,
     path: "/api/v1/services",
     project: (raw) => toService(raw, cloud.inspector.extras),
   });
@@ -41,11 +44,17 @@ export async function runDryRun(context: LoopContext): Promise<void> {
       log.info(`Dry run: ${changes.length > 0 ? countChanges(changes) : "no changes"}`);
     }
     told = now;
+    for (const action of ["create", "update", "delete"])
+      dryRunWrites.set({ action }, changes.filter((change) => change.action === action).length);
   }
 
   const watching = services.run(signal);
   await Promise.all([services.synced(signal), extras.synced(signal)]).catch(() => undefined);
-  services.onChange(trigger.fire);
+  // The controller at work keeps writing conditions, which no plan depends on.
+  const inputsOf = (service: Service | undefined) => service && [service.uid, service.spec, service.ingress];
+  services.onChange((next, previous) => {
+    if (!isDeepStrictEqual(inputsOf(next), inputsOf(previous))) trigger.fire();
+  });
   const stop = nodes.onChange((next, previous) => {
     if (differsForLoadBalancers(next, previous, cloud.inspector.extras.nodeLabel)) trigger.fire();
   });
@@ -63,10 +72,10 @@ export async function runDryRun(context: LoopContext): Promise<void> {
       },
     );
     const restMs = Math.min(REST_MS, options.cloudResyncMs);
-    await pause(restMs, signal);
+    await pause(restMs, signal, clock);
     await trigger.wait(
       signal,
-      failures > 0 ? backoff(failures, 1000, options.cloudResyncMs) : options.cloudResyncMs - restMs,
+      failures > 0 ? backoff(failures, 1000, options.cloudResyncMs, clock) : options.cloudResyncMs - restMs,
     );
   }
   stop();

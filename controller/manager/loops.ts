@@ -8,7 +8,6 @@ import type { Logger } from "../../shared/log.ts";
 import { Trigger, type Clock } from "../../shared/time.ts";
 import { toNode, type Node } from "../cluster/node.ts";
 import type { LoopAccount } from "./accounts.ts";
-import { runDryRun } from "./dry-run.ts";
 import { runFacts } from "../nodes/facts.ts";
 import { runIpam } from "../nodes/ipam.ts";
 import { runLifecycle } from "../nodes/lifecycle.ts";
@@ -17,6 +16,8 @@ import { runRoutes } from "../routes/controller.ts";
 import { runServices } from "../services/controller.ts";
 import type { Loop, LoopContext } from "../runtime/context.ts";
 import type { LiveCloud } from "./reload.ts";
+
+const runDryRun: Loop = async (context) => (await import("./dry-run.ts")).runDryRun(context);
 
 type LoopEntry = readonly [name: string, run: Loop, account: LoopAccount];
 

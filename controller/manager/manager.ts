@@ -16,6 +16,7 @@ import { LiveCloud } from "./reload.ts";
 import { loadCloud, problemOf } from "../runtime/load-cloud.ts";
 import { registry } from "../metrics.ts";
 import { connectAccounts } from "./accounts.ts";
+import { recordKubeExchange } from "./process-metrics.ts";
 import { Replica, type ReplicaSetup } from "./replica.ts";
 
 const PROGRAM = "cloud-controller-manager";
@@ -62,7 +63,12 @@ type Clients = Pick<ReplicaSetup, "kube" | "accounts">;
 
 async function connect({ provider }: CloudDefinition, flags: ControllerFlags, log: Logger): Promise<Clients> {
   const { kubeconfig, master, "kube-api-qps": qps, "kube-api-burst": burst } = flags;
-  const client = { qps, burst, userAgent: `${provider}-${PROGRAM}/${VERSION}` };
+  const client = {
+    qps,
+    burst,
+    userAgent: `${provider}-${PROGRAM}/${VERSION}`,
+    onExchange: recordKubeExchange,
+  };
   if (!flags["use-service-account-credentials"])
     return { kube: await connectKube({ kubeconfig, master, ...client }) };
   return connectAccounts({ ...client, access: await findAccess({ kubeconfig, master }), provider, log });

@@ -1,6 +1,7 @@
-// Metrics of the process, its election and its config.
-import { Counter, Gauge } from "prom-client";
+// Metrics of the process: its election, its config and its requests to the API server.
+import { Counter, Gauge, Histogram } from "prom-client";
 import { VERSION } from "../../shared/cli/program.ts";
+import type { KubeExchange } from "../../shared/kube/transport.ts";
 import { registry } from "../metrics.ts";
 
 const registers = [registry];
@@ -17,6 +18,33 @@ export const configAccepted = new Gauge({
   help: "0 while the cloud config is refused and an earlier one is in use.",
   registers,
 });
+
+export const dryRunWrites = new Gauge({
+  name: "cloudprovider_dry_run_pending_writes",
+  help: "With --dry-run: the resources that would be created, updated or deleted, as of the last plan.",
+  labelNames: ["action"],
+  registers,
+});
+
+const kubeRequests = new Counter({
+  name: "rest_client_requests_total",
+  help: "Requests to the API server. The code is `<error>` if there was no answer.",
+  labelNames: ["code", "method", "host"],
+  registers,
+});
+
+const kubeSeconds = new Histogram({
+  name: "rest_client_request_duration_seconds",
+  help: "Time until the API server began its answer.",
+  labelNames: ["verb", "host"],
+  buckets: [0.005, 0.025, 0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60],
+  registers,
+});
+
+export function recordKubeExchange({ method, host, status, seconds }: KubeExchange): void {
+  kubeRequests.inc({ code: status || "<error>", method, host });
+  kubeSeconds.observe({ verb: method, host }, seconds);
+}
 
 new Gauge({
   name: "cloudprovider_build_info",

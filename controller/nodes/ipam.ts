@@ -15,7 +15,7 @@ export async function runIpam(context: LoopContext): Promise<void> {
   const kube = context.kube.fork();
   const events = context.events("cidrAllocator");
   const allocator = new Allocator(podRanges);
-  const queue = new NodeQueue(context.clock);
+  const queue = new NodeQueue("node_ipam", context.clock);
   const fromCloud = podRanges.allocator === "CloudAllocator";
   const unserved = new Set<string>();
 

@@ -24,7 +24,7 @@ export async function runLifecycle(context: LoopContext): Promise<void> {
   const { instances } = context.cloud;
   const kube = context.kube.fork();
   const events = context.events("cloud-node-lifecycle-controller");
-  const queue = new NodeQueue(context.clock);
+  const queue = new NodeQueue("node_lifecycle", context.clock);
   const answers = new Map<string, Answer>();
   /** By UID, how many rounds each node has been down. */
   let rounds = new Map<string, number>();

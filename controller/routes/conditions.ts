@@ -29,7 +29,7 @@ export class RouteConditions {
   constructor(context: LoopContext) {
     this.#context = context;
     this.#kube = context.kube.fork();
-    this.#queue = new NodeQueue(context.clock);
+    this.#queue = new NodeQueue("route_conditions", context.clock);
   }
 
   run(): Promise<void> {

@@ -10,6 +10,8 @@ export interface CloudSetup extends Omit<CloudContext, "config"> {
 
 export interface LoadedCloud extends Prepared {
   readonly config: ConfigText | undefined;
+  /** It could not even be checked. */
+  readonly unreadable?: boolean;
 }
 
 /** Undefined for a cloud that has no config. */
@@ -27,7 +29,8 @@ export async function loadCloud(setup: CloudSetup, signal: AbortSignal): Promise
   } catch (error) {
     signal.throwIfAborted();
     const problem = problemOf(error);
-    return { problems: [problem], warnings: [], config, open: () => Promise.reject(new UsageError(problem)) };
+    const open = () => Promise.reject(new UsageError(problem));
+    return { problems: [problem], warnings: [], config, unreadable: true, open };
   }
 }
 

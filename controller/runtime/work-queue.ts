@@ -1,6 +1,7 @@
 import { describeError } from "../../shared/errors.ts";
 import type { Logger } from "../../shared/log.ts";
-import { backoff, systemClock, Trigger, type Clock } from "../../shared/time.ts";
+import { backoff, Trigger, type Clock } from "../../shared/time.ts";
+import { queueMetrics } from "./metrics.ts";
 
 const WIDTH = 8;
 
@@ -12,9 +13,12 @@ export class NodeQueue {
   readonly #failures = new Map<string, number>();
   readonly #trigger: Trigger;
   readonly #clock: Clock;
+  readonly #labels: { readonly name: string };
   #ended = false;
 
-  constructor(clock = systemClock) {
+  /** `name` labels its metrics. */
+  constructor(name: string, clock: Clock) {
+    this.#labels = { name };
     this.#clock = clock;
     this.#trigger = new Trigger(clock);
   }
@@ -29,6 +33,7 @@ export class NodeQueue {
         this.#clock.after(delayMs, () => this.add(name)),
       );
     } else {
+      if (!this.#due.has(name)) queueMetrics.adds.inc(this.#labels);
       this.#due.add(name);
       this.#trigger.fire();
     }
@@ -42,6 +47,7 @@ export class NodeQueue {
     signal: AbortSignal,
   ): Promise<void> {
     const attempt = async (name: string): Promise<void> => {
+      const began = this.#clock.now();
       try {
         await work(name);
         this.#failures.delete(name);
@@ -49,9 +55,11 @@ export class NodeQueue {
         if (signal.aborted) return;
         const failures = (this.#failures.get(name) ?? 0) + 1;
         this.#failures.set(name, failures);
+        queueMetrics.retries.inc(this.#labels);
         log.warn({ node: name, error: describeError(error) }, `Could not ${job}; will retry`);
         this.add(name, backoff(failures, 250, 30_000, this.#clock));
       } finally {
+        queueMetrics.seconds.observe(this.#labels, (this.#clock.now() - began) / 1000);
         this.#active.delete(name);
         this.#trigger.fire();
       }
@@ -64,9 +72,11 @@ export class NodeQueue {
         this.#active.add(name);
         void attempt(name);
       }
+      queueMetrics.depth.set(this.#labels, this.#due.size);
       await this.#trigger.wait(signal);
     }
     this.#ended = true;
+    queueMetrics.depth.set(this.#labels, 0);
     for (const cancel of this.#timers.values()) cancel();
   }
 }

@@ -17,7 +17,7 @@ import { differsForLoadBalancers } from "../cluster/node.ts";
 import { oldestFirst, toService, type Service } from "../cluster/service.ts";
 import type { LoopContext } from "../runtime/context.ts";
 import { Departures } from "../cluster/departures.ts";
-import { emptyPools, servicesByState } from "./metrics.ts";
+import { emptyPools, servicesByState, setWaiting } from "./metrics.ts";
 import { Reporter, type ReporterContext } from "./reporter.ts";
 
 /** In a burst, what each Service waits for is written no faster than this. */
@@ -146,6 +146,10 @@ class ServiceHost implements LoadBalancerHost {
           verdicts.filter((item) => (item?.state ?? "waiting") === state).length,
         );
       }
+      const unfinished = [...this.#reporters].filter(
+        ([, { verdict }]) => !/^(ready|held)$/.test(verdict?.state ?? ""),
+      );
+      setWaiting(unfinished.map(([uid]) => uid));
       emptyPools.set(verdicts.filter((item) => item?.noBackends).length);
     });
   }

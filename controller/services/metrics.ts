@@ -28,3 +28,21 @@ export const emptyPools = new Gauge({
   help: "Services whose backend pool is empty.",
   registers,
 });
+
+/** By UID, since when each Service has been waiting or failing. */
+let waitingSince = new Map<string, number>();
+
+export function setWaiting(uids: readonly string[]): void {
+  const now = performance.now();
+  waitingSince = new Map(uids.map((uid) => [uid, waitingSince.get(uid) ?? now]));
+}
+
+new Gauge({
+  name: "cloudprovider_service_oldest_wait_seconds",
+  help: "How long the Service that has been waiting or failing the longest has done so, under this leader.",
+  registers,
+  collect() {
+    const now = performance.now();
+    this.set((now - waitingSince.values().reduce((a, b) => Math.min(a, b), now)) / 1000);
+  },
+});

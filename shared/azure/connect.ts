@@ -30,6 +30,7 @@ export interface AzureOptions {
   readonly http?: Http;
   /** It must be on the same clock. */
   readonly throttle?: Throttle;
+  readonly onSignInFailure?: () => void;
   readonly onExchange?: (exchange: Exchange) => void;
   /** How long a request may go unanswered. Default: 60 s. */
   readonly timeoutMs?: number;
@@ -47,7 +48,11 @@ export interface AzureConnection {
 /** Makes no request, except for the metadata of `resourceManagerEndpoint`. */
 export async function connectAzure(options: AzureOptions, signal: AbortSignal): Promise<AzureConnection> {
   const { config, env, signInInstead, clock = systemClock, throttle = new Throttle(clock) } = options;
-  const getToken = signInInstead ?? signIn;
+  const getToken = (asked: SignInOptions) =>
+    (signInInstead ?? signIn)(asked).catch((error: unknown) => {
+      options.onSignInFailure?.();
+      throw error;
+    });
   const http = options.http ?? proxiedHttp(env);
   const endpoints = await findEndpoints(config, env, http, signal);
   const home = { ...endpoints, config, env, http, tenant: config.tenantId };

@@ -13,6 +13,7 @@ export interface Flag<T> {
   readonly expected: string;
   /** Undefined for a bad value. */
   readonly parse: (text: string) => T | undefined;
+  readonly choices?: readonly string[];
   /** A letter that stands for it: -o json, -o=json or -ojson. */
   readonly short?: string;
   /** Repeats are joined by commas. For any other flag the last one wins. */
@@ -104,6 +105,7 @@ export const flag = {
 
   choice: <const T extends string>(choices: readonly [T, ...T[]], help: string): Flag<T> => ({
     type: choices.join("|"),
+    choices,
     defaultValue: choices[0],
     help,
     expected: choices.join(" or "),

@@ -6,7 +6,7 @@ export interface Command<Table extends FlagTable = FlagTable> {
   readonly name: string;
   readonly summary: string;
   readonly flags: Table;
-  /** Placeholders such as "NAME". No more arguments than these are accepted. */
+  /** Placeholders such as "NAME". No more arguments than these are accepted, unless the last has "...". */
   readonly positionals?: readonly string[];
   /** Printed after the summary: subcommands, exit codes. */
   readonly details?: string;

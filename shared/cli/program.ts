@@ -11,24 +11,31 @@ import { printable, quote } from "../text.ts";
 
 export const VERSION = `v${manifest.version}`;
 
+const beforeDashes = (argv: readonly string[]) =>
+  argv.includes("--") ? argv.slice(0, argv.indexOf("--")) : argv;
+
+export function asksForHelp(argv: readonly string[]): boolean {
+  return beforeDashes(argv).some((word) => /^(-h|--?help(=true)?)$/.test(word));
+}
+
 /** Undefined when --help or --version has been answered, and nothing is left to do. */
 export async function readCommandLine<Table extends FlagTable>(
   command: Command<Table>,
   argv: readonly string[],
 ): Promise<ParsedFlags<Table> | undefined> {
-  const words = argv.includes("--") ? argv.slice(0, argv.indexOf("--")) : argv;
-  if (words.some((word) => /^(-h|--?help(=true)?)$/.test(word))) {
+  if (asksForHelp(argv)) {
     // Loaded late, because laying out text costs more memory than the rest of the agent's start.
     const { renderHelp } = await import("./help.ts");
     process.stdout.write(`${await renderHelp(command)}\n`);
     return undefined;
   }
-  if (words.some((word) => /^--?version(=true|=raw)?$/.test(word))) {
-    process.stdout.write(`${command.name.replace(/ .*/, "")} ${VERSION}\n`);
+  if (beforeDashes(argv).some((word) => /^--?version(=true|=raw)?$/.test(word))) {
+    process.stdout.write(`${/^(kubectl )?\S+/.exec(command.name)?.[0] ?? ""} ${VERSION}\n`);
     return undefined;
   }
   const rest = argv.filter((word) => !/^--(help|version)=false$/.test(word));
-  return parseFlags(command.flags, rest, command.positionals?.length);
+  const { flags, positionals = [] } = command;
+  return parseFlags(flags, rest, positionals.at(-1)?.includes("...") ? Infinity : positionals.length);
 }
 
 /** Resolves to the exit code. `signal` aborts at SIGTERM or SIGINT. */

@@ -6,7 +6,7 @@ import { findAccess } from "./access.ts";
 import { credentialSource } from "./credentials.ts";
 import type { Access, KubeLocation } from "./settings.ts";
 import { TokenBucket } from "../http/rate-limit.ts";
-import { openTransport, type KubeRequest, type Transport } from "./transport.ts";
+import { openTransport, type KubeRequest, type Transport, type TransportOptions } from "./transport.ts";
 
 export { NoClusterError } from "./access.ts";
 
@@ -18,9 +18,7 @@ export interface ClientOptions {
   readonly clock?: Clock;
 }
 
-export interface KubeOptions extends KubeLocation, ClientOptions {
-  readonly userAgent: string;
-}
+export type KubeOptions = KubeLocation & ClientOptions & TransportOptions;
 
 const PATCH_TYPES = {
   strategic: "application/strategic-merge-patch+json",
@@ -30,11 +28,11 @@ const PATCH_TYPES = {
 
 /** Reads the settings and throws a UsageError if they are wrong. No request is made yet. */
 export async function connectKube(options: KubeOptions): Promise<KubeClient> {
-  return createKubeClient(await transportFor(await findAccess(options), options.userAgent), options);
+  return createKubeClient(await transportFor(await findAccess(options), options), options);
 }
 
-export async function transportFor(access: Access, userAgent: string): Promise<Transport> {
-  return openTransport(access, await credentialSource(access), userAgent);
+export async function transportFor(access: Access, options: TransportOptions): Promise<Transport> {
+  return openTransport(access, await credentialSource(access), options);
 }
 
 export function createKubeClient(transport: Transport, options: ClientOptions): KubeClient {

@@ -27,13 +27,26 @@ export interface KubeRequest {
 /** Gives the body of a successful reply, and throws a KubeError for any other reply. */
 export type Transport = (request: KubeRequest) => Promise<Readable>;
 
+export interface KubeExchange {
+  readonly method: string;
+  readonly host: string;
+  /** 0 when no reply came. */
+  readonly status: number;
+  readonly seconds: number;
+}
+
+export interface TransportOptions {
+  readonly userAgent: string;
+  readonly onExchange?: (exchange: KubeExchange) => void;
+}
+
 export async function openTransport(
   { cluster, account }: Pick<Access, "cluster" | "account">,
   source: CredentialSource,
-  userAgent: string,
-  env: Environment = process.env,
+  { userAgent, onExchange }: TransportOptions,
 ): Promise<Transport> {
-  const { origin, pathname } = new URL(cluster.server);
+  const { env } = process;
+  const { origin, host, pathname } = new URL(cluster.server);
   const prefix = pathname.replace(/\/$/, "");
   const proxy = proxyOf(cluster, env);
   const createDispatcher = await dispatcherFactory(cluster, proxy, env);
@@ -62,11 +75,17 @@ export async function openTransport(
       "user-agent": userAgent,
     };
     const timeouts = { headersTimeout: idleMs, bodyTimeout: idleMs };
+    const sentAt = performance.now();
+    const record = (status: number) =>
+      onExchange?.({ method, host, status, seconds: (performance.now() - sentAt) / 1000 });
     try {
       const options = { origin, method, path: prefix + path, headers, body, signal, ...timeouts };
-      return await request.call(dispatcherFor(credentials), options);
+      const reply = await request.call(dispatcherFor(credentials), options);
+      record(reply.statusCode);
+      return reply;
     } catch (error) {
       signal.throwIfAborted();
+      record(0);
       throw errorCode(error) === "UND_ERR_HEADERS_TIMEOUT"
         ? new Error(`${server} did not answer${proxy ? " in time" : ` in ${Math.round(idleMs / 1000)} s`}`)
         : new Error(`cannot reach ${server}`, { cause: error });

@@ -2,6 +2,8 @@
 import { parseProviderId } from "../../../shared/azure/resource-id.ts";
 import { describeError } from "../../../shared/errors.ts";
 import type { Node } from "../../cluster/node.ts";
+import type { Service } from "../../cluster/service.ts";
+import type { ClusterState } from "../../cloud/load-balancers.ts";
 import type { Inspector, PathStep } from "../../cloud/inspector.ts";
 import { isBroken } from "../../commands/render.ts";
 import type { AzureContext } from "../context.ts";
@@ -37,14 +39,9 @@ export function azureInspector(azure: AzureContext): Inspector {
       };
     },
 
-    async explainService(cluster, service, signal) {
-      const [preview, attachment] = await Promise.all([
-        previewLoadBalancers(azure, cluster, signal),
-        attachmentLinks(azure, cluster.nodes, signal),
-      ]);
-      const tree = new ServicePaths(preview, cluster.nodes).of(service);
-      return { ...tree, children: [...(tree.children ?? []), ...attachment] };
-    },
+    explainService: async (cluster, service, signal) => (await tracer(azure, cluster, signal))(service),
+
+    explainServices: async (cluster, services, signal) => services.map(await tracer(azure, cluster, signal)),
 
     async explainNode(cluster, node, signal) {
       const services = cluster.services.filter(({ spec }) => spec.intent === "ensure");
@@ -72,6 +69,18 @@ export function azureInspector(azure: AzureContext): Inspector {
     doctor: (cluster, signal, loops = DEFAULT_LOOPS) => examine(azure, cluster, loops, signal),
 
     leftovers: (live, signal, hints) => findLeftovers(azure, live, signal, hints),
+  };
+}
+
+async function tracer(azure: AzureContext, cluster: ClusterState, signal: AbortSignal) {
+  const [preview, attachment] = await Promise.all([
+    previewLoadBalancers(azure, cluster, signal),
+    attachmentLinks(azure, cluster.nodes, signal),
+  ]);
+  const paths = new ServicePaths(preview, cluster.nodes);
+  return (service: Service): PathStep => {
+    const tree = paths.of(service);
+    return { ...tree, children: [...(tree.children ?? []), ...attachment] };
   };
 }
 

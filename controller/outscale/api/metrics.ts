@@ -1,5 +1,5 @@
 import { Histogram } from "prom-client";
-import { registry } from "../../metrics.ts";
+import { lastGoodRead, registry, signInFailures } from "../../metrics.ts";
 import type { ErrorKind } from "./errors.ts";
 
 const calls = new Histogram({
@@ -13,5 +13,9 @@ const calls = new Histogram({
 /** Starts timing a request. The result ends that. */
 export function observeCall(request: string): (result: ErrorKind | "ok" | "no-answer") => void {
   const finish = calls.startTimer({ request });
-  return (result) => void finish({ result });
+  return (result) => {
+    finish({ result });
+    if (result === "denied") signInFailures.inc();
+    if (result === "ok" && /^(Read|Describe)/.test(request)) lastGoodRead.setToCurrentTime();
+  };
 }

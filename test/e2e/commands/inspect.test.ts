@@ -421,3 +421,25 @@ test("doctor asks for the join action of each resource that a node's interface r
     },
   ]);
 });
+
+test("explain takes kubectl's forms, and with no name traces every Service from one reading", async () => {
+  await world.addScaleSet("pool", 1);
+  world.startController();
+  await Promise.all(["api", "web"].map((name) => services.serve(name)));
+  await world.settle();
+  await world.stopControllers();
+  await services.create("new");
+  azure.clearCalls();
+  expect(await json(["explain", "svc/web", "-n", "default"])).toMatchObject({
+    code: 0,
+    tree: { label: "Service default/web" },
+  });
+  const readsForOne = azure.reads().length;
+  azure.clearCalls();
+  const { code, stdout } = await run(["explain"]);
+  expect([code, azure.reads().length]).toEqual([3, readsForOne]);
+  expect(stdout).toMatch(
+    /3 LoadBalancer Services: 1 broken\n.*default\/api\n.*default\/new[^]*BROKEN[^]*default\/web\n$/,
+  );
+  expect((await run(["explain", "services", "-n", "kube-system"])).code).toBe(0);
+});

@@ -13,6 +13,7 @@ import {
   makeCertificate,
   rule,
   runCommand,
+  sleep,
   startCluster,
   tempDir,
   tempFile,
@@ -55,6 +56,76 @@ async function startServing(options = {}) {
   await controller.waitFor("readiness", async () => (await probe(port, "/readyz")).status === 200);
   return { ...controller, port, get: (...args) => probe(port, ...args) };
 }
+
+const valueIn = (text, series) =>
+  Number(
+    text
+      .split("\n")
+      .find((line) => line.startsWith(`${series} `))
+      ?.split(" ")[1],
+  );
+
+async function startWithMetrics(flags) {
+  const { get, ...controller } = await startServing({
+    flags: ["--authorization-always-allow-paths=/*", ...flags],
+  });
+  return { ...controller, metric: async (series) => valueIn((await get("/metrics")).text, series) };
+}
+
+describe("metrics", () => {
+  test("a Service that the cloud keeps refusing shows as an ever longer wait, until it is served", async () => {
+    const { metric } = await startWithMetrics(["--controllers=service"]);
+    await addNode();
+    const refusal = world.azure.inject({ method: "PUT", type: "publicIPAddresses" }, faults.serverError());
+    await world.services.create("web");
+    await expect.poll(() => metric("cloudprovider_service_oldest_wait_seconds")).toBeGreaterThan(1);
+    refusal.clear();
+    await expect.poll(() => metric("cloudprovider_service_oldest_wait_seconds")).toBe(0);
+  });
+
+  test("credentials that stop working show on an idle cluster", async () => {
+    const { metric } = await startWithMetrics(["--controllers=service", "--configure-cloud-routes=false"]);
+    await expect
+      .poll(() => metric("cloudprovider_last_successful_read_timestamp_seconds"))
+      .toBeGreaterThan(0);
+    expect(await metric("cloudprovider_sign_in_failures_total")).toBe(0);
+    world.azure.inject({ method: "GET" }, faults.refused(401, "InvalidAuthenticationToken"));
+    await expect.poll(() => metric("cloudprovider_sign_in_failures_total")).toBeGreaterThan(0);
+  });
+
+  test("a dry run counts what it would write, and reads nothing for edits that cannot matter", async () => {
+    const [{ name }] = await addNode();
+    await world.services.create("web");
+    const { metric } = await startWithMetrics([
+      "--dry-run",
+      "--controllers=service",
+      "--cloud-resync-period=1h",
+    ]);
+    const creations = () => metric('cloudprovider_dry_run_pending_writes{action="create"}');
+    await expect.poll(creations).toBe(2);
+    world.azure.clearCalls();
+    for (let at = 0; at < 10; at++) {
+      const metadata = { labels: { noise: `${at}` }, annotations: { noise: `${at}` } };
+      const condition = {
+        type: "Noise",
+        status: "True",
+        reason: `R${at}`,
+        message: "",
+        lastTransitionTime: "2030-01-01T00:00:00Z",
+      };
+      await cluster.patch(`/api/v1/nodes/${name}`, { metadata });
+      await cluster.patch(`${world.services.path("web")}/status`, {
+        metadata,
+        status: { conditions: [condition] },
+      });
+    }
+    // Longer than its rest between two rounds.
+    await sleep(4000);
+    expect(world.azure.calls).toEqual([]);
+    await world.services.create("api");
+    await expect.poll(creations).toBe(3);
+  });
+});
 
 describe("start", () => {
   test("--help, --version and a bad flag", async () => {
@@ -238,6 +309,11 @@ describe("secure port", () => {
     const { text } = await get("/metrics", reader.token, resuming);
     expect(text).toMatch(/^arm_request_throttle_counter_total\{.*resource="routetables",method="PUT"\} 1$/m);
     expect(text).toMatch(/^arm_request_errors_counter_total\{.*status_code="429"/m);
+    expect(text).toMatch(/^rest_client_requests_total\{code="200",method="GET",host="127[^"]+"\} \d/m);
+    expect(text).toMatch(/^cloudprovider_azure_remaining_requests\{.*budget="subscription-reads"\} \d/m);
+    expect(
+      Date.now() / 1000 - valueIn(text, "cloudprovider_last_successful_read_timestamp_seconds"),
+    ).toBeLessThan(60);
     expect(text).toContain('leader_election_master_status{name="cloud-controller-manager"} 1');
   });
 
