@@ -76,8 +76,8 @@ export function oapiOperations(account: Account) {
     );
   const balancerOf = (name) => found(account.balancer(name), "load balancer", name);
 
-  /** Only the list has the private IP. */
-  function showBalancer(balancer, { listed = false } = {}) {
+  /** The reply to a creation has no private IP yet. */
+  function showBalancer(balancer, { isNew = false } = {}) {
     const { DnsName, PublicIp, PrivateIp, ...rest } = balancer;
     const { addressAt, attributes } = account.extras[balancer.LoadBalancerName];
     const SecurityGroupName = account.group(balancer.SecurityGroups[0])?.SecurityGroupName;
@@ -90,7 +90,7 @@ export function oapiOperations(account: Account) {
       SourceSecurityGroup: { SecurityGroupAccountId: ACCOUNT_ID, SecurityGroupName },
       ...rest,
       ...(account.now() >= addressAt || rest.State === "deleting"
-        ? { DnsName, PublicIp, ...(listed && { PrivateIp }) }
+        ? { DnsName, PublicIp, ...(!isNew && { PrivateIp }) }
         : { State: "provisioning" }),
     };
   }
@@ -155,7 +155,7 @@ export function oapiOperations(account: Account) {
     }),
     ReadLoadBalancers: ({ Filters }) => ({
       LoadBalancers: select(account.balancers, Filters, { LoadBalancerNames: "LoadBalancerName" }).map(
-        (balancer) => showBalancer(balancer, { listed: true }),
+        (balancer) => showBalancer(balancer),
       ),
     }),
 
@@ -280,7 +280,7 @@ export function oapiOperations(account: Account) {
           ConnectionSettings: { IdleTimeout: "60" },
         },
       };
-      return { LoadBalancer: showBalancer(balancer) };
+      return { LoadBalancer: showBalancer(balancer, { isNew: true }) };
     },
 
     UpdateLoadBalancer({ LoadBalancerName, HealthCheck: health, ServerCertificateId, LoadBalancerPort }) {
