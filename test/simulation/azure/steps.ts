@@ -148,7 +148,7 @@ export const AZURE_STEPS: StepKinds = {
     run(world, { which, forMs }) {
       const instance = idle(world, "virtualMachineScaleSets/virtualMachines", which);
       // The first machine is spared, so that a Service always has a backend to be ready with.
-      if (instance.instanceId === "0") return;
+      if (instance?.instanceId === "0") return;
       obstruct(world, instance, "Failed", faults.failedOperation({ notApplied: true }), forMs);
     },
   },
@@ -203,9 +203,13 @@ export const AZURE_STEPS: StepKinds = {
   "reads-lag": {
     is: "fault",
     weight: 3,
-    draw: (random) => ({ byMs: random.pick([2, 5, 20]) * SECOND, ...lasts(random, 30, 90) }),
-    run(world, { byMs, forMs }) {
-      inject(world, forMs, { kind: "read" }, faults.staleRead(byMs));
+    draw: (random) => ({
+      byMs: random.pick([2, 5, 20]) * SECOND,
+      missesNew: random.chance(0.5),
+      ...lasts(random, 30, 90),
+    }),
+    run(world, { byMs, missesNew, forMs }) {
+      inject(world, forMs, { kind: "read" }, faults.staleRead(byMs, { missesNew }));
       world.disturb(forMs + RECOVERY_MS);
     },
   },
