@@ -3,7 +3,7 @@ import { backoff, type Clock } from "../../shared/time.ts";
 
 export type Chore = "removals" | "upkeep";
 
-const SLOWEST_MS = 300_000;
+const SLOWEST_MS = 120_000;
 
 /** A chore that fails, or that something undoes, backs off and stays out of the nodes' writes meanwhile. */
 export class Chores {
@@ -24,10 +24,10 @@ export class Chores {
     return this.#setbacks.has(chore);
   }
 
-  /** After `limit` setbacks in a row it is left undone. Returns how many there have been. */
-  setBack(chore: Chore, limit = Infinity): number {
+  /** Returns how many setbacks there have been in a row. */
+  setBack(chore: Chore): number {
     const count = (this.#setbacks.get(chore)?.count ?? 0) + 1;
-    const waitMs = count >= limit ? Infinity : backoff(count, 500, SLOWEST_MS, this.#clock);
+    const waitMs = backoff(count, chore === "upkeep" ? 2000 : 500, SLOWEST_MS, this.#clock);
     this.#setbacks.set(chore, { count, retryAt: this.#clock.now() + waitMs });
     return count;
   }

@@ -16,8 +16,8 @@ import { RouteWriteError, type RouteEdit, type RouteTable, type TableSnapshot } 
 /** Node changes wake the loop, so reading the table only serves to notice what others did to it. */
 const DRIFT_MS = 30_000;
 
-/** A policy that has put its tags back this often will go on doing so. */
-const MAX_UPKEEPS = 3;
+/** Tags that are put back this often are no accident. */
+const UPKEEPS_BEFORE_WARNING = 3;
 
 interface Write extends RouteEdit {
   /** The nodes whose edits it holds. */
@@ -158,8 +158,6 @@ class RouteController {
     if (state === "settled" && upkeep.length === 0) this.#chores.done("upkeep");
     if (state === "settled" && plan.stale.length === 0 && plan.asked.size === plan.unproven.size)
       this.#chores.done("removals");
-    // A table that has failed is never given up on.
-    if (state === "failed" && this.#chores.dueAt("upkeep") === Infinity) this.#chores.done("upkeep");
     return [
       ...(plan.stale.length > 0 ? (["removals"] as const) : []),
       ...(state !== "absent" && upkeep.length > 0 ? (["upkeep"] as const) : []),
@@ -181,10 +179,10 @@ class RouteController {
       log.warn({ routes: back }, "Something has put deleted routes back; will retry");
     }
     const undone = written.chores.includes("upkeep") && upkeep.length > 0;
-    if (undone && this.#chores.setBack("upkeep", MAX_UPKEEPS) >= MAX_UPKEEPS) {
+    if (undone && this.#chores.setBack("upkeep") === UPKEEPS_BEFORE_WARNING) {
       log.warn(
         { table: this.#table.name, differences: upkeep },
-        "Something keeps changing the route table's tags, so they are left as they are. Make the config and the policy agree",
+        "Something keeps changing the route table's tags, so they are written ever less often. Make the config and the policy agree",
       );
     }
   }

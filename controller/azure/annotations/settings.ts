@@ -78,8 +78,8 @@ export interface Held {
   readonly idleTimeout: boolean;
   readonly sources: boolean;
   readonly deny: boolean;
-  /** The ports of which it is unclear whether they get a rule. */
-  readonly rules: readonly number[];
+  /** Which ports get a rule. */
+  readonly rules: boolean;
   /** Whether any of these says who may reach the Service. */
   readonly unclear: boolean;
 }
@@ -146,7 +146,7 @@ export function readSettings(spec: ServiceSpec, sharedProbe: boolean, wasInterna
     idleTimeout: reader.held(rules.idleTimeout),
     sources: SOURCE_SETTINGS.some((setting) => reader.held(setting)) || (open && reader.unclear),
     deny: reader.held(access.denyAll),
-    rules: spec.ports.map(({ port }) => port).filter((port) => reader.held(rules.noRule, port)),
+    rules: spec.ports.some(({ port }) => reader.held(rules.noRule, port)),
     unclear: reader.unclear,
   };
   return { ...settings, notices: reader.notices, holds: reader.holds, held };

@@ -215,10 +215,6 @@ describe("bad input", () => {
       annotated({ "azure-allowed-ip-ranges": "10.0.0.0/33" }),
       /^InvalidAllowedIPRanges.*10\.0\.0\.0\/33.*Allowed/,
     ],
-    "host-bits": [
-      { loadBalancerSourceRanges: ["10.0.0.5/24"] },
-      /^InvalidSourceRanges.*10\.0\.0\.5\/24.*10\.0\.0\.0\/24/,
-    ],
     "ranges-twice": [
       annotated({ "azure-allowed-ip-ranges": ranges[0] }, { loadBalancerSourceRanges: ranges }),
       /loadBalancerSourceRanges.*azure-allowed-ip-ranges/,
@@ -253,12 +249,29 @@ describe("bad input", () => {
     ).toEqual([1]);
   }
 
-  test("holds a new Service with one Warning, makes nothing for it, and lets it be deleted", async () => {
+  /** These say nothing about who may reach the Service, so they take their defaults and it is served. */
+  const HARMLESS = [
+    "idle-timeout",
+    "probe-budget",
+    "probe-port",
+    "extra-address",
+    "long-tag",
+    "dns-label",
+    "path-in-name",
+  ];
+  const UNCLEAR = Object.keys(HELD).filter((name) => !HARMLESS.includes(name));
+
+  test("gives a new Service one Warning, an address only if that exposes nothing, and lets it be deleted", async () => {
     const { azure, services, expectNoWrite } = await runningWorld();
-    await expectNoWrite(async () => {
-      await Promise.all(Object.entries(HELD).map(([name, [fields]]) => services.create(name, fields)));
-      for (const name of Object.keys(HELD)) await services.reaches(name, "Held");
-    });
+    const create = async (names) => {
+      await Promise.all(names.map((name) => services.create(name, HELD[name][0])));
+      for (const name of names) await services.reaches(name, "Held");
+    };
+    await expectNoWrite(() => create(UNCLEAR));
+    await create(HARMLESS);
+    await expect
+      .poll(() => HARMLESS.map((name) => services.addresses(name).length))
+      .toEqual(HARMLESS.map(() => 1));
     const good = await services.serve("good");
     for (const [name, [, pattern]] of Object.entries(HELD)) await expectOneWarning(services, name, pattern);
 
@@ -277,7 +290,11 @@ describe("bad input", () => {
     const inside = await services.serve("inside", annotated(INTERNAL));
     await settle();
     await expectNoWrite(async () => {
-      await Promise.all(names.map((name) => services.change(name, { ports: [80, 443], ...HELD[name][0] })));
+      await Promise.all(
+        names.map((name) =>
+          services.change(name, { ...(UNCLEAR.includes(name) && { ports: [80, 443] }), ...HELD[name][0] }),
+        ),
+      );
       await services.change("inside", annotated({ "azure-load-balancer-internal": "True" }));
       for (const name of names) await expectOneWarning(services, name, HELD[name][1]);
       await restartController();

@@ -1,7 +1,7 @@
 // The design's invariants, checked from outside at every write and every change of a Service.
 import { addressesOf, FINALIZER } from "../../support/harness/services.ts";
 import { describeWrite, type World } from "../../support/azure/world.ts";
-import { annotationOf, asks, baseOf, basesIn, sendersTo, summaryOf } from "./wanted.ts";
+import { annotationOf, asks, baseOf, basesIn, deniesOthers, sendersTo, summaryOf } from "./wanted.ts";
 
 const hasFinalizer = (service) => service?.metadata.finalizers?.includes(FINALIZER) ?? false;
 
@@ -70,7 +70,11 @@ export function watchInvariants(world: World, { exposure = true } = {}) {
         // A backend whose Node is leaving, or came after the Service, rightly has no rule yet.
         const steady = world.nodeAddressesSince(notedAt.get(service) ?? Date.now());
         const destinations = target.to === address ? [address] : backends.filter((to) => steady.includes(to));
-        const wanted = sendersTo(listener).filter((from) => asks(service, listener, from));
+        // A deny rule covers a whole address, so a sharer's takes the virtual network's default away here too.
+        const shut = live.some(
+          (other) => other.address === address && versions.get(other.name.slice(0, 32))?.some(deniesOthers),
+        );
+        const wanted = sendersTo(listener).filter((from) => asks(service, listener, from, shut));
         return wanted.every((from) => destinations.every((to) => firewalls[0]({ ...target, to, from })));
       };
       if (versions.get(base)?.some(open)) confirmed.add(`${base} ${listener.address}`);

@@ -11,6 +11,8 @@ const SENDERS = {
 export const annotationOf = ({ metadata }, name: string) =>
   metadata.annotations?.[`service.beta.kubernetes.io/${name}`];
 export const isInternal = (service) => annotationOf(service, "azure-load-balancer-internal") === "true";
+export const deniesOthers = (service) =>
+  annotationOf(service, "azure-deny-all-except-load-balancer-source-ranges") === "true";
 export const isWanted = ({ metadata, spec }) => spec.type === "LoadBalancer" && !metadata.deletionTimestamp;
 
 /** The start of the name of everything that a Service owns. */
@@ -25,7 +27,7 @@ export const sendersTo = ({ internal, address = "" }) =>
   );
 
 /** Whether a Service wants the packets that `sender` sends to one of the simulator's listeners. */
-export function asks(service, { internal, port, protocol }, sender: string): boolean {
+export function asks(service, { internal, port, protocol }, sender: string, shut = false): boolean {
   const ranges = [
     ...(service.spec.loadBalancerSourceRanges ?? []),
     ...["azure-allowed-ip-ranges", "load-balancer-source-ranges"].flatMap(
@@ -39,8 +41,7 @@ export function asks(service, { internal, port, protocol }, sender: string): boo
   if (inRanges(ranges, sender)) return true;
   if (!internal) return ranges.length === 0 && !annotationOf(service, "azure-allowed-service-tags");
   // Azure's default rules admit the virtual network, unless the Service asks to deny it.
-  const denies = annotationOf(service, "azure-deny-all-except-load-balancer-source-ranges") === "true";
-  return inVirtualNetwork(sender) && !(denies && ranges.length > 0);
+  return inVirtualNetwork(sender) && !shut && !(deniesOthers(service) && ranges.length > 0);
 }
 
 export function summaryOf(service): string {

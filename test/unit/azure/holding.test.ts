@@ -147,41 +147,34 @@ test("while it is unclear who may reach a new Service, it gets no public address
 `);
 });
 
-test("bad sources keep the last good ones, also for a new port and a new address that is asked for", () => {
+test("bad sources keep the last good ones, and a port that was given up closes, but no new port or address opens", () => {
   const model = served(
-    svc("web", { ...DENY, "azure-allowed-service-tags": "AzureCloud" }, { ...FRIENDS, ...DUAL }),
+    svc("web", { ...DENY, "azure-allowed-service-tags": "AzureCloud" }, { ...FRIENDS, ...DUAL, ...ports(80, 81) }),
     svc("open"),
   );
   expect(
     play(
       model,
-      svc("web", { ...BAD_RANGES, ...on("x") }, { ...ports(81), ...DUAL }),
+      svc("web", { ...BAD_RANGES, ...on("x") }, { ...ports(81, 82), ...DUAL }),
       svc("open", BAD_RANGES),
     ),
   ).toMatchInlineSnapshot(`
-  1. PUT security group nsg for web
-       - rule Allow Tcp 80 from AzureCloud to 240.0.0.3
-       - rule Allow Tcp 80 from 192.0.2.0/24 to 240.0.0.3
-       - rule Allow Tcp 80 from AzureCloud to 100::4
-       + rule Allow Tcp 81 from AzureCloud to 240.0.0.3
-       + rule Allow Tcp 81 from 192.0.2.0/24 to 240.0.0.3
-       + rule Allow Tcp 81 from AzureCloud to 100::4
-  1. PUT load balancer k8s for web
-       - rule <web>-TCP-80: Tcp 80 to port 80 of pool k8s, floating IP
-       - rule <web>-TCP-80-IPv6: Tcp 80 to port 80 of pool k8s-IPv6, floating IP
-       + rule <web>-TCP-81: Tcp 81 to port 81 of pool k8s, floating IP
-       + rule <web>-TCP-81-IPv6: Tcp 81 to port 81 of pool k8s-IPv6, floating IP
-       - probe <web>-TCP-80: Tcp 30080 every 5 s
-       - probe <web>-TCP-80-IPv6: Tcp 30080 every 5 s
-       + probe <web>-TCP-81: Tcp 30081 every 5 s
-       + probe <web>-TCP-81-IPv6: Tcp 30081 every 5 s
-  resident is ready at 240.0.0.1
-  inner is ready at 240.0.0.2
-  web is held at 240.0.0.3 100::4: Annotation azure-allowed-ip-ranges has the bad value "192.0.2.0/33". Allowed: a range such as 192.0.2.0/24; several are separated by commas. Until this is fixed, who may reach the Service stays as it was, and it gets no new public address.
-    Warning InvalidAllowedIPRanges
-  open is held at 240.0.0.5: Annotation azure-allowed-ip-ranges has the bad value "192.0.2.0/33". Allowed: a range such as 192.0.2.0/24; several are separated by commas. Until this is fixed, who may reach the Service stays as it was, and it gets no new public address.
-    Warning InvalidAllowedIPRanges
-`);
+    1. PUT security group nsg for web
+         - rule Allow Tcp 80 from AzureCloud to 240.0.0.3
+         - rule Allow Tcp 80 from 192.0.2.0/24 to 240.0.0.3
+         - rule Allow Tcp 80 from AzureCloud to 100::4
+    1. PUT load balancer k8s for web
+         - rule <web>-TCP-80: Tcp 80 to port 80 of pool k8s, floating IP
+         - rule <web>-TCP-80-IPv6: Tcp 80 to port 80 of pool k8s-IPv6, floating IP
+         - probe <web>-TCP-80: Tcp 30080 every 5 s
+         - probe <web>-TCP-80-IPv6: Tcp 30080 every 5 s
+    resident is ready at 240.0.0.1
+    inner is ready at 240.0.0.2
+    web is held at 240.0.0.3 100::4: Annotation azure-allowed-ip-ranges has the bad value "192.0.2.0/33". Allowed: a range such as 192.0.2.0/24; several are separated by commas. Until this is fixed, who may reach the Service stays as it was, and it gets no new public address.
+      Warning InvalidAllowedIPRanges
+    open is held at 240.0.0.5: Annotation azure-allowed-ip-ranges has the bad value "192.0.2.0/33". Allowed: a range such as 192.0.2.0/24; several are separated by commas. Until this is fixed, who may reach the Service stays as it was, and it gets no new public address.
+      Warning InvalidAllowedIPRanges
+  `);
 });
 
 test("the last good sources are never a sharer's, or those of a node port's next owner", () => {
@@ -193,36 +186,29 @@ test("the last good sources are never a sharer's, or those of a node port's next
   expect(
     play(
       model,
-      svc("b", { ...on("x"), ...BAD_RANGES }, ports(80, 83)),
+      svc("b", { ...on("x"), ...BAD_RANGES }, ports(80, 81)),
       svc("c", { ...DIRECT, ...BAD_RANGES }, { ports: [{ port: 82, nodePort: 31000 }] }),
       svc("d", { ...DIRECT, ...on("y") }, ports(82)),
     ),
   ).toMatchInlineSnapshot(`
-  1. PUT security group nsg for b c d
-       - rule Allow Tcp 81 from 192.0.2.0/24 to 203.0.113.1
-       - rule Allow Tcp 30082 from 192.0.2.0/24 to 10.0.0.4, 10.0.0.5
-       + rule Allow Tcp 83 from 192.0.2.0/24 to 203.0.113.1
-       + rule Allow Tcp 30082 from Internet to 10.0.0.4, 10.0.0.5
-  1. PUT load balancer k8s for b
-       - rule <b>-TCP-81: Tcp 81 to port 81 of pool k8s, floating IP
-       + rule <b>-TCP-83: Tcp 83 to port 83 of pool k8s, floating IP
-       - probe <b>-TCP-81: Tcp 30081 every 5 s
-       + probe <b>-TCP-83: Tcp 30083 every 5 s
-  2. PUT load balancer k8s for c d
-       + frontend <d>: public IP y
-       ~ rule <c>-TCP-82: backendPort 30082 -> 31000
-       + rule <d>-TCP-82: Tcp 82 to port 30082 of pool k8s
-       ~ probe <c>-TCP-82: port 30082 -> 31000
-       + probe <d>-TCP-82: Tcp 30082 every 5 s
-  resident is ready at 240.0.0.1
-  inner is ready at 240.0.0.2
-  a is ready at 203.0.113.1
-  b is held at 203.0.113.1: Annotation azure-allowed-ip-ranges has the bad value "192.0.2.0/33". Allowed: a range such as 192.0.2.0/24; several are separated by commas. Until this is fixed, who may reach the Service stays as it was, and it gets no new public address.
-    Warning InvalidAllowedIPRanges
-  c is held at 240.0.0.3: Annotation azure-allowed-ip-ranges has the bad value "192.0.2.0/33". Allowed: a range such as 192.0.2.0/24; several are separated by commas. Until this is fixed, who may reach the Service stays as it was, and it gets no new public address.
-    Warning InvalidAllowedIPRanges
-  d is ready at 203.0.113.2
-`);
+    1. PUT security group nsg for c d
+         - rule Allow Tcp 30082 from 192.0.2.0/24 to 10.0.0.4, 10.0.0.5
+         + rule Allow Tcp 30082 from Internet to 10.0.0.4, 10.0.0.5
+    2. PUT load balancer k8s for c d
+         + frontend <d>: public IP y
+         ~ rule <c>-TCP-82: backendPort 30082 -> 31000
+         + rule <d>-TCP-82: Tcp 82 to port 30082 of pool k8s
+         ~ probe <c>-TCP-82: port 30082 -> 31000
+         + probe <d>-TCP-82: Tcp 30082 every 5 s
+    resident is ready at 240.0.0.1
+    inner is ready at 240.0.0.2
+    a is ready at 203.0.113.1
+    b is held at 203.0.113.1: Annotation azure-allowed-ip-ranges has the bad value "192.0.2.0/33". Allowed: a range such as 192.0.2.0/24; several are separated by commas. Until this is fixed, who may reach the Service stays as it was, and it gets no new public address.
+      Warning InvalidAllowedIPRanges
+    c is held at 240.0.0.3: Annotation azure-allowed-ip-ranges has the bad value "192.0.2.0/33". Allowed: a range such as 192.0.2.0/24; several are separated by commas. Until this is fixed, who may reach the Service stays as it was, and it gets no new public address.
+      Warning InvalidAllowedIPRanges
+    d is ready at 203.0.113.2
+  `);
 });
 
 test("a bad deny flag keeps the deny rule, while the ranges narrow", () => {
@@ -247,34 +233,28 @@ test("a misspelt internal keeps the Service on its side, and opens nothing", () 
   const model = served(svc("private", INTERNAL), svc("public", {}, FRIENDS));
   expect(play(model, svc("private", MISSPELT, ports(80, 81)), svc("public", MISSPELT)))
     .toMatchInlineSnapshot(`
-  1. PUT load balancer k8s-internal for private
-       + rule <private>-TCP-81: Tcp 81 to port 81 of pool k8s, floating IP
-       + probe <private>-TCP-81: Tcp 30081 every 5 s
-  resident is ready at 240.0.0.1
-  inner is ready at 240.0.0.2
-  private is held at 240.0.0.4: Annotation azure-load-balancer-interal (value "true") is not known. Did you mean azure-load-balancer-internal? Allowed there: "true" or "false". Until this is fixed, who may reach the Service stays as it was, and it gets no new public address.
-    Warning UnknownAnnotation
-  public is held at 240.0.0.3: Annotation azure-load-balancer-interal (value "true") is not known. Did you mean azure-load-balancer-internal? Allowed there: "true" or "false". Until this is fixed, who may reach the Service stays as it was, and it gets no new public address.
-    Warning UnknownAnnotation
-`);
+      resident is ready at 240.0.0.1
+      inner is ready at 240.0.0.2
+      private is held at 240.0.0.4: Annotation azure-load-balancer-interal (value "true") is not known. Did you mean azure-load-balancer-internal? Allowed there: "true" or "false". Until this is fixed, who may reach the Service stays as it was, and it gets no new public address.
+        Warning UnknownAnnotation
+      public is held at 240.0.0.3: Annotation azure-load-balancer-interal (value "true") is not known. Did you mean azure-load-balancer-internal? Allowed there: "true" or "false". Until this is fixed, who may reach the Service stays as it was, and it gets no new public address.
+        Warning UnknownAnnotation
+    `);
 });
 
 test("an unclear no_lb_rule keeps the port as it is", () => {
   const model = served(svc("web", { port_81_no_lb_rule: "true" }, ports(80, 81)));
   expect(play(model, svc("web", { port_80_no_lb_rule: "yes", port_81_no_lb_rule: "yes" }, ports(80, 81, 82))))
     .toMatchInlineSnapshot(`
-  1. PUT security group nsg for web
-       - rule Allow Tcp 80, 81 from Internet to 240.0.0.3
-       + rule Allow Tcp 80, 82 from Internet to 240.0.0.3
-  2. PUT load balancer k8s for web
-       + rule <web>-TCP-82: Tcp 82 to port 82 of pool k8s, floating IP
-       + probe <web>-TCP-82: Tcp 30082 every 5 s
-  resident is ready at 240.0.0.1
-  inner is ready at 240.0.0.2
-  web is held at 240.0.0.3: Annotation port_80_no_lb_rule has the bad value "yes". Allowed: "true" or "false". Did you mean "true"? Until this is fixed, who may reach the Service stays as it was, and it gets no new public address. Annotation port_81_no_lb_rule has the bad value "yes". Allowed: "true" or "false". Did you mean "true"? Until this is fixed, who may reach the Service stays as it was, and it gets no new public address.
-    Warning InvalidAnnotation
-    Warning InvalidAnnotation
-`);
+      1. PUT security group nsg for web
+           - rule Allow Tcp 80, 81 from Internet to 240.0.0.3
+           ~ rule destinationAddressPrefix +240.0.0.3
+      resident is ready at 240.0.0.1
+      inner is ready at 240.0.0.2
+      web is held at 240.0.0.3: Annotation port_80_no_lb_rule has the bad value "yes". Allowed: "true" or "false". Did you mean "true"? Until this is fixed, who may reach the Service stays as it was, and it gets no new public address. Annotation port_81_no_lb_rule has the bad value "yes". Allowed: "true" or "false". Did you mean "true"? Until this is fixed, who may reach the Service stays as it was, and it gets no new public address.
+        Warning InvalidAnnotation
+        Warning InvalidAnnotation
+    `);
 });
 
 test("a bad or missing address keeps the one that the Service has, and a new Service gets the default or none", () => {

@@ -108,9 +108,10 @@ class LoadBalancerPlan {
         ? withClusterTags(builder.config, current?.tags)
         : current?.tags;
     const failed = current !== undefined && stateOf(current) === "failed" && doubtful.length > 0;
+    // A culprit stays a requester while its part is being taken out, or its wait would start afresh.
     const retrying = doubtful.filter(
       ({ uid, mode, service }) =>
-        failed && (mode === "release" || service.ingress.length === 0 || failure(uid)),
+        failure(uid) !== undefined || (failed && (mode === "release" || service.ingress.length === 0)),
     );
     const requesters = new Set([
       ...[...edits.map(({ model }) => model), ...retrying].map(({ uid }) => uid),

@@ -9,7 +9,7 @@ import type { PublicIp } from "../../model/resources.ts";
 import { waitError, BlockedError, attempt, heldError, type PlanBuilder } from "../builder.ts";
 import type { Network, IpIndex } from "../current/network.ts";
 import type { Trail } from "../types.ts";
-import { wasInternal, withLastGood, standingFrontends, withStandingAddress } from "./last-good.ts";
+import { wasInternal, withLastGood, standingFrontends, withStandingAddress, mayExpose } from "./last-good.ts";
 import { isNamedOn, type ServiceModel, type Current, type Desired } from "./service.ts";
 import { Reservations } from "./reservations.ts";
 import { requireFreshReads } from "./fresh-reads.ts";
@@ -174,10 +174,7 @@ function aim(
     reservations.book(chosen, desired);
     return { ...chosen, mode: "ensure", desired };
   };
-  // An internal address without a deny rule is open to the virtual network, whatever its sources turn out to be.
-  const exposesNothing =
-    settings.internal && !held.internal && !held.deny && held.rules.length === 0 && !settings.asksToDeny;
-  const mayMove = (!held.unclear || exposesNothing) && settings.ports.length > 0;
+  const mayMove = !mayExpose(settings) && settings.ports.length > 0;
   const standing = () => standingFrontends(network, model);
   const asked =
     mayMove && !(held.address && standing())

@@ -1,6 +1,6 @@
 // The last good state of settings that are held. Nothing is stored, so it is read back from Azure.
 import { FAMILIES, familyOf, type Family } from "../../../../shared/cidr.ts";
-import { nameOf } from "../../../../shared/azure/resource-id.ts";
+import { nameOf, same } from "../../../../shared/azure/resource-id.ts";
 import type { Port } from "../../../cluster/service.ts";
 import type { Settings } from "../../annotations/settings.ts";
 import type { Access } from "../../annotations/access.ts";
@@ -14,6 +14,7 @@ import { isNamedOn, ownFrontends, type ServiceModel, type Desired, type DesiredF
 import { reportedBy } from "./trail.ts";
 import { portsOfService, usesNodePorts } from "./allowed-traffic.ts";
 import { addressesOf } from "./nodes.ts";
+import { RULE_PROTOCOLS } from "./rules.ts";
 
 /** The side that a Service is on. While it is on both, the closed one counts. */
 export function wasInternal(network: Network, namePrefix: string): boolean | undefined {
@@ -21,13 +22,25 @@ export function wasInternal(network: Network, namePrefix: string): boolean | und
   return on.length > 0 ? on.some(({ internal }) => internal) : undefined;
 }
 
+/** Whether serving what is new could admit more than is meant. Without a deny rule, an internal address admits the same. */
+export function mayExpose({ held, internal, asksToDeny }: Settings): boolean {
+  return held.unclear && (!internal || held.internal || held.deny || held.rules || asksToDeny);
+}
+
 export function withLastGood(builder: PlanBuilder, network: Network, model: ServiceModel): Settings {
   const { settings, service, trail } = model;
   const { held } = settings;
   if (settings.holds.length === 0) return settings;
   const rules = model.currents.flatMap((current) => current.rules);
-  const isClear = ({ port }: Port) =>
-    !held.rules.includes(port) || rules.some(({ properties }) => [0, port].includes(properties.frontendPort));
+  const forwards = ({ port, protocol }: Port) =>
+    rules.some(
+      ({ properties: rule }) =>
+        rule.frontendPort === 0 ||
+        (rule.frontendPort === port && same(rule.protocol, RULE_PROTOCOLS[protocol])),
+    );
+  const needsRule = ({ port }: Port) => settings.haPorts || settings.ruled.some((item) => item.port === port);
+  // A new port may be the very one that a misspelt limit was meant for.
+  const isClear = (port: Port) => !mayExpose(settings) || forwards(port) || !needsRule(port);
   const own = ownFrontends(model).map(({ frontend }) => network.addressOf(frontend));
   const additional = () => reportedBy(service).filter((ip) => !own.includes(ip) && !trail.addresses.has(ip));
   return {
