@@ -217,7 +217,8 @@ export class PlanBuilder {
   /** No Service waits for such a requester, so one that uses the resource is told when it fails. */
   warnOfFailure(uid: string | undefined, resource: string, requester: string): void {
     const failure = this.history.failure(keyOf(resource), requester);
-    if (uid && failure) this.warn(uid, "UpdateLoadBalancerFailed", failure);
+    if (uid && failure && this.#outstanding.get(keyOf(resource))?.has(requester))
+      this.warn(uid, "UpdateLoadBalancerFailed", failure);
   }
 }
 

@@ -49,6 +49,8 @@ export interface History {
   seenAt(uid: string): number;
   /** Whether a write for an earlier version of the Service is still running. */
   hasOlderWrite(uid: string): boolean;
+  /** Whether a running write to the resource was planned before this version of the Service was. */
+  predates(resource: string, uid: string): boolean;
   /** Whether the Service is as it was when we started, so that a predecessor may have left it half done. */
   inherited(uid: string): boolean;
   writing(resource: string): boolean;
@@ -78,6 +80,7 @@ export interface History {
 export const NO_HISTORY: History = {
   seenAt: () => 0,
   hasOlderWrite: () => false,
+  predates: () => false,
   inherited: () => true,
   writing: () => false,
   placedOn: () => undefined,

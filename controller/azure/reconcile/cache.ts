@@ -71,6 +71,10 @@ export class Cache {
     return this.#pending.has(keyOf(resource));
   }
 
+  writeTo(resource: string): Write | undefined {
+    return this.#pending.get(keyOf(resource))?.write;
+  }
+
   /** Whether Azure has confirmed a write that its reads do not show yet. */
   lags(resource: string): boolean {
     return this.#pending.get(keyOf(resource))?.unseen ?? false;

@@ -18,7 +18,8 @@ interface Version {
   readonly inherited: boolean;
   /** When its step began. A version that comes while the step waits for its reads joins it, or none might ever be planned. */
   seenAt: number;
-  planned: boolean;
+  /** When a plan first got past those reads. */
+  plannedAt: number | undefined;
 }
 
 export class ClusterHistory {
@@ -61,7 +62,7 @@ export class ClusterHistory {
   }
 
   learn({ planned, verdicts }: Pick<Plan, "planned" | "verdicts">): void {
-    for (const [uid, version] of this.#versions) version.planned ||= planned.has(uid);
+    for (const [uid, version] of this.#versions) if (planned.has(uid)) version.plannedAt ??= this.#tick();
     for (const [uid, { looks }] of this.#gone) {
       if (looks.length > 0 || verdicts.get(uid)?.state !== "released") continue;
       this.#gone.delete(uid);
@@ -96,6 +97,10 @@ export class ClusterHistory {
 
   changedAt(uid: string): number {
     return this.#versions.get(uid)?.changedAt ?? 0;
+  }
+
+  plannedAt(uid: string): number {
+    return this.#versions.get(uid)?.plannedAt ?? Infinity;
   }
 
   inherited(uid: string): boolean {
@@ -146,7 +151,7 @@ export class ClusterHistory {
   #versionOf(service: Service, known: Version | undefined): Version {
     if (known?.service.spec === service.spec) return Object.assign(known, { service });
     const changedAt = this.#stamp();
-    const joins = known && !known.planned && known.service.spec.intent === service.spec.intent;
+    const joins = known && known.plannedAt === undefined && known.service.spec.intent === service.spec.intent;
     const seenAt = joins ? known.seenAt : changedAt;
     return {
       service,
@@ -154,7 +159,7 @@ export class ClusterHistory {
       changedAtMs: this.#clock.now(),
       inherited: !this.#last,
       seenAt,
-      planned: false,
+      plannedAt: undefined,
     };
   }
 

@@ -103,6 +103,7 @@ class Reconciler {
       observed: cache.observed,
       history: this.#recall(now),
     });
+    history.learn(next);
     writer.retain(next.outstanding);
     const { ready, paused } = writer.select(next.writes);
     const started = this.#locker.held ? ready : [];
@@ -119,7 +120,7 @@ class Reconciler {
       if (!next.outstanding.has(key)) cache.changedByOthers.delete(key);
 
     const quiet = !next.poolsBusy && cache.writes.length === 0;
-    history.learn(next);
+
     memory.learn(next, now, started, quiet);
     this.#reports.send(cluster.services, next, quiet);
     const readAt = cache.satisfy(next.needs);
@@ -150,6 +151,10 @@ class Reconciler {
       seenAt: (uid) => history.seenAt(uid),
       hasOlderWrite: (uid) =>
         writesFor(uid).some((write) => writer.plannedAt(write) < history.changedAt(uid)),
+      predates: (resource, uid) => {
+        const write = this.#cache.writeTo(resource);
+        return write !== undefined && writer.plannedAt(write) < history.plannedAt(uid);
+      },
       inherited: (uid) => history.inherited(uid),
       writing: (resource) => this.#cache.writing(resource),
       placedOn: (uid) =>

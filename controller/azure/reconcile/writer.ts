@@ -30,6 +30,7 @@ export type WriteOutcome = "succeeded" | "refused" | "lost";
 /** The last write to a resource that still has changes due. */
 interface LastWrite {
   readonly at: number;
+  readonly upkeepUntil: number;
   readonly changes: Map<string, { readonly digest: string; readonly repeats: number }>;
 }
 
@@ -37,6 +38,7 @@ export class Writer {
   readonly batches: Batches;
   readonly #context: CacheContext;
   readonly #cache: Cache;
+  readonly #longestWaitMs: number;
   /** When each running write was planned. */
   readonly #plannedAt = new WeakMap<Write, number>();
   readonly #last = new Map<string, LastWrite>();
@@ -44,6 +46,7 @@ export class Writer {
   constructor(context: CacheContext, cache: Cache, longestWaitMs: number) {
     this.#context = context;
     this.#cache = cache;
+    this.#longestWaitMs = longestWaitMs;
     this.batches = new Batches(context.clock, longestWaitMs);
   }
 
@@ -134,6 +137,10 @@ export class Writer {
     const wanted = new Map(outstanding);
     for (const { id, requesters } of this.#cache.writes)
       wanted.set(keyOf(id), new Set([...(wanted.get(keyOf(id)) ?? []), ...requesters]));
+    // Tags are due only while a Service can be planned, and an edit of that must not begin their back-off anew.
+    const now = this.#context.clock.now();
+    for (const [key, { upkeepUntil }] of this.#last)
+      if (now < upkeepUntil) wanted.set(key, new Set([...(wanted.get(key) ?? []), UPKEEP]));
     this.batches.retain(wanted);
     for (const [key, { changes }] of this.#last) {
       const wanting = wanted.get(key);
@@ -153,7 +160,10 @@ export class Writer {
       const last = changes.get(requester);
       changes.set(requester, { digest, repeats: last?.digest === digest ? last.repeats + 1 : 1 });
     }
-    this.#last.set(key, { at: this.#cache.tick(), changes });
+    const upkeepUntil = requesters.includes(UPKEEP)
+      ? this.#context.clock.now() + 2 * this.#longestWaitMs
+      : this.#last.get(key)?.upkeepUntil;
+    this.#last.set(key, { at: this.#cache.tick(), upkeepUntil: upkeepUntil ?? -Infinity, changes });
     const { undone = [], kept = [] } = Object.groupBy(requesters, (requester) =>
       (changes.get(requester)?.repeats ?? 0) < MAX_REPEATS ? "kept" : "undone",
     );

@@ -224,15 +224,14 @@ describe("a route that no Node accounts for", () => {
 describe("with a policy on the table", () => {
   const setPolicy = (alter) => azure.beforeWrite(({ body }) => void alter(body));
 
-  test("a tag that is always put back is given up on, and routes still go through", async () => {
+  test("a tag that is always put back is written ever less often, and routes still go through", async () => {
     setPolicy((body) => (body.tags = { env: "Production" }));
     const controller = world.startController({ config: { tags: "env=prod" } });
     await controller.waitForLog("keeps changing the route table's tags");
     const machine = azure.addVm("vm");
     await join(machine, "10.244.0.0/24");
     await routed(machine);
-    expect(azure.writes()).toHaveLength(4);
-    expect(await idle()).toEqual([]);
+    expect(azure.writes().length).toBeLessThanOrEqual(6);
   });
 
   test("a tag that is forbidden holds up no route", async () => {

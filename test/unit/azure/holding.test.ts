@@ -160,9 +160,12 @@ test("bad sources keep the last good ones, and a port that was given up closes, 
     ),
   ).toMatchInlineSnapshot(`
     1. PUT security group nsg for web
-         - rule Allow Tcp 80 from AzureCloud to 240.0.0.3
-         - rule Allow Tcp 80 from 192.0.2.0/24 to 240.0.0.3
-         - rule Allow Tcp 80 from AzureCloud to 100::4
+         - rule Allow Tcp 80, 81 from AzureCloud to 240.0.0.3
+         - rule Allow Tcp 80, 81 from 192.0.2.0/24 to 240.0.0.3
+         - rule Allow Tcp 80, 81 from AzureCloud to 100::4
+         + rule Allow Tcp 81 from AzureCloud to 240.0.0.3
+         + rule Allow Tcp 81 from 192.0.2.0/24 to 240.0.0.3
+         + rule Allow Tcp 81 from AzureCloud to 100::4
     1. PUT load balancer k8s for web
          - rule <web>-TCP-80: Tcp 80 to port 80 of pool k8s, floating IP
          - rule <web>-TCP-80-IPv6: Tcp 80 to port 80 of pool k8s-IPv6, floating IP

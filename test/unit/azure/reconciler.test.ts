@@ -249,8 +249,8 @@ test("a version that comes while its Service waits for reads joins that step", (
   ]);
   history.learn({ planned: new Set([uidOf("web")]), verdicts: new Map() });
   expect([see(svc("web")), see(gone("web"))]).toEqual([
-    [3, 3],
     [4, 4],
+    [5, 5],
   ]);
 });
 

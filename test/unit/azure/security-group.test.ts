@@ -390,6 +390,22 @@ test("sharers keep each other's ports and deny rule", () => {
 `);
 });
 
+test("a sharer that is edited before it is served keeps its rules, and waits for a write that did not know of it", () => {
+  const model = cluster({}, svc("a", on("x")));
+  const b = () => svc("b", { ...on("x"), ...DENY }, { ...FRIENDS, ...ports(81) });
+  next(model, b());
+  model.history = { hasOlderWrite: (uid) => uid === uidOf("b") };
+  expect(play(model, b())).toMatchInlineSnapshot(`
+    a is ready at 203.0.113.1
+    b is waiting: an earlier change to finish
+  `);
+  model.history = { predates: (id, uid) => id === GROUP_ID.toLowerCase() && uid === uidOf("b") };
+  expect(play(model)).toMatchInlineSnapshot(`
+    a is ready at 203.0.113.1
+    b is waiting: security group nsg
+  `);
+});
+
 test("a rule that was edited by hand is put right", () => {
   const model = cluster({}, svc("a"), svc("b", DENY, { ...FRIENDS, ...ports(81) }));
   model.edit(

@@ -62,14 +62,15 @@ export function ipWrite(
 }
 
 /** Whether a frontend of this Service may point at the IP yet. The tag comes first, so that no sharer deletes it. */
-export function isUsable(
-  builder: PlanBuilder,
-  model: ServiceModel,
-  { current, recreate }: WantedIp,
-): boolean {
+export function isUsable(builder: PlanBuilder, model: ServiceModel, ip: WantedIp): boolean {
+  return isFit(builder, model, ip) && !builder.history.writing(keyOf(ip.id));
+}
+
+function isFit(builder: PlanBuilder, model: ServiceModel, { current, recreate }: WantedIp): boolean {
   if (!current?.properties.ipAddress || recreate || stateOf(current) !== "succeeded") return false;
-  if (builder.history.writing(keyOf(current.id)) || retentionOf(current, builder)) return false;
-  return !isManagedIp(current, builder.clusterName) || isListed(current, model);
+  return (
+    !retentionOf(current, builder) && (!isManagedIp(current, builder.clusterName) || isListed(current, model))
+  );
 }
 
 /** Returns the IPs that are to be written, by lower-case ID, and the Services that cannot have theirs. */
@@ -91,7 +92,8 @@ export function planWantedIps(
       builder.recheck(scopeOfIp(id));
     for (const { model, ip } of sharers) {
       if (builder.history.failure(key, model.uid)) result.stuck.add(model.uid);
-      if (!isUsable(builder, model, ip)) builder.block(model.uid, builder.waitingFor("public IP", id));
+      if (!(isMade(model) ? isFit : isUsable)(builder, model, ip))
+        builder.block(model.uid, builder.waitingFor("public IP", id));
     }
   }
   return result;
@@ -120,9 +122,9 @@ function planWantedIp(
   // Tags never hold an address: they wait until it serves, and then no Service waits for them.
   const retag = current && asking.length === 0 && sharers.every(({ model }) => isMade(model));
   if (retag && withUserTags(builder, current, sharers) !== current) asking.push(UPKEEP);
-  builder.warnOfFailure(sharers[0]?.model.uid, id, UPKEEP);
 
   const admitted = builder.request("public IP", id, asking);
+  builder.warnOfFailure(sharers[0]?.model.uid, id, UPKEEP);
   let body = current;
   for (const user of changed.filter(({ model }) => admitted.has(model.uid)))
     body = builder.attempt(user.model.uid, () => shape(builder, body, user, sharers)).value ?? body;

@@ -158,7 +158,11 @@ function frontendUses(builder: PlanBuilder, network: Network, model: ServiceMode
       [address, { ...use, ...more }],
     ];
     if (wanted.includes(address)) return place({ wants: wantsAt(model, address), needsDeny: use.needsDeny });
-    if (mode === "unchanged" && !there) return place({ wants: undefined, needsDeny: false });
+    if (mode === "unchanged" && !there)
+      return place({
+        wants: undefined,
+        needsDeny: settings.access.denyOthers && trail.destinations.has(address),
+      });
     if (mode === "unchanged" || (bridging && (serving ?? (there && model.doubted.length > 0)))) {
       // A virtual network may have any range, so only a load balancer or an IP shows that an address is public.
       const isPublic = serving ? !serving.loadBalancer.internal : holder === "us";

@@ -117,8 +117,7 @@ function excessIn(
     const key = portKey(rule.protocol, port);
     const owners = active.filter((use) => hasPort(use, key));
     const forwarder = owners.some(({ forwarded }) => forwarded.has(key));
-    if (unchanged.some(({ forwarded, declared }) => forwarded.has(key) || (declared.has(key) && !forwarder)))
-      return [];
+    if (unchanged.some((use) => (forwarder ? use.forwarded.has(key) : hasPort(use, key)))) return [];
     return owners.length === 0 && exclusive ? active : owners;
   }
 

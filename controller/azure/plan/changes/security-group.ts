@@ -55,6 +55,12 @@ export function planSecurityGroup(
   const unconfirmed =
     stateOf(group) === "succeeded" ? [] : active.filter((model) => hasRules(model) || failure(model.uid));
 
+  // The group shows as it was, and a write that knew nothing of a Service may be taking out what that needs.
+  const overtaken = active.filter(
+    (model) => builder.history.predates(keyOf(group.id), model.uid) && hasRules(model),
+  );
+  const inDoubt = [...unconfirmed, ...overtaken];
+
   const isDue = ({ uid, blocker }: ServiceModel) =>
     blocker?.state !== "waiting" ||
     (forwarding.has(uid) && builder.hasWaited(`narrow ${uid}`, NARROW_ALONE_MS));
@@ -105,7 +111,7 @@ export function planSecurityGroup(
     });
   }
 
-  const unsettled = new Set([...differing, ...noRoom, ...unconfirmed.map(({ uid }) => uid)]);
+  const unsettled = new Set([...differing, ...noRoom, ...inDoubt.map(({ uid }) => uid)]);
   for (const { uid } of active) {
     const limit = refused.get(uid) ?? refused.get(forNodes(uid));
     const message = `Security group ${group.name} has no room for this Service: Azure's limit is ${limit ?? ""}. Use fewer or wider source ranges, or remove other rules.`;
@@ -117,7 +123,7 @@ export function planSecurityGroup(
   for (const requester of [REPAIR, UPKEEP]) builder.warnOfFailure(active[0]?.uid, group.id, requester);
 
   const isComing = (requester: string) => requesters.has(requester) && !failure(requester);
-  const denying = unconfirmed.filter(({ settings }) => settings.access.denyOthers).map(({ uid }) => uid);
+  const denying = inDoubt.filter(({ settings }) => settings.access.denyOthers).map(({ uid }) => uid);
   // At an address that is not ours alone, a rule's port is known to be ours only while it is forwarded.
   const closing = differences
     .filter(({ uses: here }) => !here.some(({ exclusive }) => exclusive))
