@@ -63,6 +63,7 @@ docs: $(MODULES) ## Regenerate the reference pages
 
 lint: $(MODULES) ## Lint all code
 	$(BIN)/eslint -c .config/eslint.config.mjs --max-warnings 0 .
+	$(BIN)/depcruise -c .config/dependency-cruiser.mjs agent controller shared
 
 types: $(MODULES) ## Type-check the source
 	$(BIN)/tsc

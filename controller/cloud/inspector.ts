@@ -1,9 +1,10 @@
 // What the explain, plan, doctor and cleanup commands ask of a cloud. Answers are data; the commands print them.
 import type { Cidr } from "../../shared/cidr.ts";
-import type { ClusterExtras, ClusterState, Verdict } from "./load-balancers.ts";
 import type { Node } from "../cluster/node.ts";
 import type { Service } from "../cluster/service.ts";
 import type { Loops } from "../options/options.ts";
+import type { ClusterExtras, ClusterState } from "../cluster/state.ts";
+import type { Verdict } from "./load-balancers.ts";
 
 export interface Inspector {
   readonly extras: ClusterExtras;
@@ -80,4 +81,8 @@ export interface Leftovers {
   readonly liveMachines?: readonly string[];
   /** Makes the removals, reading afresh as it goes but adding none, and calls `onDone` after each write. */
   remove(onDone: (change: Change) => void, signal: AbortSignal): Promise<void>;
+}
+
+export function isBroken(link: PathStep): boolean {
+  return link.state === "broken" || (link.children ?? []).some(isBroken);
 }

@@ -3,12 +3,13 @@ import type { FlagTable, FlagValues } from "../../shared/cli/flags.ts";
 import type { KubeClient } from "../../shared/kube/client.ts";
 import type { Logger } from "../../shared/log.ts";
 import type { Clock } from "../../shared/time.ts";
+import type { ControllerOptions } from "../options/options.ts";
+import type { CloudTraits } from "../options/flags.ts";
 import type { Inspector } from "./inspector.ts";
 import type { Instances } from "./instances.ts";
 import type { LoadBalancerHost } from "./load-balancers.ts";
 import type { ManifestRules } from "./manifest-rules.ts";
 import type { RouteTable } from "./routes.ts";
-import type { ControllerOptions } from "../options/options.ts";
 
 /** A cloud with its config read and checked. A reload makes a new one. */
 export interface Cloud {
@@ -20,20 +21,7 @@ export interface Cloud {
   readonly inspector: Inspector;
 }
 
-export interface CloudDefinition<Table extends FlagTable = FlagTable> {
-  /** The value of --cloud-provider, and the start of the command's name. */
-  readonly provider: string;
-  /** The cloud's name in messages. */
-  readonly title: string;
-  /** Beside the controller's own. */
-  readonly flags: Table;
-  /** Further flags that only the subcommands take. */
-  readonly commandFlags?: FlagTable;
-  /** Whether it takes --cloud-config and the flags for a Secret and for reloading. */
-  readonly readsConfig: boolean;
-  readonly hasRoutes: boolean;
-  /** Whether `instances.masks` exists, which --cidr-allocator-type=CloudAllocator needs. */
-  readonly hasMasks: boolean;
+export interface CloudDefinition<Table extends FlagTable = FlagTable> extends CloudTraits<Table> {
   /** Checks all that can be checked without the network. Called again for each changed config. */
   prepare(context: CloudContext<Table>): Prepared | Promise<Prepared>;
   /** For the check command, and loaded only by it. `config` is given if the user named one that can be read. */

@@ -3,7 +3,7 @@ import type { V1EndpointSlice, V1Namespace } from "@kubernetes/client-node";
 import type { KubeClient } from "../../shared/kube/client.ts";
 import { Informer } from "../../shared/kube/informer.ts";
 import type { Logger } from "../../shared/log.ts";
-import type { ClusterExtras, ClusterState } from "../cloud/load-balancers.ts";
+import type { ClusterState, ClusterExtras } from "./state.ts";
 
 interface Slice {
   readonly serviceKey: string;

@@ -1,12 +1,12 @@
 // Each check stands alone as far as it can, so that one run shows all that is wrong.
 import { describeError } from "../../shared/errors.ts";
 import { plural, summarise } from "../../shared/text.ts";
-import type { ClusterState } from "../cloud/load-balancers.ts";
 import type { Node } from "../cluster/node.ts";
+import type { Change, Finding } from "../cloud/inspector.ts";
+import type { ClusterState } from "../cluster/state.ts";
 import { findOrphans } from "./cleanup.ts";
 import { FOUND, type Subcommand } from "./command.ts";
 import { forecastRoutes, forecastServices, type Problem, type Subject } from "./forecast.ts";
-import type { Change, Finding } from "../cloud/inspector.ts";
 import { liveLeader } from "./leader.ts";
 import { troublesOf, type Circumstances } from "./node-checks.ts";
 import { readCluster } from "./read-cluster.ts";

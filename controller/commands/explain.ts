@@ -7,13 +7,13 @@ import { nearest } from "../../shared/spelling.ts";
 import { plural, quote, summarise } from "../../shared/text.ts";
 import type { Node } from "../cluster/node.ts";
 import type { Service } from "../cluster/service.ts";
+import { NOT_YET_WRITTEN, isBroken, type PathStep } from "../cloud/inspector.ts";
 import { readTarget } from "./explain-target.ts";
 import { FOUND, NAMESPACE_FLAG, type Subcommand } from "./command.ts";
 import { previewRoutes, refusalOf, type Subject } from "./forecast.ts";
-import { NOT_YET_WRITTEN, type PathStep } from "../cloud/inspector.ts";
 import { troublesOf } from "./node-checks.ts";
 import { withFinalizers, type ClusterView } from "./read-cluster.ts";
-import { isBroken, renderTree } from "./render.ts";
+import { renderTree } from "./render.ts";
 import { Session } from "./session.ts";
 
 export const explain: Subcommand = {

@@ -1,18 +1,19 @@
 // All that the enabled loops would change now, from the planners that they use.
 import { describeError } from "../../shared/errors.ts";
-import type { ClusterState, Verdict } from "../cloud/load-balancers.ts";
+import type { Verdict } from "../cloud/load-balancers.ts";
 import type { Cloud } from "../cloud/provider.ts";
 import type { Node } from "../cluster/node.ts";
 import type { Service } from "../cluster/service.ts";
 import { planTaints } from "../nodes/taints.ts";
 import type { ControllerOptions } from "../options/options.ts";
 import { needsHops } from "../routes/next-hops.ts";
-import { orUnknown } from "../routes/destinations.ts";
 import { combine, describeUnproven, planRoutes, type HopAnswer, type RoutePlan } from "../routes/plan.ts";
 import type { Destination, NextHops, Route, RouteTable, TableSnapshot } from "../cloud/routes.ts";
 import { describeNoBackends } from "../cloud/no-backends.ts";
 import { READY } from "../services/status.ts";
 import type { Change } from "../cloud/inspector.ts";
+import type { ClusterState } from "../cluster/state.ts";
+import { orUnknown, describeRoute } from "../cloud/route-proof.ts";
 import { withFinalizers } from "./read-cluster.ts";
 
 /** Something that would still be wrong after the changes. */
@@ -125,9 +126,6 @@ export async function previewRoutes(
   const found = await Promise.all(asked.map(async (route) => [route, await orUnknown(find(route))] as const));
   return { snapshot, plan: planWith(new Map(found)) };
 }
-
-export const describeRoute = ({ name, prefix, nextHop }: Route): string =>
-  `route ${name}: ${prefix}${nextHop && ` via ${nextHop}`}`;
 
 export async function forecastRoutes(subject: Subject, nodes: readonly Node[]): Promise<Forecast> {
   const table = subject.cloud.routes;

@@ -3,11 +3,11 @@ import type { V1Node, V1Service } from "@kubernetes/client-node";
 import type { KubeClient } from "../../shared/kube/client.ts";
 import { listEach } from "../../shared/kube/list-watch.ts";
 import type { Logger } from "../../shared/log.ts";
-import type { ClusterExtras, ClusterState } from "../cloud/load-balancers.ts";
 import { ExtraWatches } from "../cluster/extras.ts";
 import { toNode, type Node } from "../cluster/node.ts";
 import { oldestFirst, toService, type Service } from "../cluster/service.ts";
 import { readDeparted } from "../cluster/departures.ts";
+import type { ClusterState, ClusterExtras } from "../cluster/state.ts";
 
 const EXTRAS_TIMEOUT_MS = 60_000;
 

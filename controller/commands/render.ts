@@ -19,10 +19,6 @@ export function painter(stream: { readonly isTTY?: boolean }, env = process.env)
     colour && style ? styleText(style, printable(text), { validateStream: false }) : printable(text);
 }
 
-export function isBroken(link: PathStep): boolean {
-  return link.state === "broken" || (link.children ?? []).some(isBroken);
-}
-
 const MARKS = { ok: ["✓", "green"], broken: ["✗", "red"], note: ["•", "yellow"] } as const;
 
 export function renderTree(link: PathStep, paint: Paint): string[] {

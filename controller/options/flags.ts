@@ -1,7 +1,23 @@
 import { kubeFlags, LOG_FLAGS, providerFlag } from "../../shared/cli/common-flags.ts";
-import { flag, type FlagValues } from "../../shared/cli/flags.ts";
+import { flag, type FlagValues, type FlagTable } from "../../shared/cli/flags.ts";
 import { servingFlags } from "../../shared/serving/flags.ts";
-import type { CloudDefinition } from "../cloud/provider.ts";
+
+/** What of a cloud decides which flags there are. */
+export interface CloudTraits<Table extends FlagTable = FlagTable> {
+  /** The value of --cloud-provider, and the start of the command's name. */
+  readonly provider: string;
+  /** The cloud's name in messages. */
+  readonly title: string;
+  /** Beside the controller's own. */
+  readonly flags: Table;
+  /** Further flags that only the subcommands take. */
+  readonly commandFlags?: FlagTable;
+  /** Whether it takes --cloud-config and the flags for a Secret and for reloading. */
+  readonly readsConfig: boolean;
+  readonly hasRoutes: boolean;
+  /** Whether `instances.masks` exists, which --cidr-allocator-type=CloudAllocator needs. */
+  readonly hasMasks: boolean;
+}
 
 const period = (defaultValue: string, help: string) => flag.duration(defaultValue, help, { positive: true });
 
@@ -97,7 +113,7 @@ export type ControllerFlagTable = typeof COMMON_FLAGS;
 export type ControllerFlags = FlagValues<ControllerFlagTable>;
 
 /** Every flag of one cloud's controller. */
-export function controllerFlags(definition: CloudDefinition): ControllerFlagTable {
+export function controllerFlags(definition: CloudTraits): ControllerFlagTable {
   return {
     ...providerFlag(definition.provider),
     ...(definition.readsConfig ? CONFIG_FLAGS : {}),

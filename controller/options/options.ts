@@ -2,9 +2,8 @@
 import type { ParsedFlags } from "../../shared/cli/flags.ts";
 import { nearest } from "../../shared/spelling.ts";
 import { quote } from "../../shared/text.ts";
-import type { ControllerFlags, ControllerFlagTable } from "./flags.ts";
+import type { ControllerFlags, ControllerFlagTable, CloudTraits } from "./flags.ts";
 import { checkPodRanges, type PodRanges } from "./pod-ranges.ts";
-import type { CloudDefinition } from "../cloud/provider.ts";
 
 export interface ElectionOptions {
   readonly namespace: string;
@@ -55,7 +54,7 @@ const CONTROLLERS = new Map([
 const DNS_NAME = /^[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?$/;
 
 export function checkOptions(
-  definition: CloudDefinition,
+  definition: CloudTraits,
   { flags, given }: Pick<ParsedFlags<ControllerFlagTable>, "flags" | "given">,
 ): CheckedOptions {
   const { enabled, problems } = readControllers(flags.controllers);

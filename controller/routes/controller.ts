@@ -4,14 +4,15 @@ import { backoff, pause, Trigger, type Clock } from "../../shared/time.ts";
 import type { Node } from "../cluster/node.ts";
 import { eventSubject } from "../cluster/node-api.ts";
 import type { LoopContext } from "../runtime/context.ts";
+import { RouteWriteError, type RouteEdit, type RouteTable, type TableSnapshot } from "../cloud/routes.ts";
+import { signature } from "../cloud/route-proof.ts";
 import { Batches } from "./batches.ts";
 import { Chores, type Chore } from "./chores.ts";
-import { DestinationCache, signature } from "./destinations.ts";
+import { DestinationCache } from "./destinations.ts";
 import { RouteConditions, type Report } from "./conditions.ts";
 import { syncs, unroutable } from "./metrics.ts";
 import { NextHopCache, routingIdentity } from "./next-hops.ts";
 import { combine, describeUnproven, planRoutes, type RoutePlan } from "./plan.ts";
-import { RouteWriteError, type RouteEdit, type RouteTable, type TableSnapshot } from "../cloud/routes.ts";
 
 /** Node changes wake the loop, so reading the table only serves to notice what others did to it. */
 const DRIFT_MS = 30_000;

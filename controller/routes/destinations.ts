@@ -1,9 +1,8 @@
 // Where the routes lead that no Node accounts for. The cloud is asked only when nothing else shows it.
-import { canonicalAddress } from "../../shared/cidr.ts";
-import { describeError } from "../../shared/errors.ts";
 import type { Clock } from "../../shared/time.ts";
 import type { Destination, Route, RouteTable } from "../cloud/routes.ts";
 import type { Node } from "../cluster/node.ts";
+import { signature, orUnknown } from "../cloud/route-proof.ts";
 
 /** An answer that allows a removal is good for this long. */
 const FRESH_MS = 30_000;
@@ -16,16 +15,6 @@ interface Entry {
   answeredAt: number;
   answers: number;
   waitMs: number;
-}
-
-export const signature = ({ name, prefix, nextHop }: Route): string =>
-  `${name} ${prefix} ${canonicalAddress(nextHop)}`.toLowerCase();
-
-export function orUnknown(lookup: Promise<Destination>): Promise<Destination> {
-  return lookup.catch((error: unknown) => ({
-    owner: "unknown",
-    reason: describeError(error).replace(/\.$/, ""),
-  }));
 }
 
 export class DestinationCache {

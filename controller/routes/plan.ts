@@ -1,8 +1,9 @@
 // Which routes should exist, as a merge onto the table.
-import { canonicalAddress, overlaps, parseCidr, type Cidr } from "../../shared/cidr.ts";
+import { canonicalAddress, parseCidr, type Cidr } from "../../shared/cidr.ts";
 import type { Node } from "../cluster/node.ts";
 import { oldestFirst } from "../cluster/node-api.ts";
 import type { Destination, NextHops, Route, RouteEdit, RouteNaming } from "../cloud/routes.ts";
+import { doubtAbout, isInside } from "../cloud/route-proof.ts";
 
 /** What the cloud said about a node's addresses. */
 export type HopAnswer = { readonly hops: NextHops } | { readonly problem: string };
@@ -47,29 +48,6 @@ export interface RoutePlan {
 type Step = { readonly keep: Route } | RouteEdit | { readonly problem: string } | undefined;
 
 const keyOf = ({ family, first, length }: Cidr): string => `${family} ${first}/${length}`;
-
-/** A wider route, such as a default route that happens to start where the cluster's range does, is not inside. */
-export function isInside(range: Cidr | undefined, clusterRanges: readonly Cidr[]): boolean {
-  return !!range && clusterRanges.some((outer) => overlaps(outer, range) && range.length >= outer.length);
-}
-
-/** Why a route is not proven to be the cluster's, or undefined if it is. A pod range is no proof. */
-export function doubtAbout(
-  route: Route,
-  destination: Destination,
-  naming: Pick<RouteNaming, "isNodeRoute">,
-): string | undefined {
-  switch (destination.owner) {
-    case "us":
-      return undefined;
-    case "nobody":
-      return naming.isNodeRoute(route.name) ? undefined : "may have been made by hand";
-    case "another":
-      return `leads to ${destination.machine}, which no Node shows to be this cluster's`;
-    case "unknown":
-      return `may lead to another cluster's machine: ${destination.reason}`;
-  }
-}
 
 export function describeUnproven({ name, prefix }: Route, doubt: string): string {
   return `Route ${name} for ${prefix} is in --cluster-cidr and no Node needs it, but it stays: it ${doubt}. Delete it if it is not needed`;

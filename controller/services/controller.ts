@@ -5,18 +5,13 @@ import { Informer } from "../../shared/kube/informer.ts";
 import type { KubeClient } from "../../shared/kube/client.ts";
 import type { Logger } from "../../shared/log.ts";
 import type { Clock } from "../../shared/time.ts";
-import type {
-  ClusterExtras,
-  ClusterState,
-  LoadBalancerHost,
-  Notice,
-  Verdict,
-} from "../cloud/load-balancers.ts";
+import type { LoadBalancerHost, Notice, Verdict } from "../cloud/load-balancers.ts";
 import { ExtraWatches } from "../cluster/extras.ts";
 import { differsForLoadBalancers } from "../cluster/node.ts";
 import { oldestFirst, toService, type Service } from "../cluster/service.ts";
 import type { LoopContext } from "../runtime/context.ts";
 import { Departures } from "../cluster/departures.ts";
+import type { ClusterState, ClusterExtras } from "../cluster/state.ts";
 import { emptyPools, servicesByState, setWaiting } from "./metrics.ts";
 import { Reporter, type ReporterContext } from "./reporter.ts";
 

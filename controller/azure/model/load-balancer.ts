@@ -128,3 +128,5 @@ export function frontendsOf({ properties }: Rule | ForeignRule): string[] {
   const plural = "frontendIPConfigurations" in properties ? (properties.frontendIPConfigurations ?? []) : [];
   return [properties.frontendIPConfiguration ?? [], plural].flat().map(({ id }) => nameOf(id));
 }
+
+export const RULE_PROTOCOLS = { TCP: "Tcp", UDP: "Udp", SCTP: "All" } as const;

@@ -1,7 +1,8 @@
 import type { ArmResource } from "../../../shared/azure/arm/arm.ts";
 import type { AzureConfig } from "../../../shared/azure/config/config.ts";
 import { keyOf, nameOf, collectionOf } from "../../../shared/azure/resource-id.ts";
-import type { Notice, ClusterState } from "../../cloud/load-balancers.ts";
+import type { Notice } from "../../cloud/load-balancers.ts";
+import type { ClusterState } from "../../cluster/state.ts";
 import { resourceIdsOf, type ResourceIds } from "../model/resource-ids.ts";
 import type { ReadTarget } from "../model/read-targets.ts";
 import { stateOf, type Kind } from "../model/resources.ts";

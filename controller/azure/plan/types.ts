@@ -1,6 +1,7 @@
 // What the planner takes and gives. All of it is data, or a lookup in data.
 import type { ArmResource, ArmWrite } from "../../../shared/azure/arm/arm.ts";
-import type { ClusterState, Verdict } from "../../cloud/load-balancers.ts";
+import type { Verdict } from "../../cloud/load-balancers.ts";
+import type { ClusterState } from "../../cluster/state.ts";
 import type { Kind } from "../model/resources.ts";
 import type { ReadTarget } from "../model/read-targets.ts";
 import type { AzureContext } from "../context.ts";

@@ -1,6 +1,6 @@
 import type { LabelSelector } from "../../../shared/azure/config/keys.ts";
-import type { ClusterExtras } from "../../cloud/load-balancers.ts";
 import { concerns } from "../../annotations/typos.ts";
+import type { ClusterExtras } from "../../cluster/state.ts";
 import type { AzureContext } from "../context.ts";
 import { MANAGED_LABEL, GROUP_LABEL } from "../model/node-vms.ts";
 import { catalogue } from "../annotations/catalogue.ts";

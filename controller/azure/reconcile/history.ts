@@ -1,8 +1,8 @@
 // When each Service and Node last changed in a way that calls for a new look at Azure.
 import type { Clock } from "../../../shared/time.ts";
-import type { ClusterState } from "../../cloud/load-balancers.ts";
 import type { Service } from "../../cluster/service.ts";
 import type { Node } from "../../cluster/node.ts";
+import type { ClusterState } from "../../cluster/state.ts";
 import type { Plan } from "../plan/types.ts";
 
 /** No read can prove that a write with an unknown outcome did not happen, so a finalizer waits this long for one to show it. */

@@ -1,7 +1,8 @@
 // Observe, plan, apply, report: again whenever the cluster changes, a read returns or a write ends.
 import { Trigger, pause } from "../../../shared/time.ts";
-import type { LoadBalancerHost, ClusterState } from "../../cloud/load-balancers.ts";
+import type { LoadBalancerHost } from "../../cloud/load-balancers.ts";
 import type { Service } from "../../cluster/service.ts";
+import type { ClusterState } from "../../cluster/state.ts";
 import type { AzureContext } from "../context.ts";
 import type { ReadTarget } from "../model/read-targets.ts";
 import { plan } from "../plan/plan.ts";

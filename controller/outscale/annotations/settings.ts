@@ -1,11 +1,12 @@
 // What a Service asks for, read once from its spec and annotations.
 import { formatCidr } from "../../../shared/cidr.ts";
 import { plural, quote } from "../../../shared/text.ts";
-import type { ClusterExtras, Notice } from "../../cloud/load-balancers.ts";
+import type { Notice } from "../../cloud/load-balancers.ts";
 import type { Port, Service, ServiceSpec } from "../../cluster/service.ts";
 import { AnnotationReader } from "../../annotations/reader.ts";
 import { concerns } from "../../annotations/typos.ts";
 import { range } from "../../annotations/values.ts";
+import type { ClusterExtras } from "../../cluster/state.ts";
 import {
   DEFAULT_ATTRIBUTES,
   type Attributes,

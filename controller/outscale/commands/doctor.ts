@@ -1,9 +1,9 @@
 // OUTSCALE's own checks: signing in, permissions, and the tags and subnets that placement relies on.
+import { z } from "zod";
 import { describeError } from "../../../shared/errors.ts";
 import { plural, summarise } from "../../../shared/text.ts";
-import type { ClusterState } from "../../cloud/load-balancers.ts";
 import type { Finding } from "../../cloud/inspector.ts";
-import { z } from "zod";
+import type { ClusterState } from "../../cluster/state.ts";
 import { isKind, OutscaleError } from "../api/errors.ts";
 import { Cache } from "../reconcile/cache.ts";
 import type { OutscaleContext } from "../context.ts";

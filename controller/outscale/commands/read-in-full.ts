@@ -1,4 +1,4 @@
-import type { ClusterState } from "../../cloud/load-balancers.ts";
+import type { ClusterState } from "../../cluster/state.ts";
 import type { OutscaleContext } from "../context.ts";
 import type { ServiceModel } from "../plan/models.ts";
 import { planCloud } from "../plan/plan.ts";

@@ -1,6 +1,6 @@
 // Whether the controller was started with the ID and the account that its Services' load balancers have.
 import { quote } from "../../../shared/text.ts";
-import type { ClusterState } from "../../cloud/load-balancers.ts";
+import type { ClusterState } from "../../cluster/state.ts";
 import { vmIdsOf } from "../node-vms.ts";
 import { clusterIdsOf, inCluster, UID_TAG } from "../tags.ts";
 import { hasUidOf, isPublished } from "./ownership.ts";

@@ -1,8 +1,8 @@
 // What cleanup may remove: all that is proven to be the cluster's, or with Services given, what none of them owns.
 import { quote } from "../../../shared/text.ts";
-import type { ClusterState } from "../../cloud/load-balancers.ts";
 import type { Node } from "../../cluster/node.ts";
 import type { Service } from "../../cluster/service.ts";
+import type { ClusterState } from "../../cluster/state.ts";
 import type { LoadBalancer, Group, Vm } from "../api/resources.ts";
 import type { Write } from "../api/writes.ts";
 import { exists, vmIdsOf } from "../node-vms.ts";

@@ -1,5 +1,5 @@
 // The planner: from the cluster and one reading of the cloud to writes and verdicts. It is pure.
-import type { ClusterState } from "../../cloud/load-balancers.ts";
+import type { ClusterState } from "../../cluster/state.ts";
 import type { Write } from "../api/writes.ts";
 import { PlanContext, type Observation, type ServicePlan } from "./context.ts";
 import { planEnsure } from "./ensure.ts";

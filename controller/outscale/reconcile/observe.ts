@@ -1,7 +1,7 @@
 // One reading of the cloud, and the plan that follows from it.
 import { describeError } from "../../../shared/errors.ts";
-import type { ClusterState } from "../../cloud/load-balancers.ts";
 import type { Node } from "../../cluster/node.ts";
+import type { ClusterState } from "../../cluster/state.ts";
 import { isKind } from "../api/errors.ts";
 import type { OutscaleContext } from "../context.ts";
 import { vmIdsOf } from "../node-vms.ts";

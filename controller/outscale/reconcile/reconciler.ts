@@ -2,8 +2,9 @@
 import { isDeepStrictEqual } from "node:util";
 import { describeError } from "../../../shared/errors.ts";
 import { backoff, Trigger, type Clock } from "../../../shared/time.ts";
-import type { ClusterState, LoadBalancerHost } from "../../cloud/load-balancers.ts";
+import type { LoadBalancerHost } from "../../cloud/load-balancers.ts";
 import { exclusionsOf, type Node } from "../../cluster/node.ts";
+import type { ClusterState } from "../../cluster/state.ts";
 import { CLUSTER_EXTRAS } from "../annotations/settings.ts";
 import { isKind } from "../api/errors.ts";
 import { Reads } from "../api/reads.ts";

@@ -2,9 +2,8 @@
 import { same } from "../../../../shared/azure/resource-id.ts";
 import { canonicalAddress, formatCidr, parseCidr } from "../../../../shared/cidr.ts";
 import { summarise } from "../../../../shared/text.ts";
-import { describeRoute } from "../../../commands/forecast.ts";
-import { doubtAbout, isInside } from "../../../routes/plan.ts";
 import type { Route } from "../../../cloud/routes.ts";
+import { isInside, doubtAbout, describeRoute } from "../../../cloud/route-proof.ts";
 import { isNodeRoute, routeName, toRoute, type ArmRouteTable } from "../../routes.ts";
 import { update, type Kept, type CleanupScope, type TableEdit } from "./types.ts";
 

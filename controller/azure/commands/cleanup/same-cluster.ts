@@ -3,8 +3,8 @@ import { keyOf, parseProviderId, same } from "../../../../shared/azure/resource-
 import { canonicalAddress } from "../../../../shared/cidr.ts";
 import { UsageError } from "../../../../shared/errors.ts";
 import { quote } from "../../../../shared/text.ts";
-import type { ClusterState } from "../../../cloud/load-balancers.ts";
 import type { Node } from "../../../cluster/node.ts";
+import type { ClusterState } from "../../../cluster/state.ts";
 import { namePrefixFor } from "../../model/names.ts";
 import type { Frontend } from "../../model/resources.ts";
 import { isOurLoadBalancer, ourPrefixes, type ClusterIdentity } from "../../model/ownership.ts";

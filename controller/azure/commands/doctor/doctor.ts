@@ -5,9 +5,9 @@ import { collectionOf, groupOf, nameOf, same } from "../../../../shared/azure/re
 import { describeError } from "../../../../shared/errors.ts";
 import { nearest } from "../../../../shared/spelling.ts";
 import { summarise } from "../../../../shared/text.ts";
-import type { ClusterState } from "../../../cloud/load-balancers.ts";
 import type { Finding } from "../../../cloud/inspector.ts";
 import type { Loops } from "../../../options/options.ts";
+import type { ClusterState } from "../../../cluster/state.ts";
 import type { AzureContext } from "../../context.ts";
 import { resourceIdsOf } from "../../model/resource-ids.ts";
 import { stateOf } from "../../model/resources.ts";

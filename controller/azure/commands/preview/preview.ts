@@ -2,8 +2,8 @@
 import type { ArmResource } from "../../../../shared/azure/arm/arm.ts";
 import { keyOf, nameOf } from "../../../../shared/azure/resource-id.ts";
 import { UsageError } from "../../../../shared/errors.ts";
-import type { ClusterState } from "../../../cloud/load-balancers.ts";
 import type { Change } from "../../../cloud/inspector.ts";
+import type { ClusterState } from "../../../cluster/state.ts";
 import type { AzureContext } from "../../context.ts";
 import { plan, type WorkedPlan } from "../../plan/plan.ts";
 import { NO_HISTORY, type CacheEntry, type Observed } from "../../plan/types.ts";

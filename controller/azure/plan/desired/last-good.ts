@@ -8,13 +8,13 @@ import { isDeny, portKey, securityProtocol, type RuleSpec } from "../../model/se
 import { namePrefixOf } from "../../model/names.ts";
 import { MAX_DETECTION_SECONDS, type ProbeSettings } from "../../annotations/probes.ts";
 import type { Probe } from "../../model/resources.ts";
+import { RULE_PROTOCOLS } from "../../model/load-balancer.ts";
 import type { Network } from "../current/network.ts";
 import type { PlanBuilder } from "../builder.ts";
 import { isNamedOn, ownFrontends, type ServiceModel, type Desired, type DesiredFrontend } from "./service.ts";
 import { reportedBy } from "./trail.ts";
 import { portsOfService, usesNodePorts } from "./allowed-traffic.ts";
 import { addressesOf } from "./nodes.ts";
-import { RULE_PROTOCOLS } from "./rules.ts";
 
 /** The side that a Service is on. While it is on both, the closed one counts. */
 export function wasInternal(network: Network, namePrefix: string): boolean | undefined {

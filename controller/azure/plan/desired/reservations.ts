@@ -4,12 +4,11 @@ import { LIMITS } from "../../model/limits.ts";
 import { namePrefixFor, namePrefixOf } from "../../model/names.ts";
 import type { Frontend, Rule } from "../../model/resources.ts";
 import { DNS_TAG, ownershipTag } from "../../model/tags.ts";
-import { targetOf, type LoadBalancer } from "../../model/load-balancer.ts";
+import { targetOf, RULE_PROTOCOLS, type LoadBalancer } from "../../model/load-balancer.ts";
 import type { Settings } from "../../annotations/settings.ts";
 import { heldError, attempt, waitError, type PlanBuilder } from "../builder.ts";
 import type { Network } from "../current/network.ts";
 import type { ServiceModel, Desired, DesiredFrontend } from "./service.ts";
-import { RULE_PROTOCOLS } from "./rules.ts";
 
 interface PortUse {
   readonly frontend: string;

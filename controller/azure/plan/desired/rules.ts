@@ -12,13 +12,11 @@ import {
   SHARED_PROBE,
 } from "../../model/names.ts";
 import type { Probe, Rule } from "../../model/resources.ts";
-import { poolsOf, targetOf, type LoadBalancer } from "../../model/load-balancer.ts";
+import { poolsOf, targetOf, RULE_PROTOCOLS, type LoadBalancer } from "../../model/load-balancer.ts";
 import { hasSeveralLoadBalancers } from "../../model/load-balancer-config.ts";
 import { heldError, type PlanBuilder } from "../builder.ts";
 import type { ServiceModel, DesiredFrontend, Desired } from "./service.ts";
 import { lastGoodProbe } from "./last-good.ts";
-
-export const RULE_PROTOCOLS = { TCP: "Tcp", UDP: "Udp", SCTP: "All" } as const;
 
 export function planRules(
   builder: PlanBuilder,
