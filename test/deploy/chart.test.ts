@@ -129,6 +129,7 @@ test("null is a way to leave any value unset", async () => {
     "--leader-elect=true",
   ]);
   expect(ofKind("Deployment")[0].spec.replicas).toBe(1);
+  expect(ofKind("ValidatingAdmissionPolicy")).toHaveLength(1);
   expect(agent.containers[0].image).toBe(`localhost/azure-cloud-node-manager:v${version}`);
 });
 
@@ -293,6 +294,7 @@ test.each([
   ["cloudNodeManager.containerResourceManagement.limitsMemory=1Gi", /limitsMemory.*not allowed/],
   ["cloudControllerManager.configureCloudRoutes=yes", /configureCloudRoutes/],
   ["cloudControllerManager.routeReconciliationPeriod=10", /routeReconciliationPeriod/],
+  ["cloudNodeManager=null", /missing property 'cloudNodeManager'/],
   ["cloudProvider=aws", /cloudProvider/],
   ["image.tag=v1", /image is a value for OUTSCALE/],
   ["cloudControllerManager.cloudConfig=", /no cloud config/],

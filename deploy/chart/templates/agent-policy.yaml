@@ -1,4 +1,4 @@
-{{- if and (include "provider.agent" . | fromJson).enabled (.Values.cloudNodeManager.admissionPolicy).enabled }}
+{{- if and (include "provider.agent" . | fromJson).enabled (hasKey .Values.cloudNodeManager "admissionPolicy" | ternary (.Values.cloudNodeManager.admissionPolicy).enabled true) }}
 {{- $labels := list
   "node.kubernetes.io/instance-type" "topology.kubernetes.io/region" "topology.kubernetes.io/zone"
   "beta.kubernetes.io/instance-type" "failure-domain.beta.kubernetes.io/region" "failure-domain.beta.kubernetes.io/zone" }}
