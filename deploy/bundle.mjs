@@ -31,6 +31,22 @@ const requireBuiltins = {
   },
 };
 
+/** Through a proxy, undici gives TLS an address as the server's name. Node 24 warns of that, and Bun refuses it. */
+const noAddressAsName = {
+  name: "no-address-as-name",
+  setup(plugin) {
+    plugin.onResolve({ filter: /^node:tls$/ }, ({ importer }) =>
+      /node_modules.undici/.test(importer) ? { path: "tls", namespace: "for-undici" } : undefined,
+    );
+    plugin.onLoad({ filter: /./, namespace: "for-undici" }, () => ({
+      contents: `exports.connect = (options) => require("node:tls").connect(
+        require("node:net").isIP(options.servername ?? "")
+          ? { ...options, host: options.host ?? options.servername, servername: undefined }
+          : options);`,
+    }));
+  },
+};
+
 /** An import() of a CommonJS package gives its named exports under Node, but only `default` once split off. */
 async function namedExports(chunk, source) {
   const names = Object.keys(await import(pathToFileURL(join(root, source))));
@@ -59,7 +75,7 @@ export async function bundle(entry, folder, { plugins = [], ...options } = {}) {
     format: "esm",
     platform: "node",
     target: `node${oldestNode.join(".")}`,
-    plugins: [deferUntilCalled, requireBuiltins, ...plugins],
+    plugins: [deferUntilCalled, noAddressAsName, requireBuiltins, ...plugins],
     ...options,
   });
   rmSync(folder, { recursive: true, force: true });

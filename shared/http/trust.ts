@@ -62,12 +62,18 @@ function orNone(read: () => string[]): string[] {
   }
 }
 
+/** Node passes over a damaged certificate by itself. Bun, in the executables, would refuse the whole list. */
+function undamaged(certificates: string[]): string[] {
+  if (!process.versions.bun) return certificates;
+  return certificates.flatMap((pem) => orNone(() => (createSecureContext({ ca: pem }), [pem])));
+}
+
 /** Throws if the client's certificate and key are no pair. */
 export function tlsOptions({ ca, cert, key, serverName, skipVerify }: TlsSettings, env: Environment) {
   const trusted = skipVerify ? [] : ca ? certificatesIn(ca) : systemAuthorities(env);
   return {
     // Go ends a chain at any certificate that it was given, be it an intermediate or the server's own.
-    secureContext: createSecureContext({ ca: trusted, cert, key, allowPartialTrustChain: true }),
+    secureContext: createSecureContext({ ca: undamaged(trusted), cert, key, allowPartialTrustChain: true }),
     rejectUnauthorized: !skipVerify,
     ...(serverName && {
       servername: isIP(serverName) ? undefined : serverName,

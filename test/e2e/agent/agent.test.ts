@@ -12,7 +12,7 @@ import {
   tempFile,
   type Cluster,
 } from "../../support/harness/index.ts";
-import { startTunnel } from "../runtime/scripted-azure.ts";
+import { startHttpProxy, stopGoBetweens } from "../kube/go-between.ts";
 import { addressesOf, agentRig, conditionOf, isTainted, TAINT } from "./rig.ts";
 
 const OFTEN = "--node-status-update-frequency=200ms";
@@ -76,6 +76,8 @@ describe.concurrent("the agent", () => {
     context.onTestFinished(proxy.stop);
     const agent = rig.start([`--master=${proxy.url}`]);
     await agent.waitFor("watch", () => cluster.audit("silent").some(({ verb }) => verb === "watch"));
+    // The audit log can show the watch before its reply has crossed the proxy. This line comes seconds later.
+    await agent.waitForLog("does not exist");
     proxy.silenceOpen();
     await rig.register();
     await agent.waitForLog("went silent", { timeoutMs: 120_000 });
@@ -358,8 +360,9 @@ describe.concurrent("the agent", () => {
 scenario(
   "loads the YAML parser, plugin runner and proxy client when its kubeconfig needs them",
   "yaml",
-  async (rig, expect) => {
-    const tunnel = await startTunnel();
+  async (rig, expect, context) => {
+    const tunnel = await startHttpProxy();
+    context.onTestFinished(stopGoBetweens);
     const config = JSON.parse(readFileSync(rig.user.kubeconfig, "utf8"));
     config.clusters[0].cluster["proxy-url"] = tunnel.url;
     const credential = tempFile("credential", { status: { token: rig.user.token } });
