@@ -12,6 +12,7 @@ const traceOf = async (cloud: string, seed: number) =>
 
 test.each(CLOUDS)(
   "a seed gives the same trace on %s, after other runs and in a new process",
+  { timeout: 600_000 },
   async (cloud) => {
     const first = await traceOf(cloud, 3);
     expect(first).toContain("Became the leader");

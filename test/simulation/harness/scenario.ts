@@ -59,9 +59,14 @@ export function randomScenario(cloud: string, model: CloudModel, seed: number): 
   ];
   // A fault finds most when there is work under way, and a change when it overtakes another.
   const changes = steps("change", random.between(15, 30), 2 * halfMs);
-  const provoked = hindrances.flatMap(({ at }) =>
-    steps("change", 2, 15_000).map((next) => ({ ...next, at: at + next.at })),
-  );
+  const provoked = hindrances.flatMap(({ at, service }) => {
+    const known = [...first, ...changes].filter((earlier) => earlier.do === "apply" && earlier.at < at);
+    const edit = () => kinds.apply.draw(random, layout, model, service ?? random.pick(known)?.service);
+    return [...steps("change", 1, 1), { do: "apply", ...edit() }, { do: "apply", ...edit() }].map((next) => ({
+      ...next,
+      at: at + random.below(15_000),
+    }));
+  });
   const hasty = [...first, ...changes, ...provoked]
     .filter((earlier) => earlier.do === "apply" && random.chance(0.3))
     .map(({ at, service }) => {
