@@ -1,4 +1,6 @@
 // `make mutate` plants faults in one cloud's planner and runs that cloud's unit tests against each.
+import { globSync } from "node:fs";
+
 const CLOUDS = { azure: "azure", osc: "outscale" };
 
 const cloud = CLOUDS[process.env.CLOUD ?? "azure"];
@@ -7,12 +9,17 @@ const output = `.mutation/${cloud}`;
 
 export default {
   mutate: [`controller/${cloud}/plan/**/*.ts`],
-  testRunner: "vitest",
-  plugins: ["@stryker-mutator/vitest-runner"],
-  vitest: { configFile: ".config/vitest.unit.config.ts", related: false },
-  testFiles: [`test/unit/${cloud}/**/*.test.ts`],
+  testRunner: "resident",
+  plugins: ["./test/mutation/runner.ts"],
+  // The others try no planner, or draw so many cases that each survivor would take seconds.
+  plannerTests: globSync(`test/unit/${cloud}/*.test.ts`)
+    .filter(
+      (file) => !/azure\/(reconciler|batches|properties|annotations)\.|parsers|reconciler|upgrade/.test(file),
+    )
+    .sort(),
+  warnings: { unknownOptions: false },
   ignorePatterns: ["/dist", "/.tools", "/docs", "/.mutation"],
-  // Vitest strips types without checking them.
+  // Node strips types without checking them.
   disableTypeChecks: false,
   concurrency: 1,
   timeoutMS: 20_000,

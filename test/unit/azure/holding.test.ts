@@ -149,7 +149,11 @@ test("while it is unclear who may reach a new Service, it gets no public address
 
 test("bad sources keep the last good ones, and a port that was given up closes, but no new port or address opens", () => {
   const model = served(
-    svc("web", { ...DENY, "azure-allowed-service-tags": "AzureCloud" }, { ...FRIENDS, ...DUAL, ...ports(80, 81) }),
+    svc(
+      "web",
+      { ...DENY, "azure-allowed-service-tags": "AzureCloud" },
+      { ...FRIENDS, ...DUAL, ...ports(80, 81) },
+    ),
     svc("open"),
   );
   expect(

@@ -679,65 +679,40 @@ test("a load balancer takes no more than Azure's limits allow", () => {
         ...notices.map((item) => `${item.reason}: ${item.message}`),
       ]);
   const two = () => [svc("a", on("x")), svc("b", on("y"))];
-  expect(told(cluster(crowded(599, 0), ...two(), svc("c", on("x"), ports(81))), "a", "b", "c"))
-    .toMatchInlineSnapshot(`
-  [
-    [
-      "ready",
-      undefined,
-    ],
+  expect(told(cluster(crowded(599, 0), ...two(), svc("c", on("x"), ports(81))), "a", "b", "c")).toEqual([
+    ["ready", undefined],
     [
       "held",
       "Load balancer k8s has no room: Azure's limit is 600 frontends. Share addresses between Services, or add a load balancer with multipleStandardLoadBalancerConfigurations.",
     ],
-    [
-      "ready",
-      undefined,
-    ],
-  ]
-`);
-  expect(told(cluster(crowded(0, 1499), ...two()), "a", "b")).toMatchInlineSnapshot(`
-  [
-    [
-      "ready",
-      undefined,
-    ],
+    ["ready", undefined],
+  ]);
+  expect(told(cluster(crowded(0, 1499), ...two()), "a", "b")).toEqual([
+    ["ready", undefined],
     [
       "held",
       "Load balancer k8s has no room: Azure's limit is 1500 rules. Share addresses between Services, or add a load balancer with multipleStandardLoadBalancerConfigurations.",
     ],
-  ]
-`);
+  ]);
   const warned = cluster(crowded(0, 299));
   for (const item of two()) warned.put(item);
-  expect(told(warned, "a", "b")).toMatchInlineSnapshot(`
-  [
-    [
-      "waiting",
-      "security group nsg",
-    ],
+  expect(told(warned, "a", "b")).toEqual([
+    ["waiting", "security group nsg"],
     [
       "waiting",
       "security group nsg",
       "LoadBalancerLimit: Load balancer k8s would have over 300 rules, Azure's published limit for each node. If Azure refuses, spread Services with multipleStandardLoadBalancerConfigurations.",
     ],
-  ]
-`);
+  ]);
   const wide = (name, count) =>
     svc(name, on("x"), ports(...Array.from({ length: count }, (_, at) => at + 1)));
-  expect(told(cluster({ config: BY_ADDRESS }, wide("a", 301), wide("b", 300)), "a", "b"))
-    .toMatchInlineSnapshot(`
-  [
+  expect(told(cluster({ config: BY_ADDRESS }, wide("a", 301), wide("b", 300)), "a", "b")).toEqual([
     [
       "held",
       "The Service needs 301 load balancing rules, and Azure allows 300 for each node. Use fewer ports, or HA ports on an internal Service.",
     ],
-    [
-      "ready",
-      undefined,
-    ],
-  ]
-`);
+    ["ready", undefined],
+  ]);
 });
 
 test("with several load balancers, a Service goes to the one with the fewest rules, and stays there", () => {
@@ -781,37 +756,37 @@ test("selectors, the annotation and a pinned address say which load balancers ta
     svc("partly", among("k8s,zzzzzz")),
   ])
     model.put(item);
-  expect(placesOf(model)).toMatchInlineSnapshot(`
-  {
-    "both": "Annotation service.beta.kubernetes.io/azure-load-balancer-configurations cannot be used with a pinned address or public IP name. Remove one.",
-    "labelled": "edge",
-    "named": "k8s",
-    "outsider": "The pinned address is on load balancer edge, which does not take this Service. Change its labels, or the address.",
-    "partly": "k8s",
-    "plain": "k8s",
-    "plain2": "k8s",
-    "sharer": "edge",
-    "typo": "Annotation service.beta.kubernetes.io/azure-load-balancer-configurations has the bad value "edgy". Allowed: k8s, edge. Did you mean "edge"?",
-    "unfit": "No load balancer takes this Service: each of edge has allowServicePlacement off or a selector that does not match.",
-  }
-`);
+  expect(placesOf(model)).toEqual({
+    both: "Annotation service.beta.kubernetes.io/azure-load-balancer-configurations cannot be used with a pinned address or public IP name. Remove one.",
+    labelled: "edge",
+    named: "k8s",
+    outsider:
+      "The pinned address is on load balancer edge, which does not take this Service. Change its labels, or the address.",
+    partly: "k8s",
+    plain: "k8s",
+    plain2: "k8s",
+    sharer: "edge",
+    typo: 'Annotation service.beta.kubernetes.io/azure-load-balancer-configurations has the bad value "edgy". Allowed: k8s, edge. Did you mean "edge"?',
+    unfit:
+      "No load balancer takes this Service: each of edge has allowServicePlacement off or a selector that does not match.",
+  });
   const unsettled = placesOf(model);
   model.settle();
   expect(placesOf(model)).toEqual(unsettled);
-  expect(["typo", "partly"].flatMap((name) => model.verdict(name).notices)).toMatchInlineSnapshot(`
-  [
+  expect(["typo", "partly"].flatMap((name) => model.verdict(name).notices)).toEqual([
     {
-      "message": "Annotation service.beta.kubernetes.io/azure-load-balancer-configurations has the bad value "edgy". Allowed: k8s, edge. Did you mean "edge"?",
-      "reason": "InvalidAnnotation",
-      "type": "Warning",
+      message:
+        'Annotation service.beta.kubernetes.io/azure-load-balancer-configurations has the bad value "edgy". Allowed: k8s, edge. Did you mean "edge"?',
+      reason: "InvalidAnnotation",
+      type: "Warning",
     },
     {
-      "message": "Annotation service.beta.kubernetes.io/azure-load-balancer-configurations has the bad value "zzzzzz". Allowed: k8s, edge.",
-      "reason": "InvalidAnnotation",
-      "type": "Warning",
+      message:
+        'Annotation service.beta.kubernetes.io/azure-load-balancer-configurations has the bad value "zzzzzz". Allowed: k8s, edge.',
+      reason: "InvalidAnnotation",
+      type: "Warning",
     },
-  ]
-`);
+  ]);
 });
 
 test("a load balancer that takes no new Services keeps those that it has", () => {

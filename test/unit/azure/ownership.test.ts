@@ -234,14 +234,14 @@ test("under another cluster name nothing is written, and the right one is named"
   new is held: Nothing is written: the address of Service default/inner belongs to cluster "k8s", not "kubernetes". To keep the addresses, start the controller with --cluster-name=k8s. To move the Services all the same, pass --allow-identity-change.
 `);
   model.services = model.services.slice(1);
-  expect(model.plan().wrongIdentity).toMatchInlineSnapshot(
-    `"Nothing is written: the address of Service default/web belongs to cluster "k8s", not "kubernetes". To keep the addresses, start the controller with --cluster-name=k8s. To move the Services all the same, pass --allow-identity-change."`,
+  expect(model.plan().wrongIdentity).toEqual(
+    'Nothing is written: the address of Service default/web belongs to cluster "k8s", not "kubernetes". To keep the addresses, start the controller with --cluster-name=k8s. To move the Services all the same, pass --allow-identity-change.',
   );
-  expect(as(model, {}, { loadBalancerName: "k8s" }).plan().wrongIdentity).toMatchInlineSnapshot(
-    `"Nothing is written: the address of Service default/web belongs to cluster "k8s", not "kubernetes". To keep the addresses, start the controller with --cluster-name=k8s. To move the Services all the same, pass --allow-identity-change."`,
+  expect(as(model, {}, { loadBalancerName: "k8s" }).plan().wrongIdentity).toEqual(
+    'Nothing is written: the address of Service default/web belongs to cluster "k8s", not "kubernetes". To keep the addresses, start the controller with --cluster-name=k8s. To move the Services all the same, pass --allow-identity-change.',
   );
-  expect(as(model, {}, { loadBalancerName: "blue" }).plan().wrongIdentity).toMatchInlineSnapshot(
-    `"Nothing is written: the address of Service default/web belongs to cluster "k8s", not "kubernetes". To keep the addresses, start the controller with --cluster-name=k8s and set loadBalancerName to "k8s" in the cloud config. To move the Services all the same, pass --allow-identity-change."`,
+  expect(as(model, {}, { loadBalancerName: "blue" }).plan().wrongIdentity).toEqual(
+    'Nothing is written: the address of Service default/web belongs to cluster "k8s", not "kubernetes". To keep the addresses, start the controller with --cluster-name=k8s and set loadBalancerName to "k8s" in the cloud config. To move the Services all the same, pass --allow-identity-change.',
   );
 });
 

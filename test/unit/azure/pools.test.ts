@@ -179,28 +179,20 @@ test("an interface may be behind one public and one internal load balancer", () 
   expect(joins(cluster(options)).toSorted()).toEqual(["0 k8s-internal", "1 k8s"]);
   const blind = Object.assign(cluster(options), { reads: { api: 403 } });
   expect(joins(blind)).toEqual(["0 k8s-internal"]);
-  expect(blind.verdict("web").noBackends).toMatchInlineSnapshot(`
-  [
+  expect(blind.verdict("web").noBackends).toEqual([
     {
-      "exclusions": [
-        {
-          "reason": "is behind another load balancer, egress",
-          "remedy": "take it out of the pools of egress",
-        },
+      exclusions: [
+        { reason: "is behind another load balancer, egress", remedy: "take it out of the pools of egress" },
       ],
-      "node": "node-0",
+      node: "node-0",
     },
     {
-      "exclusions": [
-        {
-          "reason": "is behind another load balancer, api",
-          "remedy": "take it out of the pools of api",
-        },
+      exclusions: [
+        { reason: "is behind another load balancer, api", remedy: "take it out of the pools of api" },
       ],
-      "node": "node-1",
+      node: "node-1",
     },
-  ]
-`);
+  ]);
   expect(Object.assign(blind, { reads: { api: "slow" } }).verdict("web").state).toBe("waiting");
 });
 
@@ -550,27 +542,13 @@ test("a pool of addresses follows the nodes, but is never emptied", () => {
        + member 10.0.0.6 of pool k8s: 10.0.0.6
   web is ready at 203.0.113.1
 `);
-  expect(model.find(LB).properties.backendAddressPools[0].properties).toMatchInlineSnapshot(`
-  {
-    "loadBalancerBackendAddresses": [
-      {
-        "name": "node-0",
-        "properties": {
-          "ipAddress": "10.0.0.4",
-        },
-      },
-      {
-        "name": "10.0.0.6",
-        "properties": {
-          "ipAddress": "10.0.0.6",
-        },
-      },
+  expect(model.find(LB).properties.backendAddressPools[0].properties).toEqual({
+    loadBalancerBackendAddresses: [
+      { name: "node-0", properties: { ipAddress: "10.0.0.4" } },
+      { name: "10.0.0.6", properties: { ipAddress: "10.0.0.6" } },
     ],
-    "virtualNetwork": {
-      "id": "theirs",
-    },
-  }
-`);
+    virtualNetwork: { id: "theirs" },
+  });
   model.nodes = [];
   expect(model.settle()).toEqual([]);
 });

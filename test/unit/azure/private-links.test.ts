@@ -172,8 +172,8 @@ test("a load balancer has eight links at most", () => {
   model.settle();
   for (const name of ["eighth", "ninth"]) model.put(svc(name, LINKED));
   expect(model.plan().writes.map(({ id }) => id)).toEqual([linkOf("eighth")]);
-  expect(model.verdict("ninth").message).toMatchInlineSnapshot(
-    `"Load balancer k8s-internal has no room: Azure's limit is 8 Private Link services. Share one, or use another load balancer."`,
+  expect(model.verdict("ninth").message).toEqual(
+    "Load balancer k8s-internal has no room: Azure's limit is 8 Private Link services. Share one, or use another load balancer.",
   );
 });
 
