@@ -5,6 +5,7 @@ import type { ClusterState } from "../../cluster/state.ts";
 import type { Kind } from "../model/resources.ts";
 import type { ReadTarget } from "../model/read-targets.ts";
 import type { AzureContext } from "../context.ts";
+import type { Access } from "../annotations/access.ts";
 
 /** Times here are ticks of a counter. They only say what happened before what. */
 export interface CacheEntry {
@@ -41,6 +42,8 @@ export interface Trail {
   readonly nodePorts: ReadonlySet<string>;
   /** Whether a deny rule at the nodes may be there for its sake. Unset while that has yet to be looked into. */
   readonly denyAtNodes: boolean | undefined;
+  /** Who was to reach it, when that was last clear. */
+  readonly access: Access | undefined;
   readonly addressCause: string | undefined;
 }
 

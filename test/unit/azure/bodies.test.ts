@@ -435,7 +435,7 @@ const SECURITY_ROWS = [
     "without floating IP",
     { ...DIRECT, ...DENY },
     FRIENDS,
-    [allow(["192.0.2.0/24"], { to: NODES, at: ["30080"] }), deny(NODES)],
+    [deny(NODES), allow(["192.0.2.0/24"], { to: NODES, at: ["30080"] })],
   ],
   [
     "for both families",

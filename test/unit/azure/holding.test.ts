@@ -198,15 +198,14 @@ test("the last good sources are never a sharer's, or those of a node port's next
       svc("d", { ...DIRECT, ...on("y") }, ports(82)),
     ),
   ).toMatchInlineSnapshot(`
-    1. PUT security group nsg for c d
-         - rule Allow Tcp 30082 from 192.0.2.0/24 to 10.0.0.4, 10.0.0.5
-         + rule Allow Tcp 30082 from Internet to 10.0.0.4, 10.0.0.5
+    1. PUT security group nsg for c d: - rule Allow Tcp 30082 from 192.0.2.0/24 to 10.0.0.4, 10.0.0.5
     2. PUT load balancer k8s for c d
          + frontend <d>: public IP y
          ~ rule <c>-TCP-82: backendPort 30082 -> 31000
          + rule <d>-TCP-82: Tcp 82 to port 30082 of pool k8s
          ~ probe <c>-TCP-82: port 30082 -> 31000
          + probe <d>-TCP-82: Tcp 30082 every 5 s
+    3. PUT security group nsg for d: + rule Allow Tcp 30082 from Internet to 10.0.0.4, 10.0.0.5
     resident is ready at 240.0.0.1
     inner is ready at 240.0.0.2
     a is ready at 203.0.113.1
@@ -215,6 +214,22 @@ test("the last good sources are never a sharer's, or those of a node port's next
     c is held at 240.0.0.3: Annotation azure-allowed-ip-ranges has the bad value "192.0.2.0/33". Allowed: a range such as 192.0.2.0/24; several are separated by commas. Until this is fixed, who may reach the Service stays as it was, and it gets no new public address.
       Warning InvalidAllowedIPRanges
     d is ready at 203.0.113.2
+  `);
+});
+
+test("the last good sources follow a change of node port", () => {
+  const model = served(svc("web", DIRECT, FRIENDS));
+  expect(
+    play(model, svc("web", { ...DIRECT, ...BAD_RANGES }, { ports: [{ port: 80, nodePort: 31000 }] })),
+  ).toMatchInlineSnapshot(`
+    1. PUT security group nsg for web: - rule Allow Tcp 30080 from 192.0.2.0/24 to 10.0.0.4, 10.0.0.5
+    2. PUT load balancer k8s for web
+         ~ rule <web>-TCP-80: backendPort 30080 -> 31000
+         ~ probe <web>-TCP-80: port 30080 -> 31000
+    resident is ready at 240.0.0.1
+    inner is ready at 240.0.0.2
+    web is held at 240.0.0.3: Annotation azure-allowed-ip-ranges has the bad value "192.0.2.0/33". Allowed: a range such as 192.0.2.0/24; several are separated by commas. Until this is fixed, who may reach the Service stays as it was, and it gets no new public address.
+      Warning InvalidAllowedIPRanges
   `);
 });
 

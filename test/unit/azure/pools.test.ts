@@ -301,14 +301,14 @@ test("a machine that cannot be read is not taken to be absent", () => {
   const model = cluster(withVms());
   model.reads = { virtualMachines: 500 };
   expect(play(model, svc("web", { ...on("x"), ...DIRECT }))).toMatchInlineSnapshot(`
-  1. PUT security group nsg for web: + rule Allow Tcp 30080 from Internet to 10.0.0.4, 10.0.0.5
-  1. PUT load balancer k8s for web
-       + frontend <web>: public IP x
-       + rule <web>-TCP-80: Tcp 80 to port 30080 of pool k8s
-       + probe <web>-TCP-80: Tcp 30080 every 5 s
-       + backend pool k8s
-  web is failed: Cannot read virtualMachines: HTTP 500
-`);
+    1. PUT load balancer k8s for web
+         + frontend <web>: public IP x
+         + rule <web>-TCP-80: Tcp 80 to port 30080 of pool k8s
+         + probe <web>-TCP-80: Tcp 30080 every 5 s
+         + backend pool k8s
+    2. PUT security group nsg for web: + rule Allow Tcp 30080 from Internet to 10.0.0.4, 10.0.0.5
+    web is failed: Cannot read virtualMachines: HTTP 500
+  `);
   model.reads = { nic0: 500, nic1: "slow" };
   expect(play(model)).toMatchInlineSnapshot(`
   web is waiting: nodes to join backend pool k8s (node node-1: Azure to answer a read of nic1)

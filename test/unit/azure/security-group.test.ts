@@ -65,18 +65,17 @@ test("a deny rule is there before traffic is forwarded, and until it no longer i
   const model = cluster({}, svc("resident", INTERNAL));
   expect(play(model, svc("web", { ...INTERNAL, ...DENY }, { ...FRIENDS, ...ports(80, 81) })))
     .toMatchInlineSnapshot(`
-  1. PUT load balancer k8s-internal for web: + frontend <web>: 240.0.0.2 in subnet nodes
-  2. PUT security group nsg for web
-       + rule Allow Tcp 80, 81 from 192.0.2.0/24 to 240.0.0.2
-       + rule Deny * * from * to 240.0.0.2
-  3. PUT load balancer k8s-internal for web
-       + rule <web>-TCP-80: Tcp 80 to port 80 of pool k8s, floating IP
-       + rule <web>-TCP-81: Tcp 81 to port 81 of pool k8s, floating IP
-       + probe <web>-TCP-80: Tcp 30080 every 5 s
-       + probe <web>-TCP-81: Tcp 30081 every 5 s
-  resident is ready at 240.0.0.1
-  web is ready at 240.0.0.2
-`);
+      1. PUT load balancer k8s-internal for web: + frontend <web>: 240.0.0.2 in subnet nodes
+      2. PUT security group nsg for web: + rule Deny * * from * to 240.0.0.2
+      3. PUT load balancer k8s-internal for web
+           + rule <web>-TCP-80: Tcp 80 to port 80 of pool k8s, floating IP
+           + rule <web>-TCP-81: Tcp 81 to port 81 of pool k8s, floating IP
+           + probe <web>-TCP-80: Tcp 30080 every 5 s
+           + probe <web>-TCP-81: Tcp 30081 every 5 s
+      4. PUT security group nsg for web: + rule Allow Tcp 80, 81 from 192.0.2.0/24 to 240.0.0.2
+      resident is ready at 240.0.0.1
+      web is ready at 240.0.0.2
+    `);
   expect(play(model, svc("web", INTERNAL, FRIENDS))).toMatchInlineSnapshot(`
   1. PUT security group nsg for web
        - rule Allow Tcp 80, 81 from 192.0.2.0/24 to 240.0.0.2
@@ -272,14 +271,15 @@ test("on node ports, new sources wait until the old frontend has gone", () => {
 test("turning floating IP off and on moves the rules, and the deny rule outlasts the old forwarding", () => {
   const model = cluster({}, svc("web", DENY, FRIENDS));
   expect(play(model, svc("web", { ...DENY, ...DIRECT }, FRIENDS))).toMatchInlineSnapshot(`
-  1. PUT security group nsg for web
-       - rule Allow Tcp 80 from 192.0.2.0/24 to 240.0.0.1
-       ~ rule destinationAddressPrefix +10.0.0.4, +10.0.0.5
-       + rule Allow Tcp 30080 from 192.0.2.0/24 to 10.0.0.4, 10.0.0.5
-  2. PUT load balancer k8s for web: ~ rule <web>-TCP-80: backendPort 80 -> 30080; enableFloatingIP true -> false
-  3. PUT security group nsg for web: ~ rule destinationAddressPrefix -240.0.0.1
-  web is ready at 240.0.0.1
-`);
+    1. PUT security group nsg for web
+         - rule Allow Tcp 80 from 192.0.2.0/24 to 240.0.0.1
+         ~ rule destinationAddressPrefix +10.0.0.4, +10.0.0.5
+    2. PUT load balancer k8s for web: ~ rule <web>-TCP-80: backendPort 80 -> 30080; enableFloatingIP true -> false
+    3. PUT security group nsg for web
+         ~ rule destinationAddressPrefix -240.0.0.1
+         + rule Allow Tcp 30080 from 192.0.2.0/24 to 10.0.0.4, 10.0.0.5
+    web is ready at 240.0.0.1
+  `);
   expect(play(model, svc("web", DENY, FRIENDS))).toMatchInlineSnapshot(`
   1. PUT security group nsg for web
        - rule Allow Tcp 30080 from 192.0.2.0/24 to 10.0.0.4, 10.0.0.5
@@ -294,14 +294,13 @@ test("turning floating IP off and on moves the rules, and the deny rule outlasts
 test("a node port is closed before its rule changes, unless the security group is stuck", () => {
   const model = cluster({}, svc("web", DIRECT));
   expect(play(model, svc("web", DIRECT, { ports: [{ port: 80, nodePort: 31000 }] }))).toMatchInlineSnapshot(`
-  1. PUT security group nsg for web
-       - rule Allow Tcp 30080 from Internet to 10.0.0.4, 10.0.0.5
-       + rule Allow Tcp 31000 from Internet to 10.0.0.4, 10.0.0.5
-  2. PUT load balancer k8s for web
-       ~ rule <web>-TCP-80: backendPort 30080 -> 31000
-       ~ probe <web>-TCP-80: port 30080 -> 31000
-  web is ready at 240.0.0.1
-`);
+    1. PUT security group nsg for web: - rule Allow Tcp 30080 from Internet to 10.0.0.4, 10.0.0.5
+    2. PUT load balancer k8s for web
+         ~ rule <web>-TCP-80: backendPort 30080 -> 31000
+         ~ probe <web>-TCP-80: port 30080 -> 31000
+    3. PUT security group nsg for web: + rule Allow Tcp 31000 from Internet to 10.0.0.4, 10.0.0.5
+    web is ready at 240.0.0.1
+  `);
   model.history = refusing(GROUP_ID, uidOf("web"));
   expect(play(model, svc("web", DIRECT, { ports: [{ port: 80, nodePort: 32000 }] }))).toMatchInlineSnapshot(`
   1. PUT load balancer k8s for web

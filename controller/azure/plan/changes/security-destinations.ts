@@ -26,8 +26,8 @@ export interface DestinationUse extends Ports {
   readonly wants: readonly RuleSpec[] | undefined;
   /** What it wants at its own nodes. The same at another node is only left over, and exposes nothing more. */
   readonly asks?: readonly RuleSpec[];
-  /** Unset, all that it wants may be added. Otherwise only sources on ports that are open already, or none. */
-  readonly adds?: "on open ports" | "nothing";
+  /** Unset, all that it wants may be added. Otherwise only sources on ports that are open already, or also forwarded. */
+  readonly adds?: "on forwarded ports" | "on open ports" | "nothing";
   /** Whether a deny rule that exists must stay, because a load balancer may still forward from the address. */
   readonly needsDeny: boolean;
   /** Ports that it had until lately. */
@@ -116,6 +116,17 @@ function forwardsOldPort({ currents, desired, doubted }: ServiceModel): boolean 
   );
 }
 
+/**
+ * At a private address only a load balancing rule shows that a port is ours. So it opens after that rule is there,
+ * and closes before the rule goes, and no leader finds a port that it cannot account for.
+ */
+function addsAtPrivateAddress({ desired, namePrefix }: ServiceModel): DestinationUse["adds"] {
+  const keyOfRule = ({ properties: rule }: Rule) =>
+    `${portKey(rule.protocol, rule.frontendPort)} ${rule.backendPort ?? 0}`;
+  const present = new Set(desired?.loadBalancer.namedFor(namePrefix).rules.map(keyOfRule));
+  return desired?.rules.every((rule) => present.has(keyOfRule(rule))) ? undefined : "on forwarded ports";
+}
+
 function frontendUses(builder: PlanBuilder, network: Network, model: ServiceModel, pools: Pools): Placed[] {
   const { uid, service, settings, mode, desired, trail } = model;
   const ports = portsOfService(model).frontend;
@@ -157,7 +168,10 @@ function frontendUses(builder: PlanBuilder, network: Network, model: ServiceMode
     const place = (more: Pick<DestinationUse, "wants" | "needsDeny" | "adds">): Placed[] => [
       [address, { ...use, ...more }],
     ];
-    if (wanted.includes(address)) return place({ wants: wantsAt(model, address), needsDeny: use.needsDeny });
+    if (wanted.includes(address)) {
+      const adds = settings.internal && next.includes(address) ? addsAtPrivateAddress(model) : undefined;
+      return place({ wants: wantsAt(model, address), needsDeny: use.needsDeny, adds });
+    }
     if (mode === "unchanged" && !there)
       return place({
         wants: undefined,
@@ -297,6 +311,7 @@ function nodeUses({ history }: PlanBuilder, model: ServiceModel, atNodes: NodeRu
       return [address, { ...common, wants, adds: adds ?? "on open ports", needsDeny: true }];
     });
   }
+  const opens = adds ?? addsAtPrivateAddress(model);
   return [
     ...having.map((address): Placed => [address, { ...common, wants: [], asks, needsDeny }]),
     ...backends.flatMap((node) => {
@@ -304,7 +319,7 @@ function nodeUses({ history }: PlanBuilder, model: ServiceModel, atNodes: NodeRu
       const requester = history.seenAt(node.uid) > model.since ? forNodes(uid) : uid;
       return addressesOf([node]).map((address): Placed => [
         address,
-        { ...common, requester, wants: specs(address), needsDeny, adds },
+        { ...common, requester, wants: specs(address), needsDeny, adds: opens },
       ]);
     }),
   ];

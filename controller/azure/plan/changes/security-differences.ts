@@ -68,7 +68,10 @@ function limit(
     const own =
       use.forwarded.has(key) ||
       !all.some((other) => other !== use && (other.forwarded.has(key) || other.declared.has(key)));
-    return use.adds === "on open ports" && open && own;
+    return (
+      use.adds !== "nothing" &&
+      ((open && own) || (use.adds === "on forwarded ports" && use.forwarded.has(key)))
+    );
   };
   return {
     ...use,

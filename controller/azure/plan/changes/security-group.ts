@@ -163,13 +163,13 @@ function exposedBy({ uses, excess, missing }: Difference, ports: keyof Ports): s
       // An HA rule forwards every port, and until a load balancer has been read its Service's ports stand in.
       const all =
         ports === "forwarded" &&
-        (use.forwarded.has(portKey("All", 0)) || (use.adds && use.forwarded.size === 0));
+        (use.forwarded.has(portKey("All", 0)) || (use.adds === "on open ports" && use.forwarded.size === 0));
       return (
         !requesters.includes(forNodes(use.uid)) && (all ? requesters.includes(use.uid) : use[ports].has(key))
       );
     });
   const lacksDeny = (use: DestinationUse) =>
-    (use[ports].size > 0 || use.adds) &&
+    (use[ports].size > 0 || use.adds === "on open ports") &&
     missing.some(({ ruleSpec, requester }) => !ruleSpec.allow && requester === use.uid);
   return uses.filter((use) => isOpened(use) || lacksDeny(use)).map(({ uid }) => uid);
 }

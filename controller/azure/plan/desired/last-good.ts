@@ -3,7 +3,7 @@ import { FAMILIES, familyOf, type Family } from "../../../../shared/cidr.ts";
 import { nameOf, same } from "../../../../shared/azure/resource-id.ts";
 import type { Port } from "../../../cluster/service.ts";
 import type { Settings } from "../../annotations/settings.ts";
-import type { Access } from "../../annotations/access.ts";
+import { INTERNET, type Access } from "../../annotations/access.ts";
 import { isDeny, portKey, securityProtocol, type RuleSpec } from "../../model/security-rules.ts";
 import { namePrefixOf } from "../../model/names.ts";
 import { MAX_DETECTION_SECONDS, type ProbeSettings } from "../../annotations/probes.ts";
@@ -55,16 +55,23 @@ export function withLastGood(builder: PlanBuilder, network: Network, model: Serv
 }
 
 function lastGoodAccess(builder: PlanBuilder, network: Network, model: ServiceModel): Access {
-  const { held, access: asked } = model.settings;
-  const standing = standingRules(builder, network, model);
-  const sourcesFor = (family: Family) => {
-    const allows = standing.filter((rule) => rule.allow && rule.family === family);
-    return [...new Map(allows.map(({ sources }) => [sources.join(), sources])).values()];
-  };
+  const { held, access: asked, internal } = model.settings;
+  // Between the writes of a change of ports, no rule shows it.
+  const last = model.trail.access ?? accessOf(standingRules(builder, network, model));
+  const sourcesFor = (family: Family) =>
+    last.sources[family].filter((sources) => !internal || !sources.includes(INTERNET));
   return {
     sources: held.sources ? { IPv4: sourcesFor("IPv4"), IPv6: sourcesFor("IPv6") } : asked.sources,
-    denyOthers: asked.denyOthers || standing.some(isDeny),
+    denyOthers: asked.denyOthers || last.denyOthers,
   };
+}
+
+function accessOf(rules: readonly RuleSpec[]): Access {
+  const sourcesFor = (family: Family) => {
+    const allows = rules.filter((rule) => rule.allow && rule.family === family);
+    return [...new Map(allows.map(({ sources }) => [sources.join(), sources])).values()];
+  };
+  return { sources: { IPv4: sourcesFor("IPv4"), IPv6: sourcesFor("IPv6") }, denyOthers: rules.some(isDeny) };
 }
 
 /** The managed rules that decide who reaches the Service now. */
@@ -97,12 +104,12 @@ function standingRules({ cluster }: PlanBuilder, network: Network, model: Servic
         (rule) => rule.allow && rule.ports.some((port) => own.has(portKey(rule.protocol, port))),
       );
     };
-    return { forwarded: on(ports.forwarded), declared: on(ports.declared), denies: rules.filter(isDeny) };
+    return [
+      ...on(ports.forwarded.has(portKey("All", 0)) ? ports.declared : ports.forwarded),
+      ...rules.filter(isDeny),
+    ];
   });
-  // Midway through a change of ports, the rules are already those of the new ones.
-  const forwarded = found.flatMap((place) => place.forwarded);
-  const allows = forwarded.length > 0 ? forwarded : found.flatMap((place) => place.declared);
-  return [...allows, ...found.flatMap(({ denies }) => denies)];
+  return found.flat();
 }
 
 /** Undefined if there is nothing to probe. */

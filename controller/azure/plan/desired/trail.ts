@@ -32,6 +32,7 @@ export function trailOf({ history }: PlanBuilder, service: Service): Trail {
     ports: NONE,
     nodePorts: NONE,
     denyAtNodes: undefined,
+    access: undefined,
     addressCause: undefined,
   };
 }
@@ -65,6 +66,7 @@ export function nextTrail(
       clean && served
         ? settings.access.denyOthers && usesNodePorts(model)
         : usesNodePorts(model) || trail.denyAtNodes,
+    access: desired ? settings.access : trail.access,
     addressCause: desired ? addressCause(network, model, desired) : trail.addressCause,
   };
 }
