@@ -90,11 +90,19 @@ export function planClientRules({
     beyond.length > 0 && `also admits ${sources(beyond)}, which is outside the Service's source ranges`,
     withheld.length > 0 && `is not opened to ${sources(withheld)}`,
   ];
+  // A listener that is about to be replaced may forward to a node port that is another Service's by now.
+  const isLive = (port: number) =>
+    listening.has(port) &&
+    loadBalancers
+      .flatMap(({ listeners }) => listeners.filter((item) => item.port === port))
+      .every((old) =>
+        settings.listeners.some((item) => item.port === port && item.backendPort === old.backendPort),
+      );
   const additions = (live: boolean) =>
     ruleWrites(
       "CreateSecurityGroupRule",
       group,
-      missing.filter(({ from }) => listening.has(from) === live),
+      missing.filter(({ from }) => isLive(from) === live),
     );
   return {
     // New ranges come before old ones go, so that clients in both are not cut off. If the new ones are

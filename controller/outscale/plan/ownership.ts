@@ -75,6 +75,8 @@ export class Ownership {
   readonly #nodeVms: ReadonlySet<string> | undefined;
   /** The VMs that exist and are no Node of ours. */
   readonly #strangers: readonly Vm[] | undefined;
+  /** Whether a load balancer with our ID has lost all its VMs. If the cluster is gone, live VMs are then a twin's. */
+  readonly #hasLostMachines: boolean;
   readonly #attached: Index<LoadBalancer>;
   readonly #markers: Index<Group>;
 
@@ -87,6 +89,12 @@ export class Ownership {
     this.#ids = ids;
     this.#nodeVms = nodes && nodeVms;
     this.#strangers = snapshot.accountVms?.filter((vm) => exists(vm) && !nodeVms.has(vm.id)).sort(byId);
+    const live = new Set(this.#strangers?.map(({ id }) => id));
+    this.#hasLostMachines = snapshot.loadBalancers
+      .values()
+      .some(
+        (item) => tag.inCluster(item, ids) && item.vmIds.length > 0 && !item.vmIds.some((id) => live.has(id)),
+      );
     this.#attached = index(snapshot.loadBalancers.values(), ({ groupIds }) => groupIds);
     this.#markers = index(
       snapshot.groups.values().filter((group) => tag.inCluster(group, ids)),
@@ -137,9 +145,9 @@ export class Ownership {
       const vm = others.find(
         (item) => tag.clusterIdsOf(item.tags).length > 0 && !tag.inCluster(item, this.#ids),
       );
-      return vm
-        ? doubt(`it serves VM ${vm.id} of cluster ${quote(tag.clusterIdsOf(vm.tags).join())}`)
-        : proof("it has the ID of the cluster that is gone");
+      if (vm) return doubt(`it serves VM ${vm.id} of cluster ${quote(tag.clusterIdsOf(vm.tags).join())}`);
+      if (!this.#hasLostMachines) return proof("it has the ID of the cluster that is gone");
+      if (served.length > 0 && !others[0]) return proof("the VMs that it served are gone");
     }
     if (others[0]) return doubt(`it serves VM ${others[0].id}, which is no Node of this cluster`);
     const ids = tag.clusterIdsOf(resource.tags);

@@ -76,12 +76,14 @@ function factsOf({ write, group, loadBalancer }: Receipt): Fact[] {
       );
     case "CreateLoadBalancer":
       return loadBalancer ? [creation(({ loadBalancers }) => loadBalancers, id, loadBalancer)] : [];
-    case "DeleteLoadBalancer": {
-      const isOld = ({ deleting, dnsName }: LoadBalancer) =>
-        !deleting && dnsName === (loadBalancer?.dnsName ?? dnsName);
-      const { apply } = ofLoadBalancer("", (item) => (isOld(item) ? { ...item, deleting: true } : undefined));
-      return [{ key: id, apply }];
-    }
+    // It does not replace a creation that is still unlisted, or a lagging list would pass for the end of it.
+    case "DeleteLoadBalancer":
+      return [
+        ofLoadBalancer("deleting", (item) => {
+          const isSuccessor = item.dnsName && loadBalancer?.dnsName && item.dnsName !== loadBalancer.dnsName;
+          return item.deleting || isSuccessor ? undefined : { ...item, deleting: true };
+        }),
+      ];
     case "CreateLoadBalancerListeners":
     case "DeleteLoadBalancerListeners":
       return write.listeners.map((listener) =>
@@ -143,6 +145,7 @@ export class ConfirmedWrites {
   readonly #entries = new Map<string, Entry>();
 
   record(receipt: Receipt, author: string, at: number): void {
+    if (createsResource(receipt.write)) this.refute(receipt.write, true);
     for (const fact of factsOf(receipt)) {
       this.#entries.delete(fact.key);
       this.#entries.set(fact.key, { ...fact, write: receipt.write, author, at });

@@ -59,6 +59,7 @@ export class ServiceReconciler {
   #service: Service;
   readonly #dependencies: Dependencies;
   readonly #setbacks: Setbacks;
+  readonly #inherited: boolean;
   /** All that holds for one version of the spec only. */
   #version: Version;
   /** By name, what may have been created though no reply said so, and until when it may turn up. */
@@ -68,9 +69,12 @@ export class ServiceReconciler {
   constructor(service: Service, dependencies: Dependencies, inherited: boolean) {
     this.#service = service;
     this.#dependencies = dependencies;
+    this.#inherited = inherited;
     this.#setbacks = new Setbacks(dependencies.outscale.clock, dependencies.host.resyncMs);
     this.#version = { polls: 0, trusted: service.ingress.length > 0 };
-    const wasUnderWay = service.conditions.some(({ type, reason }) => type === READY && reason !== "Held");
+    const wasUnderWay = service.conditions.some(
+      ({ type, reason }) => type === READY && !["Held", "Ready"].includes(reason),
+    );
     // The last leader may have been killed between a creation and the list that shows it.
     if (inherited && wasUnderWay && service.ingress.length === 0)
       for (const name of settingsOf(service).names) this.#expect(name);
@@ -125,7 +129,7 @@ export class ServiceReconciler {
       const isWhole = !lookup?.needed && Object.keys(snapshot.unreadable).length === 0;
       if (isWhole) this.#setbacks.keepOnly(new Set(writes.map(differenceOf)));
       cache.rememberOwner(model);
-      this.#forgetListed(observed);
+      this.#forgetListed(plan, observed);
       const progress = this.#progressOf(plan, observed, lookup?.needed === true);
       const overexposed = verdict.overexposed === true || [...writes, ...unlisted].some(closesToClients);
       const { notices, noBackends, addressCause } = verdict;
@@ -302,10 +306,12 @@ export class ServiceReconciler {
     this.#unconfirmed.set(name, outscale.clock.now() + lagMs);
   }
 
-  #forgetListed({ snapshot: { loadBalancers, groups }, from }: Observed): void {
+  #forgetListed({ model }: ServicePlan, { snapshot: { loadBalancers, groups }, from }: Observed): void {
     for (const [name, until] of this.#unconfirmed) {
       const listed = loadBalancers.has(name) || groups.values().some((group) => group.name === name);
-      if (listed || until < from) this.#unconfirmed.delete(name);
+      // The name may only be a guess, if the annotation has gone since.
+      const isAccountedFor = this.isLeaving && model.loadBalancers.length >= model.instances.length;
+      if (listed || (isAccountedFor && this.#inherited) || until < from) this.#unconfirmed.delete(name);
     }
   }
 }

@@ -31,7 +31,8 @@ export async function newRig({ resyncMs = 60_000, beside = undefined, env = {}, 
   async function open(more = {}) {
     stop?.abort();
     [stop, running, onChange] = [new AbortController(), undefined, undefined];
-    const settings = { connection: cloud.connection, ...options, ...more, dns, logs, clock };
+    const flags = ["--oapi-rate-limit=1e30", ...(options.flags ?? [])];
+    const settings = { connection: cloud.connection, ...options, ...more, flags, dns, logs, clock };
     opened = (await prepare({ ...cloud.env, ...env, ...more.env }, settings).open(stop.signal)).cloud;
     verdicts.clear();
   }

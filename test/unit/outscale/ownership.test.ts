@@ -530,6 +530,23 @@ describe("cleanup", () => {
     expect(listed(await rig.leftovers({ gone: true }))[1][0]).toContain('serves VM i-bar of cluster "bar"');
   });
 
+  test("once the cluster's VMs are gone, spares what serves a twin's, or might", async () => {
+    const rig = await newRig();
+    const { account, cloud } = rig;
+    account.addVm({ id: "i-twin", groups: [] });
+    addGoBalancer(cloud, { name: "twins", group: "sg-twins", vmIds: ["i-twin"], nodeGroup: "" });
+    addGoBalancer(cloud, { name: "empty", group: "sg-empty", vmIds: [], nodeGroup: "" });
+    addGoBalancer(cloud, { name: "bars", group: "sg-bars", tags: {}, vmIds: ["i-gone"], nodeGroup: "" });
+    addGoBalancer(cloud, { vmIds: ["i-foo", "i-gone"] });
+    const deleted = async () =>
+      (await rig.leftovers({ gone: true })).removals
+        .filter(({ kind }) => kind === "load balancer")
+        .map(({ id }) => id);
+    expect(await deleted()).toEqual(["twins", "empty", "lb-foo"]);
+    rig.vm.State = "terminated";
+    expect(await deleted()).toEqual(["lb-foo"]);
+  });
+
   test("waits for a load balancer that is deleting, deletes it once, and adds nothing to its list", async () => {
     const rig = await newRig({ clusterName: "foo" });
     rig.account.addVm();

@@ -114,6 +114,14 @@ test("an edit that narrows stops a plan that would open more", async () => {
   ]);
 });
 
+test("no client is admitted to a listener whose node port was given up", async () => {
+  const rig = await newRig();
+  await rig.serve({ ...NARROW, ports: { 80: 8080, 81: 8081 } });
+  rig.cloud.intercept = refuse("DeleteLoadBalancerListeners");
+  await rig.apply({ ports: { 80: 9090, 81: 8081 } });
+  expect(rig.account.rules("k8s-elb-lb-foo")).toEqual(["tcp 81 0.0.0.0/0"]);
+});
+
 test("no listener is added behind a wide rule that cannot be removed", async () => {
   const rig = await newRig();
   await rig.serve();
@@ -156,6 +164,7 @@ describe("with lists that lag by 20 s", () => {
     async (_, annotations, left) => {
       const rig = await newRig({ resyncMs: 5000 });
       rig.cloud.lagMs = 20_000;
+      rig.account.delays.deleteMs = 10_000;
       rig.put({ annotations });
       await rig.pass(1000);
       await rig.remove();
