@@ -31,10 +31,13 @@ const texts = optional(
   ),
 );
 
+const OTHER_TYPES = ["ClusterIP", "NodePort", "ExternalName"] as const;
+
 const SERVICE = mapping({
+  kind: oneOf("Service"),
   metadata: mapping({ name: optional(text), namespace: optional(text), annotations: texts, labels: texts }),
   spec: mapping({
-    type: oneOf("ClusterIP", "NodePort", "LoadBalancer", "ExternalName"),
+    type: oneOf(...OTHER_TYPES, "LoadBalancer"),
     ports: list(
       mapping({
         name: optional(text),
@@ -67,31 +70,28 @@ export interface Admission {
   readonly refusals: readonly { readonly path: FieldPath; readonly message: string }[];
 }
 
+function refusal(path: FieldPath, problem: string) {
+  return { path, message: `The API server would refuse this Service: ${path.join(".")} ${problem}.` };
+}
+
 /** Undefined for a Service that gets no load balancer from us. */
 export function admit(
   object: Readonly<Record<string, unknown>>,
   defaultNamespace: string,
 ): Admission | undefined {
   const [given, asked] = [object.metadata, object.spec].map((part) => (isRecord(part) ? part : {}));
-  if (
-    typeof asked?.type !== "string" ||
-    !/^\s*load.?balancer\s*$/i.test(asked.type) ||
-    asked.loadBalancerClass
-  )
+  if (!asked?.type || OTHER_TYPES.some((type) => type === asked.type) || asked.loadBalancerClass)
     return undefined;
   const nameOf = (value: unknown) =>
     typeof value === "string" || typeof value === "number" ? String(value) : "";
   const namespace = nameOf(given?.namespace) || defaultNamespace;
-  const key = `${namespace}/${nameOf(given?.name ?? given?.generateName)}`;
+  const name = nameOf(given?.name) || nameOf(given?.generateName);
+  const key = `${namespace}/${name}`;
 
   const { data, error } = SERVICE.safeParse(object);
-  if (!data) {
-    const refusals = error.issues.map(({ path, message }) => ({
-      path: path as FieldPath,
-      message: `The API server would refuse this Service: ${path.join(".")} ${message}.`,
-    }));
-    return { key, refusals };
-  }
+  if (!data)
+    return { key, refusals: error.issues.map(({ path, message }) => refusal(path as FieldPath, message)) };
+  if (!name) return { key, refusals: [refusal(["metadata", "name"], "is missing")] };
   const { metadata, spec } = data;
   const allocates = spec.allocateLoadBalancerNodePorts !== false;
   const written = new Set(JSON.stringify(data).match(/\d+/g));
@@ -103,7 +103,7 @@ export function admit(
     return next--;
   };
   const families = spec.ipFamilies ?? [];
-  const stored: V1Service = {
+  const stored = {
     metadata: { ...metadata, namespace, uid: createHash("sha256").update(key).digest("hex").slice(0, 32) },
     spec: {
       ...spec,
@@ -118,5 +118,5 @@ export function admit(
         spec.healthCheckNodePort || (spec.externalTrafficPolicy === "Local" ? standIn() : 0),
     },
   };
-  return { key, service: toService(stored), standIns, refusals: [] };
+  return { key, service: toService(JSON.parse(JSON.stringify(stored)) as V1Service), standIns, refusals: [] };
 }

@@ -61,14 +61,15 @@ export function readManifests(text: string): { services: Manifest[]; objects: nu
     const [error] = document.errors;
     if (error) throw syntaxError(stream, lineAt(error.pos[0]), error.code);
     const visit = (value: unknown, path: FieldPath, listKind?: string): void => {
+      if (path.length > MAX_DEPTH) throw new Error("a List holds itself");
       if (Array.isArray(value)) value.forEach((item, at) => visit(item, [...path, at], listKind));
       if (!isRecord(value)) return;
       const kind = typeof value.kind === "string" ? value.kind : listKind;
-      if (kind?.endsWith("List"))
-        return visit(value.items, [...path, "items"], kind.slice(0, -4) || undefined);
+      if (kind?.endsWith("List") || Array.isArray(value.items))
+        return visit(value.items, [...path, "items"], /^(.+)List$/.exec(kind ?? "")?.[1]);
       if (kind) objects++;
       // Knative has a kind of this name too.
-      if (kind !== "Service" || (typeof value.apiVersion === "string" && value.apiVersion.includes("/")))
+      if (!meansService(kind) || (typeof value.apiVersion === "string" && value.apiVersion.includes("/")))
         return;
       services.push({ object: value, lineOf: (field) => lineAt(offsetOf(document, [...path, ...field])) });
     };
@@ -81,6 +82,11 @@ export function readManifests(text: string): { services: Manifest[]; objects: nu
     }
   }
   return { services, objects };
+}
+
+/** Also when mistyped, so that the Service is refused and not passed over. */
+function meansService(kind = ""): boolean {
+  return /^\W*services?\W*$/i.test(kind.normalize("NFKC"));
 }
 
 /** The parser recurses only once a document is complete, so its depth is watched while it grows. */

@@ -82,6 +82,14 @@ test.each([
   expect(review(yaml(service("web", annotations, spec)))).toMatchObject([wanted]);
 });
 
+test.each([
+  [{ kind: "service" }, "kind must be Service"],
+  [{ spec: { type: "LoadBalncer" } }, "spec.type must be"],
+  [{ metadata: {} }, "metadata.name is missing"],
+])("a Service with %j is refused, not passed over", (fields, message) => {
+  expect(review(yaml({ ...service("web"), ...fields }))).toMatchObject([problem("error", "", message)]);
+});
+
 describe("between Services", () => {
   const pair = (first, second, spec = {}) => yaml(service("a", first), service("b", second, spec));
   const ip = { "azure-pip-name": "shared" };
