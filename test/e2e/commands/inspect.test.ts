@@ -359,7 +359,7 @@ describe("doctor", () => {
         /^security-group-attached: .*not attached to subnet nodes.*az network vnet subnet update/,
         /^route-table-attached: .*--route-table/,
         /^routes: .*1 to update/,
-        /^leaks: .*public IP kubernetes-a0.*cleanup --orphans/,
+        /^unproven: .*publicIPAddresses\/kubernetes-a0.*namesake/,
       ].map((pattern) => expect.stringMatching(pattern)),
     );
     expect(azure.writes()).toEqual([]);

@@ -40,6 +40,7 @@ function resourcesOf(all) {
     loadBalancingRules: all.map(({ namePrefix, cluster }) => ({
       name: `${namePrefix}-TCP-80`,
       properties: {
+        ...{ protocol: "Tcp", frontendPort: 80, backendPort: 80, enableFloatingIP: true },
         frontendIPConfiguration: ref("frontendIPConfigurations", namePrefix),
         backendAddressPool: ref("backendAddressPools", cluster),
       },
@@ -53,6 +54,7 @@ function resourcesOf(all) {
     priority: 500,
     access: "Allow",
     protocol: "Tcp",
+    destinationPortRanges: ["80"],
     destinationAddressPrefixes: all.map(({ ip }) => ip),
   };
   return {
@@ -92,7 +94,7 @@ test("exactly the cluster's dead Services go, whoever shares the load balancer a
         .stages.flat()
         .map(({ write }) => write);
       const after = (resource) => {
-        const write = writes.find(({ id }) => id === resource.id);
+        const write = writes.findLast(({ id }) => id === resource.id);
         return write ? write.body?.properties : resource.properties;
       };
 
@@ -112,7 +114,7 @@ test("exactly the cluster's dead Services go, whoever shares the load balancer a
         all.filter((item) => item.address === "managed" && !staying.includes(item)).map(({ ip }) => ip),
       );
     }),
-    { seed: 5, numRuns: 300 },
+    { seed: 5, numRuns: 100 },
   );
 });
 

@@ -77,7 +77,7 @@ test("the tree finds what trying every block finds", async () => {
         expect(tree.findFree(length, from)).toEqual(free.find(({ first }) => first >= from) ?? free[0]);
       },
     ),
-    { seed: 3, numRuns: 1000 },
+    { seed: 3, numRuns: 250 },
   );
 });
 

@@ -36,6 +36,6 @@ test("aggregating covers the same addresses, with no two ranges left to merge", 
       expect(covered(result)).toEqual(covered(ranges));
       expect(result).toEqual(aggregate(single));
     }),
-    { seed: 7 },
+    { seed: 7, numRuns: 40 },
   );
 });

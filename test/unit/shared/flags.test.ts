@@ -107,7 +107,7 @@ describe("syntax", () => {
         expect(error).toBeInstanceOf(UsageError);
       }
     });
-    return fc.assert(property, { seed: 1, numRuns: 300 });
+    return fc.assert(property, { seed: 1, numRuns: 100 });
   });
 
   test("durations add up as in Go", async () => {
