@@ -6,11 +6,10 @@ import { list as listScaleSets } from "@azure/arm-compute/api/virtualMachineScal
 import { get as getInstance, list as listInstances } from "@azure/arm-compute/api/virtualMachineScaleSetVMs";
 import { isRestError } from "@azure/core-rest-pipeline";
 import type { AzureConfig } from "../../shared/azure/config/config.ts";
-import { nameOf, parentOf, same } from "../../shared/azure/resource-id.ts";
+import { nameOf, parentOf } from "../../shared/azure/resource-id.ts";
+import { hasComputerName, likelyInstanceId, mayHoldInstance } from "../../shared/azure/vm-names.ts";
 
 const WITH_VIEW = { expand: "instanceView" } as const;
-/** A uniform instance's computer name is a prefix and, normally, its ID in six base-36 digits. */
-const INSTANCE_NAME = /^(.+)([0-9a-z]{6})$/;
 
 export type Vm = VirtualMachine & Pick<VirtualMachineScaleSetVM, "sku">;
 
@@ -34,14 +33,13 @@ export async function findVm(search: VmSearch, knownId: string | undefined): Pro
 
 async function findInstance(search: VmSearch): Promise<Vm | undefined> {
   const { compute, config, nodeName } = search;
-  const [, prefix, digits = ""] = INSTANCE_NAME.exec(nodeName) ?? [];
-  if (!prefix) return undefined;
+  const instanceId = likelyInstanceId(nodeName);
+  if (instanceId === undefined) return undefined;
   for await (const set of listScaleSets(compute, config.resourceGroup)) {
-    const { name = "", id = "", orchestrationMode, virtualMachineProfile } = set;
-    if (same(orchestrationMode, "Flexible")) continue;
-    if (!same(virtualMachineProfile?.osProfile?.computerNamePrefix ?? name, prefix)) continue;
-    const likely = await readById(search, `${id}/virtualMachines/${parseInt(digits, 36)}`);
-    if (same(likely?.osProfile?.computerName, nodeName)) return likely;
+    const { name = "", id = "" } = set;
+    if (!mayHoldInstance(name, set, nodeName)) continue;
+    const likely = await readById(search, `${id}/virtualMachines/${instanceId}`);
+    if (hasComputerName(likely, nodeName)) return likely;
     const listed = await firstNamed(search, listInstances(compute, config.resourceGroup, name));
     if (listed) return listed;
   }
@@ -49,8 +47,8 @@ async function findInstance(search: VmSearch): Promise<Vm | undefined> {
 }
 
 async function firstNamed(search: VmSearch, vms: AsyncIterable<Vm>): Promise<Vm | undefined> {
-  for await (const { id, osProfile } of vms) {
-    if (id && same(osProfile?.computerName, search.nodeName)) return readById(search, id);
+  for await (const vm of vms) {
+    if (vm.id && hasComputerName(vm, search.nodeName)) return readById(search, vm.id);
   }
   return undefined;
 }

@@ -1,14 +1,12 @@
 // What a Node's labels and name say about its VM.
 import type { AzureConfig } from "../../../shared/azure/config/config.ts";
 import { collectionId, same } from "../../../shared/azure/resource-id.ts";
+import { hasComputerName, mayHoldInstance } from "../../../shared/azure/vm-names.ts";
 import type { Node } from "../../cluster/node.ts";
 import type { Resource, ScaleSet } from "./resources.ts";
 
 export const MANAGED_LABEL = "kubernetes.azure.com/managed";
 export const GROUP_LABEL = "kubernetes.azure.com/resource-group";
-
-/** An instance's computer name is its scale set's prefix and this many base-36 digits. */
-const INSTANCE_DIGITS = 6;
 
 export type NamedMachine = Resource<{ osProfile?: { readonly computerName?: string } }>;
 
@@ -25,8 +23,7 @@ export function computeOf(config: AzureConfig, node: Node): string {
 }
 
 export function mayHaveInstance({ name, properties }: ScaleSet, nodeName: string): boolean {
-  const prefix = properties.virtualMachineProfile?.osProfile?.computerNamePrefix ?? name;
-  return !same(properties.orchestrationMode, "Flexible") && same(prefix, nodeName.slice(0, -INSTANCE_DIGITS));
+  return mayHoldInstance(name, properties, nodeName);
 }
 
 /** A flexible scale set's VM has a name that differs from its computer name. */
@@ -36,6 +33,6 @@ export function machineNamed<T extends NamedMachine>(
 ): T | undefined {
   return (
     machines.find(({ name }) => same(name, nodeName)) ??
-    machines.find(({ properties }) => same(properties.osProfile?.computerName, nodeName))
+    machines.find(({ properties }) => hasComputerName(properties, nodeName))
   );
 }

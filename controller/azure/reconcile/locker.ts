@@ -1,12 +1,12 @@
 // The Lease through which AKS tooling and the Go controller take turns at the load balancers.
-import { isStatus, type KubeClient } from "../../../shared/kube/client.ts";
+import type { KubeClient } from "../../../shared/kube/client.ts";
+import { microTime, readLease, termEnd, writeLease } from "../../../shared/kube/lease.ts";
 import type { Logger } from "../../../shared/log.ts";
 import type { Clock } from "../../../shared/time.ts";
 import { describeError } from "../../../shared/errors.ts";
 import type { Blocker } from "../plan/builder.ts";
 
-const NAME = "aks-managed-resource-locker";
-const LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases";
+const LEASE = { namespace: "kube-system", name: "aks-managed-resource-locker" };
 const HOLDER = "cloud-controller-manager";
 const PREVIOUS_HOLDER = "aks-managed-resource-locker-previous-holder";
 const DURATION_SECONDS = 900;
@@ -15,17 +15,7 @@ const DURATION_SECONDS = 900;
 const LINGER_MS = 1000;
 const RETRY_MS = 2000;
 
-const LOCKER = `Lease kube-system/${NAME}`;
-
-interface Lease {
-  readonly metadata?: { readonly annotations?: Readonly<Record<string, string>> };
-  readonly spec?: {
-    readonly holderIdentity?: string;
-    readonly acquireTime?: string;
-    readonly renewTime?: string;
-    readonly leaseDurationSeconds?: number;
-  };
-}
+const LOCKER = `Lease ${LEASE.namespace}/${LEASE.name}`;
 
 type Attempt =
   | { readonly taken: true; readonly afterAnother: boolean }
@@ -100,8 +90,10 @@ export class Locker {
     };
     try {
       const attempt = await this.#take();
-      if (!attempt.taken)
-        return lockOut({ state: "waiting", message: `${attempt.holder} to release ${LOCKER}` });
+      if (!attempt.taken) {
+        lockOut({ state: "waiting", message: `${attempt.holder} to release ${LOCKER}` });
+        return;
+      }
       if (attempt.afterAnother) onHandover();
       this.#lockedOut = undefined;
       this.#releaseAt = clock.now() + LINGER_MS;
@@ -113,18 +105,13 @@ export class Locker {
 
   async #take(): Promise<Attempt> {
     const { clock } = this.#context;
-    const lease = await this.#read();
-    const {
-      holderIdentity: holder,
-      renewTime,
-      acquireTime,
-      leaseDurationSeconds = DURATION_SECONDS,
-    } = lease?.spec ?? {};
-    const expiry = new Date(renewTime ?? acquireTime ?? 0).getTime() + leaseDurationSeconds * 1000;
+    const lease = await readLease(this.#kube, LEASE, this.#signal);
+    const holder = lease?.spec?.holderIdentity;
+    const expiry = termEnd(lease ?? {}, DURATION_SECONDS * 1000);
     if (holder && holder !== HOLDER && expiry > clock.date().getTime()) return { taken: false, holder };
 
     const takenAt = clock.now();
-    const time = clock.date().toISOString().replace("Z", "000Z");
+    const time = microTime(clock.date());
     const spec = {
       ...lease?.spec,
       holderIdentity: HOLDER,
@@ -132,8 +119,7 @@ export class Locker {
       acquireTime: time,
       renewTime: time,
     };
-    if (lease) await this.#kube.replace(`${LEASES}/${NAME}`, { ...lease, spec }, this.#signal);
-    else await this.#kube.create(LEASES, { metadata: { name: NAME }, spec }, this.#signal);
+    await writeLease(this.#kube, LEASE, { ...lease, spec }, this.#signal);
     this.#takenAt = takenAt;
     return {
       taken: true,
@@ -146,23 +132,17 @@ export class Locker {
   /** Also frees a Lease that a predecessor was killed with. */
   async #release(): Promise<void> {
     this.#takenAt = undefined;
-    const lease = await this.#read();
+    const lease = await readLease(this.#kube, LEASE, this.#signal);
     if (lease?.spec?.holderIdentity !== HOLDER) return;
     const metadata = {
       ...lease.metadata,
       annotations: { ...lease.metadata?.annotations, [PREVIOUS_HOLDER]: HOLDER },
     };
-    await this.#kube.replace(
-      `${LEASES}/${NAME}`,
+    await writeLease(
+      this.#kube,
+      LEASE,
       { ...lease, metadata, spec: { ...lease.spec, holderIdentity: "" } },
       this.#signal,
     );
-  }
-
-  async #read(): Promise<Lease | undefined> {
-    return this.#kube.get<Lease>(`${LEASES}/${NAME}`, this.#signal).catch((error: unknown) => {
-      if (isStatus(error, 404)) return undefined;
-      throw error;
-    });
   }
 }

@@ -4,6 +4,7 @@ import { homedir } from "node:os";
 import { join } from "node:path";
 import JSON5 from "json5";
 import { UsageError } from "../../../shared/errors.ts";
+import { isRecord } from "../../../shared/json.ts";
 import { nearest } from "../../../shared/spelling.ts";
 import { quote, summarise } from "../../../shared/text.ts";
 import { readUserFile } from "../../../shared/user-file.ts";
@@ -100,9 +101,6 @@ export function endpointsOf(profile: Profile, region: string): { api: string; lb
   };
 }
 
-const isObject = (value: unknown): value is Record<string, unknown> =>
-  typeof value === "object" && value !== null && !Array.isArray(value);
-
 /** A missing file or profile is an error only if it was asked for by name. */
 function readSaved(named: string, name: string, env: Environment, warnings: string[]): Map<string, string> {
   const path = named || join(env.HOME ?? homedir(), ".osc", "config.json");
@@ -118,8 +116,8 @@ function readSaved(named: string, name: string, env: Environment, warnings: stri
   }
   const profiles = parse(text, subject);
   const chosen = Object.hasOwn(profiles, name || "default") ? profiles[name || "default"] : undefined;
-  if (isObject(chosen)) return fieldsOf(chosen, subject, warnings);
-  const names = Object.keys(profiles).filter((key) => isObject(profiles[key]) && key !== "endpoints");
+  if (isRecord(chosen)) return fieldsOf(chosen, subject, warnings);
+  const names = Object.keys(profiles).filter((key) => isRecord(profiles[key]) && key !== "endpoints");
   const advice =
     names.length > 0
       ? `Set OSC_PROFILE to one of ${summarise(names.map(quote), 5)}`
@@ -141,7 +139,7 @@ function parse(text: string, subject: string): Record<string, unknown> {
       `${subject} is not JSON at line ${lineNumber}, column ${columnNumber}: look for a missing comma, quote or brace there or just before`,
     );
   }
-  if (!isObject(value)) throw new UsageError(`${subject} must be a JSON object of profiles by name`);
+  if (!isRecord(value)) throw new UsageError(`${subject} must be a JSON object of profiles by name`);
   return value;
 }
 
@@ -151,7 +149,7 @@ function fieldsOf(
   warnings: string[],
 ): Map<string, string> {
   const entries = Object.entries(profile).flatMap(([key, value]): [string, unknown][] =>
-    key.toLowerCase() === "endpoints" && isObject(value)
+    key.toLowerCase() === "endpoints" && isRecord(value)
       ? Object.entries(value).map(([api, url]) => [`endpoints.${api}`, url])
       : [[key, value]],
   );
