@@ -125,17 +125,20 @@ function create(world: World): SimulatedCloud {
   followWrites(world, azure, judge, neighbours);
   if (layout.pools === "several") addEndpoints(world, machines);
 
-  /** A load balancer cannot go with its last Service while a scale set instance cannot leave its pool. */
   function obstacle(service: ServiceRecord) {
     const { wish } = service.version;
     if (wish?.ports.some(({ port }) => port === POISONED_PORT)) return {};
     for (const [id, { name, state }] of obstructed) {
       if (!id.includes("/loadbalancers/")) {
+        // A load balancer cannot go with its last Service while an instance cannot leave its pool.
         if (judge.isLastOnItsLoadBalancer(service)) return {};
         continue;
       }
-      const hasParts = judge.hasPartsOn(service, name);
-      if (hasParts || wish?.internal === name.endsWith("-internal"))
+      // What an unconfirmed write may have put there cannot be confirmed gone either.
+      const wasBoundFor = service
+        .sinceServed()
+        .some(({ wish }) => wish?.internal === name.endsWith("-internal"));
+      if (wasBoundFor || judge.hasPartsOn(service, name))
         return {
           named:
             layout.pools === "several" ? undefined : new RegExp(`${name}.*(${state}|fail|in progress)`, "i"),
