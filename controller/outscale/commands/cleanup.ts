@@ -101,7 +101,11 @@ export async function findLeftovers(
   const only = new Set(removals.filter(({ action }) => action === "delete").map(({ id }) => id));
   return {
     removals: removals.toSorted((a, b) => rank(a) - rank(b)),
-    kept: kept.map(({ id, reason }) => ({ id, reason })),
+    kept: kept.map(({ id, reason, kind }) => ({
+      id,
+      reason,
+      ...(kind === "retained" && { retained: true }),
+    })),
     liveMachines: liveMachines(first),
     remove: (onChange, removing) => remove(outscale, { ...scope, only }, first, onChange, removing),
   };

@@ -9,10 +9,8 @@ import { Cache } from "../reconcile/cache.ts";
 import type { OutscaleContext } from "../context.ts";
 import { exists, vmIdsOf } from "../node-vms.ts";
 import { backendFinder } from "../plan/backends.ts";
-import type { Observation } from "../plan/context.ts";
 import { candidateSubnets, discoverSubnet, isBlocker } from "../plan/placement.ts";
 import { findMismatch } from "../plan/identity.ts";
-import { planLeftovers } from "../plan/leftovers.ts";
 import { chooseNodeGroups } from "../plan/node-rules.ts";
 import { inCluster } from "../tags.ts";
 import { observeAccount } from "./cleanup.ts";
@@ -117,15 +115,6 @@ async function checkPermissions(
   ];
 }
 
-/** What no Service owns and `cleanup --orphans` would leave all the same. */
-function checkUnowned(cluster: ClusterState, observation: Observation): Finding[] {
-  return planLeftovers(cluster, observation).kept.flatMap(({ id, reason, kind }) => {
-    if (kind === "retained") return ok("retained-addresses", `Load balancer ${id}: ${reason}`);
-    const remedy = "Delete it if no cluster uses it. Give each cluster an ID of its own";
-    return kind ? bad("unproven", `${id} is left alone. ${reason}`, remedy, "warning") : [];
-  });
-}
-
 async function checkResources(
   outscale: OutscaleContext,
   cluster: ClusterState | undefined,
@@ -143,7 +132,6 @@ async function checkResources(
     mismatch
       ? bad("cluster-id", mismatch.message, "Restart the controller as it says")
       : ok("cluster-id", `The cluster ID is ${summarise(identity.clusterIds)}, in ${identity.region}`),
-    ...(cluster && !mismatch ? checkUnowned(cluster, observation) : []),
   ];
 
   if (vmIds.length > 0 && vms.length === 0) {

@@ -60,6 +60,8 @@ class Reconciler {
   #cluster: ClusterState | undefined;
   /** When the first change of backends that no reading has covered came. */
   #nodesChangedAt = Infinity;
+  /** As they were at the last whole reading. */
+  #nodesRead: readonly Node[] | undefined;
   #servicesChangedAt = -Infinity;
   #resyncAt = -Infinity;
   #auditCursor = 0;
@@ -136,6 +138,7 @@ class Reconciler {
       const reading = await readCloud(outscale, request, cache, signal);
       const outdated = reading.snapshot.unreadable.loadBalancers;
       if (outdated) failure = { error: new Error(outdated) };
+      else this.#nodesRead = nodes;
       this.#adopt({ ...reading, from });
     } catch (error) {
       failure = { error };
@@ -149,7 +152,9 @@ class Reconciler {
     this.#attempt = { from, until, failures, retryAt, denied };
     if (!failure || signal.aborted) return;
     outscale.log.warn(`Cannot read the cloud, and will try again: ${describeError(failure.error)}`);
-    for (const reconciler of this.#services.values()) reconciler.readingFailed(failure.error, failures);
+    const nodesChanged = !sameBackends(this.#nodesRead ?? nodes, nodes);
+    for (const reconciler of this.#services.values())
+      reconciler.readingFailed(failure.error, failures, nodesChanged);
   }
 
   #adopt(reading: Reading & { readonly from: number }): void {

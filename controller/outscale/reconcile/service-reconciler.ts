@@ -22,6 +22,8 @@ import { differenceOf, MAX_POLL_MS, progressAfter, Setbacks } from "./setbacks.t
 const CONFIRM_GONE_MS = 500;
 /** How long a creation that was never confirmed may take to turn up in the lists: the resync period, within these. */
 const LIST_LAG_MS = { min: 10_000, max: 60_000 };
+/** How long a call that hangs may keep an edit of who reaches what waiting. */
+const OUTDATED_JOB_MS = 10_000;
 const LOOKUP = "lookup";
 
 export interface Dependencies {
@@ -59,6 +61,7 @@ export class ServiceReconciler {
   #service: Service;
   readonly #dependencies: Dependencies;
   readonly #setbacks: Setbacks;
+  #job: AbortController | undefined;
   readonly #inherited: boolean;
   /** All that holds for one version of the spec only. */
   #version: Version;
@@ -101,14 +104,26 @@ export class ServiceReconciler {
     if (service.spec === before.spec && service.hasFinalizer === before.hasFinalizer) return;
     this.#version = { polls: 0 };
     this.#setbacks.keepOnly(new Set());
+    const job = this.#job;
+    if (job && !sameExposure(before, service)) {
+      const giveUp = () => job.abort(new Error("The call was given up for a newer version of the Service"));
+      this.#dependencies.outscale.clock.after(OUTDATED_JOB_MS, giveUp);
+    }
     this.#askForReading();
   }
 
-  /** The cloud could not be read. That takes nothing from a Service that is already served. */
-  readingFailed(error: unknown, failures: number): void {
+  /** The cloud could not be read. That takes nothing from a Service that is served, unless its nodes have changed. */
+  readingFailed(error: unknown, failures: number, nodesChanged: boolean): void {
     const { settled, trusted, goneAt } = this.#version;
-    if (settled || trusted || goneAt !== undefined || this.busy) return;
-    const progress = progressAfter(error, failures, "reading the account");
+    const isServed = settled !== undefined || trusted;
+    if ((isServed && !nodesChanged) || goneAt !== undefined || this.busy) return;
+    // Only a wait leaves a Service that is served Ready for a while.
+    const progress = isServed
+      ? ({
+          state: "waiting",
+          message: `the account to be read. ${describeError(error).replace(/\.$/, "")}`,
+        } as const)
+      : progressAfter(error, failures, "reading the account");
     this.#dependencies.host.report(this.#service, { ...progress, notices: [] });
   }
 
@@ -144,8 +159,11 @@ export class ServiceReconciler {
     return {
       need: closes ? "close" : writing || looking?.needed ? "change" : "audit",
       run: async () => {
-        if (writing) await this.#write(plan, snapshot);
-        await looking?.run();
+        this.#job = new AbortController();
+        const signal = AbortSignal.any([this.#dependencies.signal, this.#job.signal]);
+        if (writing) await this.#write(plan, snapshot, signal);
+        if (!signal.aborted) await looking?.run(signal);
+        this.#job = undefined;
       },
     };
   }
@@ -227,8 +245,11 @@ export class ServiceReconciler {
   }
 
   /** Attributes and DNS answers take a request each, so they are read when they are missing and then now and again. */
-  #lookupFor({ model, serving }: ServicePlan): { needed: boolean; run(): Promise<void> } | undefined {
-    const { cache, signal, outscale } = this.#dependencies;
+  #lookupFor({
+    model,
+    serving,
+  }: ServicePlan): { needed: boolean; run(signal: AbortSignal): Promise<void> } | undefined {
+    const { cache, outscale } = this.#dependencies;
     if (!serving) return undefined;
     const { attributes, addresses } = this.audit;
     const plain = Object.entries(serving.desired.attributes).every(
@@ -241,7 +262,7 @@ export class ServiceReconciler {
     const unresolved = dnsNames.filter((name) => !cache.addresses.has(name));
     const needed = unread.length + unresolved.length > 0;
     if (!needed && !attributes && !addresses) return undefined;
-    const run = async () => {
+    const run = async (signal: AbortSignal) => {
       this.audit.attributes = this.audit.addresses = false;
       try {
         await cache.readAddresses(addresses ? dnsNames : unresolved);
@@ -255,9 +276,9 @@ export class ServiceReconciler {
     return { needed, run };
   }
 
-  async #write(plan: ServicePlan, snapshot: Snapshot): Promise<void> {
+  async #write(plan: ServicePlan, snapshot: Snapshot, signal: AbortSignal): Promise<void> {
     const { writes, model, serving } = plan;
-    const { outscale, host, cache, signal } = this.#dependencies;
+    const { outscale, host, cache } = this.#dependencies;
     const { key, uid, spec } = model.service;
     const version: Version = this.#service.spec === spec ? this.#version : { polls: 0 };
     const { settled } = version;
@@ -285,9 +306,9 @@ export class ServiceReconciler {
       outscale.log.debug({ service: key }, describeError(error));
       this.#setbacks.note(differenceOf(write), error);
       const name = nameCreatedBy(write);
-      if (name && !isRefusal(error) && !isKind(error, "throttled")) this.#expect(name);
+      if (name && !isRefusal(error) && !isKind(error, "throttled", "conflict")) this.#expect(name);
     }
-    version.carriedOut ||= failures.size + skipped === 0;
+    version.carriedOut ||= failures.size + skipped === 0 && !signal.aborted;
     this.wroteAt = outscale.clock.now();
     this.#askForReading();
     if (drifted && made.length > 0 && this.#service.spec === spec) {

@@ -461,7 +461,7 @@ describe("cleanup", () => {
       await expect(list(...evidence)).resolves.toBeDefined();
   });
 
-  test("lists what it keeps with the reason, and so does doctor", async () => {
+  test("lists what it keeps with the reason", async () => {
     const rig = await newRig();
     const { account, cloud } = rig;
     rig.setNodes([nodeOf(rig.vm)]);
@@ -498,10 +498,6 @@ describe("cleanup", () => {
         "eipalloc-1: The public IP 192.0.2.1 is yours; the controller creates none.",
       ],
     ]);
-    const findings = await rig.inspect(({ inspector }, signal) => inspector.doctor(rig.state(), signal));
-    expect(
-      findings.filter(({ check }) => check === "unproven").map(({ message }) => message.split(" ")[0]),
-    ).toEqual(["twins", "sg-untagged", "sg-unused"]);
   });
 
   test("shows which machines are left, and once the cluster is gone spares what serves another's", async () => {

@@ -93,6 +93,20 @@ describe("narrowing does not wait", () => {
     expect(rig.newWrites()).toEqual(["CreateSecurityGroupRule", "DeleteSecurityGroupRule"]);
   });
 
+  test("long for a call of its own that hangs", async () => {
+    const rig = await newRig();
+    await rig.serve();
+    const { send } = rig.cloud.connection;
+    const hang = (signal) => new Promise((_, reject) => signal.addEventListener("abort", reject));
+    rig.cloud.connection.send = (message, beforeSend, signal) =>
+      message.operation === "UpdateLoadBalancer" ? hang(signal) : send(message, beforeSend, signal);
+    const annotations = { "healthcheck-interval": "30" };
+    rig.put({ annotations });
+    await rig.pass(1000);
+    rig.put({ ...NARROW, annotations });
+    await narrowed(rig, 11_000);
+  });
+
   test("for a load balancer that is busy, which the Service is told", async () => {
     const rig = await newRig();
     await rig.serve();
@@ -301,6 +315,15 @@ test("a load balancer with no address yet is named with its state", async () => 
 });
 
 describe("nodes", () => {
+  test("that change while the account cannot be read make a served Service say so", async () => {
+    const rig = await newRig();
+    await rig.serve();
+    rig.cloud.intercept = refuse("ReadSecurityGroups", 500, "2000");
+    rig.setNodes([]);
+    await rig.pass(1000);
+    expect(rig.verdict()).toMatchObject(saying("waiting", "api:ReadSecurityGroups"));
+  });
+
   test.each([{}, { "node.kubernetes.io/exclude-from-external-load-balancers": "" }])(
     "one with an ID that the API refuses, and the labels %j, is left out alone and is not called gone",
     async (labels) => {

@@ -170,17 +170,15 @@ test("closing it takes no rule from a Service that shares its group", async () =
   ).toEqual(["sg-worker"]);
 });
 
-test("doctor lists it, --orphans leaves it until its time is up, and cleanup removes it", async () => {
+test("--orphans lists and leaves it until its time is up, and cleanup removes it", async () => {
   const rig = await afterDeletion({ "security-group": "sg-mine" });
   await rig.restart({ clusterName: "foo" });
-  const findings = await rig.inspect(({ inspector }, signal) => inspector.doctor(rig.state(), signal));
   const told = expect.stringContaining(
     `${rig.account.balancer("lb-foo").PublicIp}) is retained for Service "default/svc-foo" until 2026-01-01T00:10`,
   );
-  expect(findings).toContainEqual({ check: "retained-addresses", severity: "ok", message: told });
   expect(await rig.leftovers({ orphans: true })).toMatchObject({
     removals: [],
-    kept: [{ id: "lb-foo", reason: told }],
+    kept: [{ id: "lb-foo", reason: told, retained: true }],
   });
   const leftovers = await rig.leftovers();
   await rig.clock.pass(600_000);
