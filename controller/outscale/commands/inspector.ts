@@ -1,5 +1,7 @@
 // OUTSCALE's answers to the explain, plan, doctor and cleanup commands.
 import type { Inspector } from "../../cloud/inspector.ts";
+import type { ClusterState } from "../../cloud/load-balancers.ts";
+import type { Service } from "../../cluster/service.ts";
 import { CLUSTER_EXTRAS } from "../annotations/settings.ts";
 import type { OutscaleContext } from "../context.ts";
 import { vmIdsOf } from "../node-vms.ts";
@@ -26,17 +28,11 @@ export function outscaleInspector(outscale: OutscaleContext, names: ClusterNames
       };
     },
 
-    async explainService(cluster, { uid, key }, signal) {
-      const { plan, snapshot } = await readInFull(
-        outscale,
-        cluster,
-        ({ service }) => service.uid === uid,
-        signal,
-      );
-      const own = plan.services.find(({ model }) => model.service.uid === uid);
-      if (!own) throw new Error(`Service ${key} is not among the cluster's Services`);
-      return explainService(own, snapshot);
-    },
+    explainService: async (cluster, service, signal) =>
+      (await tracer(outscale, cluster, [service], signal))(service),
+
+    explainServices: async (cluster, services, signal) =>
+      services.map(await tracer(outscale, cluster, services, signal)),
 
     async explainNode(cluster, node, signal) {
       const { plan, snapshot } = await readInFull(outscale, cluster, () => false, signal);
@@ -50,5 +46,25 @@ export function outscaleInspector(outscale: OutscaleContext, names: ClusterNames
 
     leftovers: (services, signal, hints) =>
       findLeftovers(outscale, names, { services, nodes: hints?.nodes ?? (services && []) }, signal),
+  };
+}
+
+async function tracer(
+  outscale: OutscaleContext,
+  cluster: ClusterState,
+  services: readonly Service[],
+  signal: AbortSignal,
+) {
+  const uids = new Set(services.map(({ uid }) => uid));
+  const { plan, snapshot } = await readInFull(
+    outscale,
+    cluster,
+    ({ service }) => uids.has(service.uid),
+    signal,
+  );
+  return ({ uid, key }: Service) => {
+    const own = plan.services.find(({ model }) => model.service.uid === uid);
+    if (!own) throw new Error(`Service ${key} is not among the cluster's Services`);
+    return explainService(own, snapshot);
   };
 }

@@ -224,7 +224,12 @@ test("a load balancer with a user's outbound rule loses only the Services, and o
   expect(azure.poolAddresses("loadBalancers/kubernetes/backendAddressPools/kubernetes")).toEqual([
     machine.ip,
   ]);
-  expect(names(azure.list("publicIPAddresses"))).toEqual([`kubernetes-2-a${"1".repeat(31)}`, "outbound"]);
+  expect(names(azure.list("publicIPAddresses"))).toEqual([
+    `kubernetes-2-a${"1".repeat(31)}`,
+    `kubernetes-a${"1".repeat(31)}`,
+    "outbound",
+  ]);
+  expect(stdout).toMatch(/keep \S+\/kubernetes-a1+\n.*may be a namesake's/);
   expect(names(azure.get("routeTables/routes").properties.routes)).toEqual(["vpn"]);
   expect(stdout).toContain("Rule egress uses it");
 });
@@ -280,8 +285,9 @@ test("--orphans removes what dead Services left, beside a live leader, and nothi
 });
 
 test("it refuses while the cluster has a leader, or may have one", async () => {
-  const tags = { "k8s-azure-service": "default/web", "k8s-azure-cluster-name": "kubernetes" };
-  azure.addPublicIp("leaked", { tags });
+  await world.addScaleSet("pool", 1);
+  await abandon({ web: {} });
+  azure.clearCalls();
   const lease = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/cloud-controller-manager";
   // A leader whose clock is far behind ours: its Lease looks expired, but keeps being renewed.
   let second = 0;
