@@ -144,12 +144,12 @@ export const COMMON_STEPS: StepKinds = {
   "nodes-keep-joining": {
     is: "trouble",
     weight: 2,
-    draw: (random, layout, model) => ({ ...anyGroup(random, layout, model), ...lasts(random, 45, 240) }),
+    draw: (random, layout, model) => ({ ...anyGroup(random, layout, model), ...lasts(random, 45, 120) }),
     // One during each write, so that no write leaves the cloud up to date.
     run(world, step) {
       let last = -Infinity;
       const onWrite = () => {
-        if (world.time.now() - last < SECOND) return;
+        if (world.time.now() - last < SECOND / 4) return;
         last = world.time.now();
         world.time.after(1, () => join(world, step));
       };
