@@ -64,6 +64,8 @@ export function connect(world: World, azure: SimulatedAzure, process: Process): 
             `${process.name} ${labelOf(call)}: ${call.status || "no reply"} ${call.code ?? ""}`.trim(),
           );
         if (call.kind === "write" && (call.status === 400 || call.status === 403)) attempted(world, call);
+        if (call.kind === "write" && (call.status === 0 || call.status >= 500))
+          checker.outcomeUnseenAt = time.now();
         return answer;
       },
     );

@@ -210,6 +210,8 @@ export const AZURE_STEPS: StepKinds = {
     }),
     run(world, { byMs, missesNew, forMs }) {
       inject(world, forMs, { kind: "read" }, faults.staleRead(byMs, { missesNew }));
+      world.readLagMs = byMs;
+      world.lasting(forMs + SECOND, () => (world.readLagMs = 0));
       world.disturb(forMs + RECOVERY_MS);
     },
   },

@@ -27,6 +27,9 @@ export class World {
   /** What happens to a request to the API server, in place of the usual. */
   apiFault: ((request) => "unreachable" | "error" | "lost reply" | undefined) | undefined;
 
+  /** How old the state is that the cloud's reads show. */
+  readLagMs = 0;
+
   /** Stands still while a fault hinders all work, and until the controller can have recovered. */
   steady: CalmClock;
   /** Stands still while the controller may be acting on old news. */

@@ -23,6 +23,8 @@ export class Checker {
   progress: Progress;
   /** When the product last changed the cloud, a Service or a Node. */
   lastWriteAt = 0;
+  /** When the leader last changed or a write lost its reply, so that an outcome went unseen. */
+  outcomeUnseenAt = -Infinity;
   /** While set, any such change is a fault. */
   atRest = false;
   /** While set, no controller runs, and the user has asked for all that is ours to be removed. */
@@ -190,8 +192,10 @@ export class Checker {
     const world = this.#world;
     const object = next ?? previous;
     const { uid, name } = object.metadata;
-    if (kind === "leases" && name === "cloud-controller-manager" && by?.name === object.spec.holderIdentity)
+    if (kind === "leases" && name === "cloud-controller-manager" && by?.name === object.spec.holderIdentity) {
       this.#renewedAt.set(by.name, world.time.now());
+      if (previous?.spec.holderIdentity !== by.name) this.outcomeUnseenAt = world.time.now();
+    }
     if (kind === "events" && object.type === "Warning") {
       const warning = { at: world.time.now(), text: `${object.reason}: ${object.message}` };
       this.services.get(object.involvedObject.uid)?.warnings.push(warning);

@@ -1,15 +1,22 @@
 // What the controller writes to Services and Nodes, judged by what the cloud holds at that moment.
 import { addressesOf, conditionOf } from "../../../support/harness/services.ts";
 import type { Wish } from "../cloud.ts";
+import { SECOND } from "../time.ts";
 import type { World } from "../world.ts";
 import { hasFinalizer, type NodeRecord, type ServiceRecord, type Version } from "./records.ts";
+
+/** How long the controller keeps a finalizer on after a write whose outcome it has not seen. */
+const DOUBT_MS = 10 * SECOND;
 
 export function checkServiceWrite(world: World, service: ServiceRecord, previous) {
   const { cloud, checker } = world;
   const { name, object, addresses } = service;
   if (hasFinalizer(previous) && !hasFinalizer(object)) {
     const [left] = cloud.surplus(service, undefined);
-    if (left)
+    // No read can show what an unseen write made until reads catch up. It still has to go, or it is a leak.
+    const unknowable =
+      world.readLagMs > DOUBT_MS && world.time.now() - checker.outcomeUnseenAt < world.readLagMs + SECOND;
+    if (left && !unknowable)
       world.violate("released-too-early", `${name} lost its finalizer, but the cloud still has ${left}`);
     return;
   }
