@@ -47,6 +47,15 @@ const noAddressAsName = {
   },
 };
 
+/** The debug package takes this one if it is installed, and only a tool of ours installs it. */
+const noOptionalColours = {
+  name: "no-optional-colours",
+  setup(plugin) {
+    plugin.onResolve({ filter: /^supports-color$/ }, () => ({ path: "nothing", namespace: "empty" }));
+    plugin.onLoad({ filter: /./, namespace: "empty" }, () => ({ contents: "" }));
+  },
+};
+
 /** An import() of a CommonJS package gives its named exports under Node, but only `default` once split off. */
 async function namedExports(chunk, source) {
   const names = Object.keys(await import(pathToFileURL(join(root, source))));
@@ -75,7 +84,7 @@ export async function bundle(entry, folder, { plugins = [], ...options } = {}) {
     format: "esm",
     platform: "node",
     target: `node${oldestNode.join(".")}`,
-    plugins: [deferUntilCalled, noAddressAsName, requireBuiltins, ...plugins],
+    plugins: [deferUntilCalled, noAddressAsName, noOptionalColours, requireBuiltins, ...plugins],
     ...options,
   });
   rmSync(folder, { recursive: true, force: true });
