@@ -1,6 +1,6 @@
 // OUTSCALE's answers to the explain, plan, doctor and cleanup commands.
 import type { Inspector } from "../../cloud/inspector.ts";
-import type { ClusterState } from "../../cloud/load-balancers.ts";
+import type { ClusterState } from "../../cluster/state.ts";
 import type { Service } from "../../cluster/service.ts";
 import { CLUSTER_EXTRAS } from "../annotations/settings.ts";
 import type { OutscaleContext } from "../context.ts";
