@@ -6,6 +6,7 @@ import { delimiter, join } from "node:path";
 import { UsageError } from "../errors.ts";
 import type { Environment } from "../http/proxy.ts";
 import { quote } from "../text.ts";
+import { readKubeconfigs } from "./kubeconfig.ts";
 import type { Access, KubeLocation } from "./settings.ts";
 
 const SERVICE_ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount";
@@ -26,9 +27,7 @@ export async function findAccess(
     );
   }
   const found =
-    files.length > 0
-      ? await (await import("./kubeconfig.ts")).readKubeconfigs(files, location)
-      : podAccess(location, env, accountFolder);
+    files.length > 0 ? await readKubeconfigs(files, location) : podAccess(location, env, accountFolder);
   const server = master ? serverUrl(master, "--master") : serverUrl(found.cluster.server, found.origin);
   // As with kubectl, no credential crosses the network in the clear.
   const account = server.startsWith("https:") ? found.account : { impersonates: found.account.impersonates };
