@@ -129,12 +129,7 @@ export async function outscaleSubject(world: World): Promise<Subject> {
       return () => void (hooks.before = hooks.after = undefined);
     },
 
-    // A load balancer's type is fixed, so the switch must change nothing. The timeout gives it a write to cut off.
-    exposure: (internal) => ({
-      annotations: annotationsOf({
-        internal: String(internal),
-        "connection-idle-timeout": internal ? "120" : "90",
-      }),
-    }),
+    // A load balancer's type is fixed, and one that stays public is never Ready as internal. So its sources narrow.
+    exposure: (internal) => ({ loadBalancerSourceRanges: [internal ? "10.0.0.0/8" : "0.0.0.0/0"] }),
   };
 }

@@ -1,6 +1,7 @@
 // Everything between what a Service has and what it asks for, as one ordered list of writes.
 import { summarise } from "../../../shared/text.ts";
 import type { Notice, Progress } from "../../cloud/load-balancers.ts";
+import { placement } from "../annotations/catalogue.ts";
 import { DEFAULT_ATTRIBUTES, type LoadBalancer, type Group } from "../api/resources.ts";
 import { withRole, type Write } from "../api/writes.ts";
 import { withoutRefused, type Backends } from "./backends.ts";
@@ -32,7 +33,12 @@ export function planEnsure(model: ServiceModel, context: PlanContext): ServicePl
   const { existing, group } = layout;
   const guarded = group && guard(model, group, existing, context);
   const conflicts = guarded ? sharingConflicts(guarded) : new Map<number, string>();
-  const holds = [...settings.holds, ...new Set(conflicts.values())].join(" ");
+  const fixed = fixedSettingNotices(model);
+  const staysPublic = settings.internal && existing.some(({ internal }) => !internal);
+  const exposure = staysPublic ? fixed.filter(({ message }) => message.includes(placement.internal.key)) : [];
+  const holds = [...settings.holds, ...conflicts.values(), ...exposure.map(({ message }) => message)].join(
+    " ",
+  );
   const held = { state: "held", message: holds } as const;
   const stop = layout.stop ?? (existing.length === 0 && conflicts.size > 0 ? held : undefined);
   const needs = [...layout.needs, ...(existing.length > 0 ? (["backendPolicies"] as const) : [])];
@@ -86,9 +92,9 @@ export function planEnsure(model: ServiceModel, context: PlanContext): ServicePl
     removesSpares,
     verdict: {
       ...progress,
-      notices: [...told, ...fixedSettingNotices(model), ...accepted.notices, ...rules.notices],
+      notices: [...told, ...fixed, ...accepted.notices, ...rules.notices],
       noBackends: accepted.vmIds.size === 0 && !blind ? accepted.excluded : undefined,
-      overexposed: rules.overexposed || (settings.internal && existing.some(({ internal }) => !internal)),
+      overexposed: rules.overexposed || staysPublic,
       addressCause: addressCauseOf(model, progress),
     },
     needs,

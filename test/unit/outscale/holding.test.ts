@@ -285,7 +285,8 @@ describe("a Service is overexposed", () => {
   test("when it asks to be internal and its load balancer is public", async () => {
     const rig = await newRig();
     await rig.serve();
-    expect((await rig.serve({ annotations: { internal: "true" } })).overexposed).toBe(true);
+    const verdict = await rig.apply({ annotations: { internal: "true", name: "renamed" } });
+    expect(verdict).toMatchObject({ state: "held", message: verdict.notices[1].message, overexposed: true });
   });
 
   test("when a rule that is not its own admits more on its port", async () => {

@@ -223,7 +223,8 @@ describe("a load balancer of the wanted name", () => {
       const rig = await newRig();
       const { PublicIp, PrivateIp } = addGoBalancer(rig.cloud, { internal, tags: RESTORED });
       const annotations = { name: "renamed", "ingress-address": "ip", internal: "true" };
-      await rig.serve({ annotations, ingress: [{ ip: PublicIp ?? PrivateIp }] });
+      const ingress = [{ ip: PublicIp ?? PrivateIp }];
+      expect(await rig.apply({ annotations, ingress })).toMatchObject({ ingress });
       expect(rig.newWrites()).toEqual([]);
     },
   );

@@ -80,7 +80,7 @@ describe("names and ownership", () => {
     const rig = await newRig();
     const { ingress } = await rig.serve();
     rig.newWrites();
-    const verdict = await rig.serve({ annotations: { name: "renamed", internal: "true" } });
+    const verdict = await rig.apply({ annotations: { name: "renamed", internal: "true" } });
     expect(warningsOf(verdict)).toMatch(
       /name counts only at creation.*\n.*internal counts only.*stays public/,
     );
