@@ -19,7 +19,7 @@ const LAYERS = {
     "cloud\\.ts|config-checks\\.ts",
     "commands/",
     "reconcile/",
-    "routes\\.ts|instances/",
+    "routes\\.ts|instances/|paths/",
     "plan/plan\\.ts",
     "plan/changes/",
     "plan/desired/",

@@ -22,3 +22,9 @@ export const lastGoodRead = new Gauge({
   help: "When the cloud last answered a read, in Unix time. 0 before the first.",
   registers: [registry],
 });
+
+export const leaks = new Gauge({
+  name: "cloudprovider_leaked_resources",
+  help: "Cloud resources and parts of them that are named for a Service that does not exist. doctor lists them.",
+  registers: [registry],
+});

@@ -4,7 +4,7 @@ import type { Node } from "../cluster/node.ts";
 import type { Service } from "../cluster/service.ts";
 import type { Loops } from "../options/options.ts";
 import type { ClusterExtras, ClusterState } from "../cluster/state.ts";
-import type { Verdict } from "./load-balancers.ts";
+import type { Verdict, Path } from "./load-balancers.ts";
 
 export interface Inspector {
   readonly extras: ClusterExtras;
@@ -85,4 +85,18 @@ export interface Leftovers {
 
 export function isBroken(link: PathStep): boolean {
   return link.state === "broken" || (link.children ?? []).some(isBroken);
+}
+
+/** The first broken link of a Service's tree, apart from those that its verdict or the controller's next write covers. */
+export function pathOf(tree: PathStep): Path {
+  const brokenIn = (step: PathStep): PathStep[] => [
+    ...(step.state === "broken" && step.remedy !== undefined && step.remedy !== NOT_YET_WRITTEN
+      ? [step]
+      : []),
+    ...(step.children ?? []).flatMap(brokenIn),
+  ];
+  const [link] = brokenIn(tree);
+  if (!link) return {};
+  const found = [link.wanted && `wanted ${link.wanted}`, link.actual].filter(Boolean).join("; ");
+  return { broken: `${link.label}: ${found}. ${link.remedy?.replace(/\.$/, "") ?? ""}.` };
 }

@@ -41,12 +41,20 @@ export type Progress =
   /** All that it owned is confirmed gone, so the finalizer may come off. */
   | { readonly state: "released" };
 
+/** What following a served Service's traffic through the cloud has shown. */
+export interface Path {
+  /** The broken link and its remedy, as sentences. */
+  readonly broken?: string;
+}
+
 export type Verdict = Progress & {
   readonly notices: readonly Notice[];
   /** The cloud admits more than the Service asks for, so it is not Ready even if it was. */
   readonly overexposed?: boolean;
   /** Why the Service's addresses differ from those in its status. It completes "because ...". */
   readonly addressCause?: string;
+  /** Unset, what the Service says about its path stays. */
+  readonly path?: Path;
   /** Set when no node gets this Service's traffic: each node with its reasons. */
   readonly noBackends?: readonly ExcludedNode[];
 };

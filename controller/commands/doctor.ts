@@ -150,7 +150,14 @@ async function checkMachines(
   return [{ check: "machines", severity: "warning", message, remedy }];
 }
 
-const FAULTS = new Set(["Held", "Failed", "NoBackends", "FailedToCreateRoute", "WrongIdentity"]);
+const FAULTS = new Set([
+  "Held",
+  "Failed",
+  "NoBackends",
+  "BrokenPath",
+  "FailedToCreateRoute",
+  "WrongIdentity",
+]);
 
 /** Objects with the same problem share a finding. The planners' messages carry their own remedies. */
 function toFindings(check: string, problems: readonly Problem[]): Finding[] {

@@ -85,6 +85,9 @@ function problemsIn(verdict: Verdict): Omit<Problem, "object">[] {
     ...(verdict.noBackends
       ? [{ reason: "NoBackends", message: describeNoBackends(verdict.noBackends) }]
       : []),
+    ...(verdict.path?.broken && !verdict.noBackends
+      ? [{ reason: "BrokenPath", message: verdict.path.broken }]
+      : []),
     ...warnings.map(({ reason, message }) => ({ reason, message })),
   ];
 }

@@ -12,7 +12,7 @@ import { oldestFirst, toService, type Service } from "../cluster/service.ts";
 import type { LoopContext } from "../runtime/context.ts";
 import { Departures } from "../cluster/departures.ts";
 import type { ClusterState, ClusterExtras } from "../cluster/state.ts";
-import { emptyPools, servicesByState, setWaiting } from "./metrics.ts";
+import { emptyPools, servicesByState, setWaiting, brokenPaths } from "./metrics.ts";
 import { Reporter, type ReporterContext } from "./reporter.ts";
 
 /** In a burst, what each Service waits for is written no faster than this. */
@@ -145,6 +145,7 @@ class ServiceHost implements LoadBalancerHost {
         ([, { verdict }]) => !/^(ready|held)$/.test(verdict?.state ?? ""),
       );
       setWaiting(unfinished.map(([uid]) => uid));
+      brokenPaths.set(verdicts.filter((item) => item?.path?.broken).length);
       emptyPools.set(verdicts.filter((item) => item?.noBackends).length);
     });
   }

@@ -29,6 +29,18 @@ export const emptyPools = new Gauge({
   registers,
 });
 
+export const brokenPaths = new Gauge({
+  name: "cloudprovider_services_with_broken_path",
+  help: "Services whose condition LoadBalancerPath is False.",
+  registers,
+});
+
+export const driftRepairs = new Counter({
+  name: "cloudprovider_service_drift_repairs_total",
+  help: "Times that a Service's part of a cloud resource was put back after someone else had changed it.",
+  registers,
+});
+
 /** By UID, since when each Service has been waiting or failing. */
 let waitingSince = new Map<string, number>();
 

@@ -7,7 +7,7 @@ import type { Notice, Verdict } from "../cloud/load-balancers.ts";
 import { describeNoBackends } from "../cloud/no-backends.ts";
 import { READY, type Ingress, type Service, type ServiceSpec } from "../cluster/service.ts";
 import { describeLoss } from "./addresses.ts";
-import { syncs, timeToAddress } from "./metrics.ts";
+import { syncs, timeToAddress, driftRepairs } from "./metrics.ts";
 import { planStatus, statusPatch, type StatusChange } from "./status.ts";
 
 /** A Service that is served as it asks stays Ready through a wait this short, such as a new leader's first read. */
@@ -122,6 +122,7 @@ export class Reporter {
 
   announce({ type, reason, message }: Notice): void {
     const { namespace, name, uid, key } = this.#service;
+    if (reason === "DriftRepaired") driftRepairs.inc();
     this.#context.events.record({ kind: "Service", namespace, name, uid }, type, reason, message);
     this.#context.log[type === "Warning" ? "warn" : "info"]({ service: key, reason }, message);
   }
@@ -166,6 +167,7 @@ export class Reporter {
       if (!told) warn("SyncLoadBalancerFailed", verdict.message);
     }
     if (verdict.noBackends) warn("UnAvailableLoadBalancer", describeNoBackends(verdict.noBackends));
+    else if (verdict.path?.broken) warn("BrokenPath", verdict.path.broken);
 
     for (const notice of notices) this.#announceOnce(notice);
     // A verdict on work in progress is partial, so what it leaves out may still hold.

@@ -7,6 +7,7 @@ import { describeNoBackends } from "../cloud/no-backends.ts";
 
 export { READY };
 export const BACKENDS = "LoadBalancerBackends";
+export const PATH = "LoadBalancerPath";
 
 export interface StatusChange {
   readonly finalizer?: "add" | "remove";
@@ -27,11 +28,11 @@ export function planStatus(service: Service, verdict: Verdict | undefined): Stat
   if (verdict?.state === "released") {
     // Another class's addresses are its own controller's to clear.
     const ingress = service.leaving === "class" ? undefined : [];
-    return { finalizer: "remove", ingress, set: [], clear: [READY, BACKENDS] };
+    return { finalizer: "remove", ingress, set: [], clear: [READY, BACKENDS, PATH] };
   }
   const current = (type: string) => service.conditions.find((item) => item.type === type);
   const firstWord = current(READY) || service.hasFinalizer ? [] : [waitingFor("the cloud")];
-  const set = (verdict ? conditionsOf(verdict) : firstWord)
+  const set = (verdict ? [...conditionsOf(verdict), ...pathCondition(verdict)] : firstWord)
     .map((item) => ({ ...item, observedGeneration: service.generation }))
     .filter((item) => !isDeepStrictEqual(item, { observedGeneration: undefined, ...current(item.type) }));
   const ingress = verdict?.state === "ready" || verdict?.state === "held" ? verdict.ingress : undefined;
@@ -46,6 +47,14 @@ export function planStatus(service: Service, verdict: Verdict | undefined): Stat
 
 const waitingFor = (what: string, reason = "Waiting") =>
   condition(READY, false, reason, `Waiting for ${what}.`);
+
+function pathCondition({ path }: Verdict): ServiceCondition[] {
+  if (!path) return [];
+  const sound = "Nothing that the controller can see is in the traffic's way.";
+  return [
+    path.broken ? condition(PATH, false, "BrokenPath", path.broken) : condition(PATH, true, "Traced", sound),
+  ];
+}
 
 function conditionsOf(verdict: Exclude<Verdict, { state: "released" }>): ServiceCondition[] {
   const empty = verdict.noBackends && describeNoBackends(verdict.noBackends);

@@ -3,23 +3,26 @@ import { parseProviderId } from "../../../shared/azure/resource-id.ts";
 import { describeError } from "../../../shared/errors.ts";
 import type { Node } from "../../cluster/node.ts";
 import type { Service } from "../../cluster/service.ts";
-import { isBroken, type Inspector, type PathStep } from "../../cloud/inspector.ts";
+import { isBroken, pathOf, type Inspector, type PathStep } from "../../cloud/inspector.ts";
 import type { ClusterState } from "../../cluster/state.ts";
 import type { AzureContext } from "../context.ts";
 import { isManaged } from "../model/node-vms.ts";
 import { machineStates } from "../instances/states.ts";
 import { poolExclusions } from "../plan/desired/nodes.ts";
 import { extrasFor } from "../reconcile/extras.ts";
-import { previewLoadBalancers, toChange } from "./preview/preview.ts";
+import { ServicePaths } from "../paths/service-path.ts";
+import { hideStandIns } from "../model/wording.ts";
+import { previewLoadBalancers, toChange, type LoadBalancerPreview } from "./preview/preview.ts";
 import { checkSecurityGroup, readAttachments } from "./doctor/attachments.ts";
 import { findLeftovers } from "./cleanup/leftovers.ts";
 import { examine } from "./doctor/doctor.ts";
-import { ServicePaths } from "./explain/service-path.ts";
 
 /** With more Services than this, a node's tree gives a sound one only a line. */
 const MAX_FULL_PATHS = 3;
 
 const DEFAULT_LOOPS = { services: true, routes: false, ipam: false, lifecycle: false };
+
+const plansOf = ({ actual, wanted }: LoadBalancerPreview) => ({ actual: actual.plan, wanted: wanted.plan });
 
 export function azureInspector(azure: AzureContext): Inspector {
   return {
@@ -27,9 +30,15 @@ export function azureInspector(azure: AzureContext): Inspector {
 
     async plan(cluster, signal) {
       const { changes, wanted } = await previewLoadBalancers(azure, cluster, signal);
-      const verdicts = cluster.services.flatMap(({ key, uid }) => {
-        const verdict = wanted.plan.verdicts.get(uid);
-        return verdict ? [[key, verdict] as const] : [];
+      const paths = new ServicePaths({ actual: wanted.plan, wanted: wanted.plan }, cluster.nodes, {
+        shown: [],
+      });
+      const verdicts = cluster.services.flatMap((service) => {
+        const verdict = wanted.plan.verdicts.get(service.uid);
+        const broken = verdict && "ingress" in verdict ? pathOf(paths.of(service)).broken : undefined;
+        return verdict
+          ? [[service.key, { ...verdict, path: { broken: broken && hideStandIns(broken) } }] as const]
+          : [];
       });
       return {
         changes: changes.filter(({ before, after }) => before ?? after).map(toChange),
@@ -49,7 +58,7 @@ export function azureInspector(azure: AzureContext): Inspector {
         machineLink(azure, node, signal),
         services.length > 0 ? attachmentLinks(azure, [node], signal) : [],
       ]);
-      const paths = new ServicePaths(preview, cluster.nodes, [node]);
+      const paths = new ServicePaths(plansOf(preview), cluster.nodes, { shown: [node] });
       const trees = services.map((service) => paths.of(service));
       const brief = (tree: PathStep): PathStep =>
         trees.length > MAX_FULL_PATHS && !isBroken(tree) ? { ...tree, children: [] } : tree;
@@ -76,7 +85,7 @@ async function tracer(azure: AzureContext, cluster: ClusterState, signal: AbortS
     previewLoadBalancers(azure, cluster, signal),
     attachmentLinks(azure, cluster.nodes, signal),
   ]);
-  const paths = new ServicePaths(preview, cluster.nodes);
+  const paths = new ServicePaths(plansOf(preview), cluster.nodes);
   return (service: Service): PathStep => {
     const tree = paths.of(service);
     return { ...tree, children: [...(tree.children ?? []), ...attachment] };

@@ -95,6 +95,10 @@ export class LoadBalancer {
     return this.#poolsByName.get(keyOf(name));
   }
 
+  probe(name: string): Probe | undefined {
+    return this.#probesByOwner.get(namePrefixOf(name))?.find((probe) => same(probe.name, name));
+  }
+
   namedFor(namePrefix: string): { frontends: Frontend[]; rules: Rule[]; probes: Probe[] } {
     return {
       frontends: this.#frontendsByOwner.get(namePrefix) ?? [],

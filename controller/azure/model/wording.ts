@@ -61,3 +61,8 @@ export function differences(before: unknown, after: unknown): string[] {
     return `${path} ${summarise([...gone.map((item) => `-${item}`), ...added.map((item) => `+${item}`)], 10)}`;
   });
 }
+
+/** Stand-ins for addresses that Azure has yet to choose, from ranges that are reserved. */
+const STAND_IN_ADDRESS = /\b(?:240(?:\.\d+){3}|100::[\da-f]+)\b/g;
+
+export const hideStandIns = (text: string): string => text.replace(STAND_IN_ADDRESS, "(new address)");

@@ -3,10 +3,12 @@ import { Trigger, pause } from "../../../shared/time.ts";
 import type { LoadBalancerHost } from "../../cloud/load-balancers.ts";
 import type { Service } from "../../cluster/service.ts";
 import type { ClusterState } from "../../cluster/state.ts";
+import { leaks } from "../../metrics.ts";
 import type { AzureContext } from "../context.ts";
 import type { ReadTarget } from "../model/read-targets.ts";
 import { plan } from "../plan/plan.ts";
 import { forNodes, NODES, type History, type Write } from "../plan/types.ts";
+import { countLeaks } from "../plan/current/leaks.ts";
 import { Cache } from "./cache.ts";
 import { ClusterHistory } from "./history.ts";
 import { PlanMemory } from "./plan-memory.ts";
@@ -14,6 +16,7 @@ import { Writer } from "./writer.ts";
 import { Locker } from "./locker.ts";
 import { Reports } from "./reports.ts";
 import { extrasFor } from "./extras.ts";
+import { PathChecks } from "./path-checks.ts";
 
 /** A Retry-After begins and ends inside the client, so it is looked for this often. */
 const THROTTLE_POLL_MS = 1000;
@@ -43,6 +46,7 @@ class Reconciler {
   readonly #writer: Writer;
   readonly #locker: Locker;
   readonly #reports: Reports;
+  readonly #paths = new PathChecks();
   #nodes: ClusterState["nodes"] | undefined;
   #hasWritten = false;
   #resync = { count: 0, at: Infinity };
@@ -123,7 +127,11 @@ class Reconciler {
     const quiet = !next.poolsBusy && cache.writes.length === 0;
 
     memory.learn(next, now, started, quiet);
-    this.#reports.send(cluster.services, next, quiet);
+    const verdicts = this.#paths.add(next, cluster.nodes, this.#resync.count, (uid) =>
+      history.inherited(uid),
+    );
+    this.#reports.send(cluster.services, { ...next, verdicts }, quiet);
+    if (quiet && next.network.complete) leaks.set(countLeaks(next.network));
     const readAt = cache.satisfy(next.needs);
     const pollAt = paused || cache.reading ? now + THROTTLE_POLL_MS : Infinity;
     return {

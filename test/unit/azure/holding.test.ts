@@ -218,19 +218,19 @@ test("the last good sources are never a sharer's, or those of a node port's next
 });
 
 test("the last good sources follow a change of node port", () => {
-  const model = served(svc("web", DIRECT, FRIENDS));
-  expect(
-    play(model, svc("web", { ...DIRECT, ...BAD_RANGES }, { ports: [{ port: 80, nodePort: 31000 }] })),
-  ).toMatchInlineSnapshot(`
-    1. PUT security group nsg for web: - rule Allow Tcp 30080 from 192.0.2.0/24 to 10.0.0.4, 10.0.0.5
-    2. PUT load balancer k8s for web
-         ~ rule <web>-TCP-80: backendPort 30080 -> 31000
-         ~ probe <web>-TCP-80: port 30080 -> 31000
-    resident is ready at 240.0.0.1
-    inner is ready at 240.0.0.2
-    web is held at 240.0.0.3: Annotation azure-allowed-ip-ranges has the bad value "192.0.2.0/33". Allowed: a range such as 192.0.2.0/24; several are separated by commas. Until this is fixed, who may reach the Service stays as it was, and it gets no new public address.
-      Warning InvalidAllowedIPRanges
-  `);
+  const model = served(svc("web", DIRECT, { ...FRIENDS, ports: [{ port: 80, nodePort: 30999 }] }));
+  expect(play(model, svc("web", { ...DIRECT, ...BAD_RANGES }, { ports: [{ port: 80, nodePort: 31000 }] })))
+    .toMatchInlineSnapshot(`
+      1. PUT security group nsg for web: - rule Allow Tcp 30999 from 192.0.2.0/24 to 10.0.0.4, 10.0.0.5
+      2. PUT load balancer k8s for web
+           ~ rule <web>-TCP-80: backendPort 30999 -> 31000
+           ~ probe <web>-TCP-80: port 30999 -> 31000
+      3. PUT security group nsg for web: + rule Allow Tcp 31000 from 192.0.2.0/24 to 10.0.0.4, 10.0.0.5
+      resident is ready at 240.0.0.1
+      inner is ready at 240.0.0.2
+      web is held at 240.0.0.3: Annotation azure-allowed-ip-ranges has the bad value "192.0.2.0/33". Allowed: a range such as 192.0.2.0/24; several are separated by commas. Until this is fixed, who may reach the Service stays as it was, and it gets no new public address.
+        Warning InvalidAllowedIPRanges
+    `);
 });
 
 test("a bad deny flag keeps the deny rule, while the ranges narrow", () => {

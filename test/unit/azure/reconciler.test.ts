@@ -9,7 +9,7 @@ import { runLoadBalancers } from "../../../controller/azure/reconcile/reconciler
 import { ArmError } from "../../../shared/azure/arm/arm.ts";
 import { systemClock as clock } from "../../../shared/time.ts";
 import { GROUP_ID, Model, NETWORK, resource } from "./model.ts";
-import { BY_ADDRESS, FRIENDS, gone, instance, LB, svc, uidOf } from "./story.ts";
+import { BY_ADDRESS, FRIENDS, gone, instance, LB, securityRule, svc, uidOf } from "./story.ts";
 
 let stop;
 beforeEach(() => {
@@ -357,6 +357,32 @@ describe("the reconciler", () => {
     azure.items.set(GROUP_ID.toLowerCase(), resource(GROUP_ID, {}, { etag: "theirs" }));
     await after(61_000);
     expect([azure.count("PUT nsg"), ...events]).toEqual([2, "DriftRepaired"]);
+  });
+
+  test("traces a Service when it is first served, and at each resync", async () => {
+    const { azure, put, verdicts } = await start();
+    const pool = {
+      name: "k8s",
+      properties: { loadBalancerBackendAddresses: [{ name: "vm", properties: { ipAddress: "10.0.0.4" } }] },
+    };
+    azure.items.set(LB.toLowerCase(), resource(LB, { backendAddressPools: [pool] }));
+    await put(svc("web"));
+    expect(verdicts.get("web").path).toEqual({});
+    const { properties } = azure.items.get(GROUP_ID.toLowerCase());
+    const block = securityRule("lockdown", "Internet", "*", "*", { access: "Deny", priority: 200 });
+    azure.items.set(
+      GROUP_ID.toLowerCase(),
+      resource(GROUP_ID, { securityRules: [...properties.securityRules, block] }, { etag: "theirs" }),
+    );
+    await after(61_000);
+    expect(verdicts.get("web")).toMatchObject({
+      state: "ready",
+      path: {
+        broken: expect.stringMatching(
+          /^Security rule in nsg: wanted allow Tcp 80 .* shadowed by lockdown \(priority 200.* Narrow it, remove it/,
+        ),
+      },
+    });
   });
 
   test("gives Azure's IDs for a refused request, and does not change its message with each retry", async () => {

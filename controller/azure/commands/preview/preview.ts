@@ -10,7 +10,8 @@ import { NO_HISTORY, type CacheEntry, type Observed } from "../../plan/types.ts"
 import { readError, Fetcher } from "../../reconcile/fetch.ts";
 import type { Kind } from "../../model/resources.ts";
 import { describeChange } from "../../model/changes.ts";
-import { Simulation, hideStandIns } from "./simulation.ts";
+import { hideStandIns } from "../../model/wording.ts";
+import { Simulation } from "./simulation.ts";
 
 /** No change has nearly this many stages, so reaching it means that the plan does not settle. */
 const MAX_STAGES = 40;

@@ -13,9 +13,6 @@ import { interfacesIn, type PoolMember } from "../../model/pool-members.ts";
 import type { Observed, Write } from "../../plan/types.ts";
 import { poolsHeldBy } from "../../model/memberships.ts";
 
-/** Stand-ins for addresses that Azure has yet to choose, from ranges that are reserved. */
-const STAND_IN_ADDRESS = /\b(?:240(?:\.\d+){3}|100::[\da-f]+)\b/g;
-
 const profileOf = (scaleSet: ScaleSet | undefined) => scaleSet?.properties.virtualMachineProfile;
 
 export class Simulation {
@@ -168,5 +165,3 @@ export class Simulation {
     }
   }
 }
-
-export const hideStandIns = (text: string): string => text.replace(STAND_IN_ADDRESS, "(new address)");

@@ -86,8 +86,7 @@ function probeOf(
   const asked = port.probe === "local" ? model.settings.localProbe : port.probe;
   if (!asked) return undefined;
   const name = port.probe === "local" ? nameFor("TCP", asked.port) : nameFor(port.protocol, port.port);
-  const current = loadBalancer.namedFor(model.namePrefix).probes.find((probe) => same(probe.name, name));
-  const settings = lastGoodProbe(model, asked, current);
+  const settings = lastGoodProbe(model, asked, loadBalancer.probe(name));
   return settings && toProbe(name, settings);
 }
 

@@ -1,9 +1,9 @@
 // What a security group does with one kind of packet, worked out as Azure does: lowest priority number first.
 import ipaddr from "ipaddr.js";
-import { same } from "../../../../shared/azure/resource-id.ts";
-import { BITS, familyOf, overlaps, parseCidr, type Cidr } from "../../../../shared/cidr.ts";
-import { destinationsOf, portsOf, sourcesOf } from "../../model/security-rules.ts";
-import type { SecurityRule } from "../../model/resources.ts";
+import { same } from "../../../shared/azure/resource-id.ts";
+import { BITS, familyOf, overlaps, parseCidr, type Cidr } from "../../../shared/cidr.ts";
+import { destinationsOf, portsOf, sourcesOf, readManaged } from "../model/security-rules.ts";
+import type { SecurityRule } from "../model/resources.ts";
 
 export const PROBE_SOURCE = "AzureLoadBalancer";
 export const VNET_SOURCE = "VirtualNetwork";
@@ -64,9 +64,13 @@ export function rulesFor(
     .filter(({ properties }) => same(properties.direction, "Inbound"))
     .filter(({ properties }) => properties.protocol === "*" || same(properties.protocol, protocol))
     .filter((rule) => portsOf(rule).some((ports) => coversPort(ports, port)))
-    .filter((rule) =>
-      destinationsOf(rule).some((prefix) => coverage(prefix, destination, destination) === "all"),
-    )
+    .filter((rule) => {
+      // Ours can have thousands, and nearly all are single addresses.
+      const prefixes =
+        readManaged(rule)?.destinations.filter((prefix) => prefix === destination || prefix === "*") ??
+        destinationsOf(rule);
+      return prefixes.some((prefix) => coverage(prefix, destination, destination) === "all");
+    })
     .sort((a, b) => a.properties.priority - b.properties.priority);
 }
 

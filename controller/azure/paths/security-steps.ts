@@ -1,9 +1,9 @@
 // The security group's part in a Service's path.
-import { same } from "../../../../shared/azure/resource-id.ts";
-import { summarise } from "../../../../shared/text.ts";
-import { NOT_YET_WRITTEN, type PathStep } from "../../../cloud/inspector.ts";
-import { readManaged, sourcesOf, type RuleSpec } from "../../model/security-rules.ts";
-import type { SecurityGroup, SecurityRule } from "../../model/resources.ts";
+import { same } from "../../../shared/azure/resource-id.ts";
+import { summarise } from "../../../shared/text.ts";
+import { NOT_YET_WRITTEN, type PathStep } from "../../cloud/inspector.ts";
+import { readManaged, sourcesOf, type RuleSpec } from "../model/security-rules.ts";
+import type { SecurityGroup, SecurityRule } from "../model/resources.ts";
 import { isAllow, PROBE_SOURCE, rulesFor, trace, VNET_SOURCE, type Flow } from "./security-trace.ts";
 
 export interface Traffic {

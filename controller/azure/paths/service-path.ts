@@ -1,23 +1,27 @@
 // A Service's path through Azure: what the planner wants at each step, beside what is there.
-import { keyOf, same } from "../../../../shared/azure/resource-id.ts";
-import { canonicalAddress, familyOf, type Family } from "../../../../shared/cidr.ts";
-import { plural } from "../../../../shared/text.ts";
-import type { Node } from "../../../cluster/node.ts";
-import type { Service } from "../../../cluster/service.ts";
-import { NOT_YET_WRITTEN, type PathStep } from "../../../cloud/inspector.ts";
-import { describeNoBackends } from "../../../cloud/no-backends.ts";
-import { poolsOf, targetOf, type LoadBalancer } from "../../model/load-balancer.ts";
-import type { ServiceModel } from "../../plan/desired/service.ts";
-import { addressOfNode } from "../../plan/desired/nodes.ts";
-import type { WorkedPlan } from "../../plan/plan.ts";
-import { addressMembers, attachedMembers, hasMembers } from "../../model/backend-pool.ts";
-import { sameProbe, sameRule } from "../../plan/desired/rules.ts";
-import { securityProtocol } from "../../model/security-rules.ts";
-import { stateOf, type Frontend, type Rule } from "../../model/resources.ts";
-import { ruleSpecsOf } from "../../plan/desired/allowed-traffic.ts";
-import { describeFrontend, describeProbe, describeRule, differences } from "../../model/wording.ts";
-import type { LoadBalancerPreview } from "../preview/preview.ts";
-import { hideStandIns } from "../preview/simulation.ts";
+import { keyOf, same } from "../../../shared/azure/resource-id.ts";
+import { canonicalAddress, familyOf, type Family } from "../../../shared/cidr.ts";
+import { plural } from "../../../shared/text.ts";
+import type { Node } from "../../cluster/node.ts";
+import type { Service } from "../../cluster/service.ts";
+import { NOT_YET_WRITTEN, type PathStep } from "../../cloud/inspector.ts";
+import { describeNoBackends } from "../../cloud/no-backends.ts";
+import { poolsOf, targetOf, type LoadBalancer } from "../model/load-balancer.ts";
+import type { ServiceModel } from "../plan/desired/service.ts";
+import { addressOfNode } from "../plan/desired/nodes.ts";
+import type { WorkedPlan } from "../plan/plan.ts";
+import { addressMembers, attachedMembers, hasMembers } from "../model/backend-pool.ts";
+import { sameProbe, sameRule } from "../plan/desired/rules.ts";
+import { securityProtocol } from "../model/security-rules.ts";
+import { stateOf, type Frontend, type Rule } from "../model/resources.ts";
+import { ruleSpecsOf } from "../plan/desired/allowed-traffic.ts";
+import {
+  describeFrontend,
+  describeProbe,
+  describeRule,
+  differences,
+  hideStandIns,
+} from "../model/wording.ts";
 import { probeBlock, securityLinks } from "./security-steps.ts";
 
 type PoolView = ReturnType<WorkedPlan["pools"]["describe"]>[number];
@@ -51,20 +55,29 @@ export class ServicePaths {
     readonly wanted: ReadonlyMap<string, PoolView>;
   };
 
-  /** Each pool is followed as far as the nodes in `shown`. */
-  constructor({ actual, wanted }: LoadBalancerPreview, nodes: readonly Node[], shown = nodes) {
+  readonly #sampled: number;
+  readonly #models: ReadonlyMap<string, ServiceModel>;
+
+  /** Each pool is followed as far as the nodes in `shown`, and the security rules are tried at `sampled` of its members. */
+  constructor(
+    { actual, wanted }: { actual: WorkedPlan; wanted: WorkedPlan },
+    nodes: readonly Node[],
+    { shown = nodes, sampled = Infinity }: { shown?: readonly Node[]; sampled?: number } = {},
+  ) {
     const index = ({ pools }: WorkedPlan) =>
       new Map(pools.describe().map((view) => [keyOf(view.pool.id), view]));
-    this.#actual = actual.plan;
-    this.#wanted = wanted.plan;
+    this.#actual = actual;
+    this.#wanted = wanted;
     this.#nodes = nodes;
     this.#shown = shown;
-    this.#pools = { actual: index(actual.plan), wanted: index(wanted.plan) };
+    this.#sampled = sampled;
+    this.#models = new Map(wanted.models.map((model) => [model.uid, model]));
+    this.#pools = { actual: index(actual), wanted: index(wanted) };
   }
 
   of(service: Service): PathStep {
     const label = `Service ${service.key}`;
-    const model = this.#wanted.models.find(({ uid }) => uid === service.uid);
+    const model = this.#models.get(service.uid);
     const [now, end] = [this.#actual, this.#wanted].map(({ verdicts }) => verdicts.get(service.uid));
     if (!model || !now || !end) return { label, state: "note", actual: "is not known to the planner" };
     if (service.spec.intent === "release") {
@@ -129,18 +142,17 @@ export class ServicePaths {
     desiredFrontend: { address: string; family: Family },
     listed: Set<string>,
   ): PathStep {
-    const { settings, service } = model;
+    const { settings } = model;
     const group = this.#actual.network.securityGroup;
     const poolName = poolsOf(rule)[0] ?? "";
     const poolKey = keyOf(sides.wanted.idOf("backendAddressPools", poolName));
-    const nodeAddresses = (this.#pools.wanted.get(poolKey)?.members ?? []).flatMap(
-      (node) => addressOfNode(node, desiredFrontend.family) ?? [],
-    );
+    const nodeAddresses = (this.#pools.wanted.get(poolKey)?.members ?? [])
+      .slice(0, this.#sampled)
+      .flatMap((node) => addressOfNode(node, desiredFrontend.family) ?? []);
 
-    const wantedProbe = sides.wanted.probes.find(
-      ({ name }) => keyOf(name) === targetOf(rule.properties.probe),
+    const [probe, wantedProbe] = [sides.actual, sides.wanted].map((side) =>
+      side.probe(targetOf(rule.properties.probe)),
     );
-    const probe = sides.actual.probes.find(({ name }) => same(name, wantedProbe?.name));
     const probeLink: PathStep = wantedProbe
       ? step(
           `Probe ${wantedProbe.name}`,
@@ -156,7 +168,7 @@ export class ServicePaths {
         };
 
     const { protocol, frontendPort } = rule.properties;
-    const ports = service.spec.ports.filter(
+    const ports = settings.ports.filter(
       (port) =>
         frontendPort === 0 ||
         (port.port === frontendPort &&
@@ -164,7 +176,7 @@ export class ServicePaths {
     );
     const ruleSpecs = ruleSpecsOf(settings, desiredFrontend.family);
     const destinations = settings.floatingIp ? [desiredFrontend.address] : nodeAddresses;
-    // A held Service's settings are in doubt, so they are no measure of its security rules.
+    // A Service that cannot be planned has no settings to measure its security rules by.
     const security =
       group && model.mode === "ensure"
         ? ports.flatMap((port) => {
@@ -179,7 +191,7 @@ export class ServicePaths {
 
     const pool = this.#pool(sides, poolName, poolKey, listed.has(poolKey));
     listed.add(poolKey);
-    const present = sides.actual.rules.find(({ name }) => same(name, rule.name));
+    const present = sides.actual.namedFor(model.namePrefix).rules.find(({ name }) => same(name, rule.name));
     const actual =
       present &&
       describeRule(present) + (present === rule || sameRule(present, rule) ? "" : changesIn(present, rule));
@@ -191,6 +203,7 @@ export class ServicePaths {
     const current = sides.actual.pool(name);
     const [now, end] = [this.#pools.actual.get(key), this.#pools.wanted.get(key)];
     const label = `Backend pool ${sides.wanted.pool(name)?.name ?? name}`;
+    if (this.#shown.length === 0 && hasMembers(current)) return { label, state: "ok" };
     const count = Math.max(addressMembers(current).length, attachedMembers(current).size);
     const [present, coming] = [new Set(now?.members), new Set(end?.members)];
     const drained = new Set(
