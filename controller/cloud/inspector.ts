@@ -32,6 +32,10 @@ export interface Hints {
   readonly nodes?: readonly Node[];
 }
 
+export const RISKS = ["address-loss", "exposure", "interruption"] as const;
+
+export type Risk = (typeof RISKS)[number];
+
 export interface Change {
   readonly action: "create" | "update" | "delete";
   /** Such as "load balancer". */
@@ -40,6 +44,9 @@ export interface Change {
   readonly id: string;
   /** Lines that start with "+ ", "- " or "~ ". */
   readonly details: readonly string[];
+  /** In a plan, the keys of the Services that it is for. */
+  readonly services?: readonly string[];
+  readonly risks?: readonly Risk[];
 }
 
 export interface Preview {

@@ -1,6 +1,6 @@
 // Reports as text. Names and messages come from users and clouds, so every piece passes through `paint`.
 import { styleText } from "node:util";
-import { plural, printable } from "../../shared/text.ts";
+import { plural, printable, summarise } from "../../shared/text.ts";
 import type { Change, Finding, PathStep } from "../cloud/inspector.ts";
 
 type Style = "red" | "green" | "yellow" | "dim" | "bold";
@@ -57,9 +57,23 @@ function shorten(links: readonly PathStep[]): PathStep[] {
 const SIGNS = { create: "+", update: "~", delete: "-" } as const;
 const SIGN_STYLES: Readonly<Record<string, Style>> = { "+": "green", "~": "yellow", "-": "red" };
 
-export function renderChange({ action, kind, name, details }: Change, paint: Paint): string[] {
+const RISK_WORDS = {
+  "address-loss": "loses an address",
+  exposure: "widens access",
+  interruption: "interrupts traffic",
+};
+
+export function renderChange(
+  { action, kind, name, details, services = [], risks = [] }: Change,
+  paint: Paint,
+): string[] {
   const line = (text: string): string => paint(text, SIGN_STYLES[text.charAt(0)]);
-  return [line(`${SIGNS[action]} ${action} ${kind} ${name}`), ...details.map((text) => `    ${line(text)}`)];
+  return [
+    line(`${SIGNS[action]} ${action} ${kind} ${name}`),
+    ...(services.length > 0 ? [`    ${paint(`for ${summarise(services, 10)}`, "dim")}`] : []),
+    ...risks.map((risk) => `    ${paint(`! ${risk}: ${RISK_WORDS[risk]}`, "red")}`),
+    ...details.map((text) => `    ${line(text)}`),
+  ];
 }
 
 /** "2 to create, 1 to delete". */

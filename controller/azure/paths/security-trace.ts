@@ -39,7 +39,7 @@ function tagOf(text: string): string {
 }
 
 /** How much of `subject` a rule's address prefix takes in. The members of other service tags are not known. */
-function coverage(prefix: string, subject: string, destination: string): "all" | "some" | "none" {
+export function coverage(prefix: string, subject: string, destination: string): "all" | "some" | "none" {
   if (prefix === "*" || same(prefix, "Any") || same(prefix, subject)) return "all";
   const outer = rangeOf(prefix);
   const inner = rangeOf(same(subject, PROBE_SOURCE) && outer ? PROBE_ADDRESS : subject);

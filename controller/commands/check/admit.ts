@@ -4,7 +4,7 @@ import type { V1Service } from "@kubernetes/client-node";
 import { z } from "zod";
 import { FAMILIES } from "../../../shared/cidr.ts";
 import { isRecord } from "../../../shared/json.ts";
-import { toService, type Service } from "../../cluster/service.ts";
+import { toService, type Service, type ServiceSpec } from "../../cluster/service.ts";
 import type { FieldPath } from "./documents.ts";
 
 /** Stand-ins for the node ports that the API server has yet to choose count down from here. */
@@ -74,19 +74,31 @@ function refusal(path: FieldPath, problem: string) {
   return { path, message: `The API server would refuse this Service: ${path.join(".")} ${problem}.` };
 }
 
-/** Undefined for a Service that gets no load balancer from us. */
+const nameOf = (value: unknown) =>
+  typeof value === "string" || typeof value === "number" ? String(value) : "";
+
+export function keyOfManifest(
+  { metadata }: Readonly<Record<string, unknown>>,
+  defaultNamespace: string,
+): string {
+  const given = isRecord(metadata) ? metadata : {};
+  return `${nameOf(given.namespace) || defaultNamespace}/${nameOf(given.name) || nameOf(given.generateName)}`;
+}
+
+/**
+ * Undefined for a Service that gets no load balancer from us. What the API server chose for `live` stays, and no
+ * stand-in is one of those `taken`.
+ */
 export function admit(
   object: Readonly<Record<string, unknown>>,
   defaultNamespace: string,
+  { live, taken }: { live?: ServiceSpec; taken?: ReadonlySet<string> } = {},
 ): Admission | undefined {
-  const [given, asked] = [object.metadata, object.spec].map((part) => (isRecord(part) ? part : {}));
-  if (!asked?.type || OTHER_TYPES.some((type) => type === asked.type) || asked.loadBalancerClass)
+  const asked = isRecord(object.spec) ? object.spec : {};
+  if (!asked.type || OTHER_TYPES.some((type) => type === asked.type) || asked.loadBalancerClass)
     return undefined;
-  const nameOf = (value: unknown) =>
-    typeof value === "string" || typeof value === "number" ? String(value) : "";
-  const namespace = nameOf(given?.namespace) || defaultNamespace;
-  const name = nameOf(given?.name) || nameOf(given?.generateName);
-  const key = `${namespace}/${name}`;
+  const key = keyOfManifest(object, defaultNamespace);
+  const [namespace, name] = key.split("/");
 
   const { data, error } = SERVICE.safeParse(object);
   if (!data)
@@ -98,11 +110,29 @@ export function admit(
   const standIns = new Set<string>();
   let next = FIRST_STAND_IN;
   const standIn = (): number => {
-    while (written.has(String(next))) next--;
+    while (written.has(String(next)) || taken?.has(String(next))) next--;
     standIns.add(String(next));
     return next--;
   };
-  const families = spec.ipFamilies ?? [];
+  const single = spec.ipFamilyPolicy === "SingleStack";
+  const families = spec.ipFamilies ?? live?.families.slice(0, single ? 1 : 2) ?? [];
+  // The API server knows a port by its name, and kubectl by its number.
+  const unclaimed = live?.ports.filter(
+    ({ nodePort }) => !spec.ports?.some((port) => port.nodePort === nodePort),
+  );
+  const allocated = ({
+    name = "",
+    port,
+    protocol = "TCP",
+  }: {
+    name?: string;
+    port: number;
+    protocol?: string;
+  }) =>
+    (
+      unclaimed?.find((old) => old.name === name) ??
+      unclaimed?.find((old) => old.port === port && old.protocol === protocol)
+    )?.nodePort ?? 0;
   const stored = {
     metadata: { ...metadata, namespace, uid: createHash("sha256").update(key).digest("hex").slice(0, 32) },
     spec: {
@@ -110,12 +140,13 @@ export function admit(
       loadBalancerClass: undefined,
       ports: spec.ports?.map((port) => ({
         ...port,
-        nodePort: port.nodePort || (allocates ? standIn() : 0),
+        nodePort: port.nodePort || allocated(port) || (allocates ? standIn() : 0),
       })),
       ipFamilies:
         spec.ipFamilyPolicy === "RequireDualStack" ? [...new Set([...families, ...FAMILIES])] : families,
       healthCheckNodePort:
-        spec.healthCheckNodePort || (spec.externalTrafficPolicy === "Local" ? standIn() : 0),
+        spec.healthCheckNodePort ||
+        (spec.externalTrafficPolicy === "Local" ? (live?.healthCheckNodePort ?? 0) || standIn() : 0),
     },
   };
   return { key, service: toService(JSON.parse(JSON.stringify(stored)) as V1Service), standIns, refusals: [] };

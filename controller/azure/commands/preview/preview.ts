@@ -2,7 +2,7 @@
 import type { ArmResource } from "../../../../shared/azure/arm/arm.ts";
 import { keyOf, nameOf } from "../../../../shared/azure/resource-id.ts";
 import { UsageError } from "../../../../shared/errors.ts";
-import type { Change } from "../../../cloud/inspector.ts";
+import { RISKS, type Change, type Risk } from "../../../cloud/inspector.ts";
 import type { ClusterState } from "../../../cluster/state.ts";
 import type { AzureContext } from "../../context.ts";
 import { plan, type WorkedPlan } from "../../plan/plan.ts";
@@ -12,6 +12,7 @@ import type { Kind } from "../../model/resources.ts";
 import { describeChange } from "../../model/changes.ts";
 import { hideStandIns } from "../../model/wording.ts";
 import { Simulation } from "./simulation.ts";
+import { Interruptions, servicesOf, losingAddresses, widened } from "./risks.ts";
 
 /** No change has nearly this many stages, so reaching it means that the plan does not settle. */
 const MAX_STAGES = 40;
@@ -22,6 +23,8 @@ export interface ResourceChange {
   readonly before: ArmResource | undefined;
   /** Addresses that Azure has yet to choose match `STAND_IN_ADDRESS`. */
   readonly after: ArmResource | undefined;
+  readonly services: readonly string[];
+  readonly risks: readonly Risk[];
 }
 
 export interface LoadBalancerPreview {
@@ -45,7 +48,7 @@ export async function previewLoadBalancers(
   const read = new Map<string, CacheEntry>();
   const simulation = new Simulation(read);
   const filling = new Set<string>();
-  const touched = new Map<string, { kind: Kind; id: string }>();
+  const touched = new Map<string, { kind: Kind; id: string; services: Set<string> }>();
   const fetcher = new Fetcher(azure, signal);
   const date = azure.clock.date();
   let trails = NO_HISTORY.trails;
@@ -83,29 +86,43 @@ export async function previewLoadBalancers(
     const error = read.get(keyOf(id))?.error;
     if (error) throw new UsageError(`Cannot read ${id}: ${error.message}`);
   }
+  const interruptions = new Interruptions(first);
   let last = first;
   for (let stage = 0; last.writes.length > 0; stage++) {
     if (stage > MAX_STAGES + cluster.services.length)
       throw new Error(`The plan for ${last.writes[0]?.id ?? ""} does not settle`);
-    for (const write of oneForEachResource(last.writes)) {
+    const writes = oneForEachResource(last.writes);
+    for (const write of writes) {
       simulation.apply(write);
       for (const pool of write.createsPools ?? []) filling.add(keyOf(pool));
-      if (!touched.has(keyOf(write.resource)))
-        touched.set(keyOf(write.resource), {
-          kind: write.kind === "backend pool" ? "load balancer" : write.kind,
-          id: write.resource,
-        });
+      const kind = write.kind === "backend pool" ? "load balancer" : write.kind;
+      const entry = touched.get(keyOf(write.resource)) ?? { kind, id: write.resource, services: new Set() };
+      touched.set(keyOf(write.resource), entry);
+      for (const key of servicesOf(write, last)) entry.services.add(key);
     }
     trails = last.trails;
     last = await planAfterReading();
+    interruptions.after(writes, last);
   }
   const untouched = new Simulation(read);
-  const changes = Array.from(touched.values(), ({ kind, id }) => ({
-    kind,
-    id,
-    before: untouched.find(id),
-    after: simulation.find(id),
-  }));
+  const [losing, wider] = touched.size > 0 ? [losingAddresses(first, last), widened(first, last)] : [];
+  const changes = Array.from(touched, ([key, { kind, id, services }]): ResourceChange => {
+    const has = {
+      "address-loss": losing?.has(key),
+      exposure:
+        (kind === "security group" || kind === "load balancer") && wider?.isDisjointFrom(services) === false,
+      interruption: interruptions.resources.has(key),
+    };
+    const risks = RISKS.filter((risk) => has[risk]);
+    return {
+      kind,
+      id,
+      before: untouched.find(id),
+      after: simulation.find(id),
+      services: [...services].sort(),
+      risks,
+    };
+  });
   return {
     actual: { observed: read, plan: first },
     wanted: { observed: simulation.observed, plan: last },
@@ -113,13 +130,15 @@ export async function previewLoadBalancers(
   };
 }
 
-export function toChange({ kind, id, before, after }: ResourceChange): Change {
+export function toChange({ kind, id, before, after, services, risks }: ResourceChange): Change {
   return {
     action: !before ? "create" : !after ? "delete" : "update",
     kind,
     name: (before ?? after)?.name ?? nameOf(id),
     id,
     details: describeChange(kind, before, after).map(hideStandIns),
+    services,
+    risks,
   };
 }
 
