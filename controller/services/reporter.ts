@@ -104,10 +104,11 @@ export class Reporter {
     const before = this.#verdict;
     this.#verdict = verdict;
     this.#timeWait(verdict.state === "waiting");
+    const saysReady = this.#servedSpec !== undefined || isReady(this.#service);
     if (verdict.overexposed) this.#servedSpec = undefined;
     if (verdict.state !== "waiting")
       this.#settledSpec = verdict.state === "failed" ? undefined : this.#service.spec;
-    else if (verdict.overexposed) this.#settledSpec = undefined;
+    else if (verdict.overexposed && saysReady) this.#settledSpec = undefined;
     this.#announceProgress(verdict, before);
     if (verdict.state !== "waiting")
       this.#servedSpec = verdict.state === "ready" ? this.#service.spec : undefined;

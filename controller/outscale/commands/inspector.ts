@@ -10,6 +10,7 @@ import { findLeftovers, type ClusterNames } from "./cleanup.ts";
 import { doctor } from "./doctor.ts";
 import { explainNode, explainService } from "./explain.ts";
 import { readInFull } from "./read-in-full.ts";
+import { risksOf } from "./risks.ts";
 
 export function outscaleInspector(outscale: OutscaleContext, names: ClusterNames): Inspector {
   const { reads } = outscale;
@@ -18,10 +19,19 @@ export function outscaleInspector(outscale: OutscaleContext, names: ClusterNames
 
     async plan(cluster, signal) {
       const { plan, snapshot } = await readInFull(outscale, cluster, () => true, signal);
-      const lists = [...plan.services.map(({ writes }) => writes), ...plan.garbage.values()];
+      const lists = [
+        ...plan.services.map(({ writes, model }) => ({ writes, services: [model.service.key] })),
+        ...plan.garbage.values().map((writes) => ({ writes, services: [] })),
+      ];
       return {
         changes: mergeChanges(
-          lists.flatMap((writes) => writes.map((write) => describeWrite(write, writes, snapshot))),
+          lists.flatMap(({ writes, services }) =>
+            writes.map((write) => ({
+              ...describeWrite(write, writes, snapshot),
+              services,
+              risks: services.length > 0 ? risksOf(write, snapshot) : [],
+            })),
+          ),
         ),
         verdicts: new Map(plan.services.map(({ model, verdict }) => [model.service.key, verdict])),
         wrongIdentity: plan.wrongIdentity,

@@ -90,6 +90,10 @@ export function mergeChanges(changes: readonly Change[]): Change[] {
       ? {
           ...main,
           details: main.action === "delete" ? [] : [...new Set(same.flatMap(({ details }) => details))],
+          ...(main.services && {
+            services: [...new Set(same.flatMap(({ services = [] }) => services))],
+            risks: [...new Set(same.flatMap(({ risks = [] }) => risks))],
+          }),
         }
       : [];
   });

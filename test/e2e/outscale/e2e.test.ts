@@ -316,6 +316,11 @@ describe("commands", () => {
       "create new",
       "update sg-worker",
     ]);
+    expect(changes.find(({ name }) => name === "new")).toMatchObject({
+      services: ["default/new"],
+      risks: ["exposure"],
+    });
+    expect(await run(["plan", "--fail-on=address-loss"])).toMatchObject({ code: 0 });
     expect(await run(["explain", "service", "svc-foo"])).toMatchObject({
       code: 3,
       stdout: expect.stringContaining("closed on 30080"),

@@ -76,11 +76,9 @@ export function undoOf(model: ServiceModel, loadBalancer: LoadBalancer, before: 
         present.privateIPAddress !== properties.privateIPAddress)
     );
   });
-  const probes = then.probes.filter(({ name }) => namesOf(now.probes).includes(keyOf(name)));
-  const probeNames = new Set([...namesOf(loadBalancer.probes), ""]);
   const { nodes } = portsOfService(model);
-  const rules = then.rules.filter((rule) => {
-    const { protocol, backendPort = 0, enableFloatingIP, frontendIPConfiguration, probe } = rule.properties;
+  const kept = then.rules.filter((rule) => {
+    const { protocol, backendPort = 0, enableFloatingIP, frontendIPConfiguration } = rule.properties;
     return (
       namesOf(now.rules).includes(keyOf(rule.name)) &&
       // A node port that the Service has given up may be another's by now.
@@ -88,16 +86,23 @@ export function undoOf(model: ServiceModel, loadBalancer: LoadBalancer, before: 
         backendPort === 0 ||
         nodes.declared.has(portKey(protocol, backendPort))) &&
       loadBalancer.frontend(targetOf(frontendIPConfiguration)) !== undefined &&
-      poolsOf(rule).every((name) => loadBalancer.pool(name)) &&
-      probeNames.has(targetOf(probe))
+      poolsOf(rule).every((name) => loadBalancer.pool(name))
     );
   });
+  // A probe is replaced when the traffic policy changes, and the nodes no longer answer the old one.
+  const rules = kept.map((rule) => {
+    const { probe } = rule.properties;
+    const isGone = probe && !namesOf(loadBalancer.probes).includes(targetOf(probe));
+    const present = now.rules.find(({ name }) => keyOf(name) === keyOf(rule.name));
+    return { ...rule, properties: { ...rule.properties, probe: isGone ? present?.properties.probe : probe } };
+  });
+  const probes = then.probes.filter(({ name }) => namesOf(now.probes).includes(keyOf(name)));
   const surplus = (present: readonly { name: string }[], kept: readonly { name: string }[]) =>
     namesOf(present).filter((name) => !namesOf(kept).includes(name));
   return {
     model,
     frontends,
-    rules: rules.map((rule) => ({ ...rule, properties: { probe: undefined, ...rule.properties } })),
+    rules,
     probes: probes.map((probe) => ({
       ...probe,
       properties: { requestPath: undefined, ...probe.properties },
