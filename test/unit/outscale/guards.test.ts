@@ -104,12 +104,19 @@ describe("a group that is shared", () => {
     const rig = await besideStranger(ALL);
     await rig.serve({ annotations: SHARED, ports: { 81: 8081 }, ...from(A) });
     const annotations = { ...SHARED, "healthcheck-interval": "x" };
-    const { matching, verdict } = await planned(rig, { annotations, ports: { 80: 9090, 81: 8081 }, ...from(B) });
+    const { matching, verdict } = await planned(rig, {
+      annotations,
+      ports: { 80: 9090, 81: 8081 },
+      ...from(B),
+    });
     expect(verdict).toMatchObject({
       ...saying("held", "fixed. Load balancer theirs also uses port 80"),
       ingress: [{}],
     });
-    expect(matching(/^shared|listener/)).toEqual([`shared + rule tcp 81 from ${B}`, `shared - rule tcp 81 from ${A}`]);
+    expect(matching(/^shared|listener/)).toEqual([
+      `shared + rule tcp 81 from ${B}`,
+      `shared - rule tcp 81 from ${A}`,
+    ]);
   });
 });
 
@@ -418,7 +425,24 @@ describe("a spare load balancer", () => {
   });
 });
 
+test("a rule in a group of another role stays while the nodes need no new one", async () => {
+  const rig = await newRig();
+  addV0Balancer(rig.cloud);
+  rig.account.addRule("sg-controlplane", "sg-foo", 8080);
+  expect((await planned(rig, {})).lines).toEqual([]);
+});
+
 describe("retention", () => {
+  test("is written on the group that the load balancer has, and the Service's other group goes", async () => {
+    const rig = await newRig({ retainAddressesMs: 60_000 });
+    addGoBalancer(rig.cloud);
+    rig.account.addGroup("sg-a", { name: "k8s-elb-5dbb147b38784d10bf2d96b2b463b8eb", tags: FOO });
+    expect((await planned(rig, { deleting: true })).matching(/^delete|RetainedFor/)).toEqual([
+      "k8s-elb-lb-foo + tag OscK8sRetainedFor=default/svc-foo",
+      "delete k8s-elb-5dbb147b38784d10bf2d96b2b463b8eb",
+    ]);
+  });
+
   test("is not written on a group that is marked for deletion", async () => {
     const rig = await newRig({ retainAddressesMs: 60_000 });
     addV0Balancer(rig.cloud, { groups: ["sg-x"] });
