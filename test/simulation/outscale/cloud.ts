@@ -15,6 +15,9 @@ import { PLAIN_LAYOUT, randomLayout, randomService, whileUnclear, wishOf } from 
 /** Nodes may join once a second, each with a write, through the minute that a deletion can take. */
 const BOUNDS = { closeMs: 30 * SECOND, closeWrites: 4, settleMs: 4 * MINUTE, settleWrites: 90 };
 
+/** For the call that follows a refused one, with its retries. */
+const NEXT_CALL_SECONDS = 10;
+
 const resourceOf = ({ request }) =>
   request.LoadBalancerName ??
   request.SecurityGroupId ??
@@ -47,6 +50,10 @@ function connect(world: World, outscale: Cloud, process: Process) {
       });
       if (reply?.status !== 200)
         world.trace(`${process.name} ${operation} ${body}: ${reply?.body ?? "no reply"}`);
+      if (operation === "CreateSecurityGroupRule" && reply?.status !== 200) {
+        const until = time.now() + (Number(reply?.retryAfter ?? 0) + NEXT_CALL_SECONDS) * SECOND;
+        world.cloud.judge.rulesRefusedUntil = Math.max(world.cloud.judge.rulesRefusedUntil, until);
+      }
       if (!reply) throw new Error("the connection was reset");
       if (write && [200, 400].includes(reply.status)) checker.attempted(process, operation, body);
       if (reply.retryAfter)

@@ -10,6 +10,8 @@ const makerOf = (group) => /\((.*)\)$/.exec(group.Description)?.[1];
 export const vmIdOf = ({ object }: NodeRecord) => object.spec.providerID.split("/").at(-1);
 
 export class Judge {
+  /** Until when the cloud is refusing to create rules. */
+  rulesRefusedUntil = -Infinity;
   #world: World;
   #account: Account;
 
@@ -52,6 +54,11 @@ export class Judge {
     return this.#live().flatMap((balancer) =>
       balancer.Listeners.flatMap(({ LoadBalancerPort: port, BackendPort, LoadBalancerProtocol }) =>
         SENDERS.filter((sender) => this.#letsIn(balancer, port, sender)).map((sender) => {
+          const ranges = this.#rulesOf(balancer.SecurityGroups, port).map(({ source }) => source);
+          // Narrowing does not wait for a narrower rule that the cloud refuses.
+          const losesRule = (wish: OutscaleWish) =>
+            this.#world.time.now() <= this.rulesRefusedUntil &&
+            !wish.ranges.some((range) => ranges.includes(range) && inRange(range, sender));
           const isAsked = (wish: OutscaleWish) =>
             admits(wish, sender) &&
             wish.internal === (balancer.LoadBalancerType === "internal") &&
@@ -61,7 +68,8 @@ export class Judge {
             text: `${sender} gets through ${balancer.LoadBalancerName}:${port} to node port ${BackendPort}`,
             isAsked,
             // A listener cannot be changed, only replaced.
-            isKept: (wish: OutscaleWish) => isAsked(wish) && wish.protocol === LoadBalancerProtocol,
+            isKept: (wish: OutscaleWish) =>
+              isAsked(wish) && wish.protocol === LoadBalancerProtocol && !losesRule(wish),
             isClosable: (wish?: OutscaleWish) =>
               Boolean(wish) && !(admits(wish, sender) && wish.ports.some((item) => item.port === port)),
           };
