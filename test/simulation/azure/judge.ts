@@ -17,6 +17,8 @@ export const baseOf = (uid: string) => `a${uid.replaceAll("-", "")}`.slice(0, 32
 
 const familyOf = (address: string) => (address.includes(":") ? "IPv6" : "IPv4");
 const pairOf = (loadBalancer: string) => loadBalancer.replace(/-internal$/, "");
+/** With several load balancers, a Local Service has a pool to itself. */
+const isOwnPool = (pool: string) => !/\/kubernetes(-ipv6)?$/.test(pool);
 const addressIn = ({ ip, ipv6 }: Machine, family: string) => (family === "IPv6" ? ipv6 : ip);
 
 /** Stored versions never change, so each is looked at once. */
@@ -161,7 +163,9 @@ export class Judge {
   nodeFacts(nodes: NodeRecord[], served: ServiceRecord[], isObstructed: (id: string) => boolean): NodeFact[] {
     const { pools, routes } = this.#world.layout;
     const listeners = served.flatMap((service) =>
-      this.listeners(service, "live").filter((l) => serves(l, service.version.wish)),
+      this.listeners(service, "live").filter(
+        (l) => serves(l, service.version.wish) && (service.version.wish.local || !isOwnPool(l.pool)),
+      ),
     );
     const byPool = Map.groupBy(listeners, ({ pool }) => pool);
     // An address outlives its machine in a pool of addresses, and a route does too.
@@ -174,10 +178,9 @@ export class Judge {
         const member = this.#members(pool).has(address);
         const obstructed = isObstructed(pool) || isObstructed(machine.id);
         const name = pool.split("/").slice(8).join("/");
-        const ownPool = !/\/kubernetes(-ipv6)?$/.test(pool);
         const belongs =
           pools !== "several" ||
-          (ownPool ? this.#hasEndpoints(node) : PAIRS[machine.group] === pairOf(loadBalancer));
+          (isOwnPool(pool) ? this.#hasEndpoints(node) : PAIRS[machine.group] === pairOf(loadBalancer));
         if (!node.eligible && member)
           facts.push({ node, text: `be out of ${name}`, holds: false, obstructed, mayLapse: true });
         if (!node.eligible || !belongs) continue;
