@@ -8,7 +8,7 @@ BIN := node_modules/.bin
 VITEST := $(BIN)/vitest run -c .config/vitest.config.ts
 
 # What each target needs from deploy/tools.sh. Asking once names everything that is missing in one line.
-needs.test := cluster helm rollout
+needs.test := cluster helm alerts rollout
 needs.tools := $(needs.test)
 needs.demo := cluster
 needs.bench := cluster

@@ -1,6 +1,7 @@
 #!/bin/sh
 # Links the tools that a task needs into .tools/bin. One that suits is taken from KUBEBUILDER_ASSETS or PATH;
-# the rest come from conda-forge, pinned. Usage: tools.sh [node] [cluster] [helm] [rollout] [workflows]
+# the rest come from conda-forge, pinned, or from apt.
+# Usage: tools.sh [node] [cluster] [helm] [alerts] [rollout] [workflows]
 set -eu
 
 tools=$(cd "$(dirname "$0")/.." && pwd)/.tools
@@ -23,7 +24,7 @@ link() (
   for dir in $4; do
     if [ -x "$dir/$3" ] && suits "$dir/$3" "$2"; then
       mkdir -p "$1"
-      ln -sf "$(cd "$dir" && pwd)/$3" "$1/$3"
+      ln -sf "$(cd "$dir" && pwd -P)/$3" "$1/$3"
       exit
     fi
   done
@@ -51,6 +52,27 @@ need() {
   done
 }
 
+# conda-forge's prometheus has no promtool. Debian's package is unpacked and not installed, so this needs no root.
+need_promtool() (
+  prefix=$tools/packages/promtool pattern='version (2\.[4-9][0-9]|[3-9])\.'
+  link "$tools/bin" "$pattern" promtool "$prefix/usr/bin:$PATH" && exit
+  echo "Installing promtool into .tools"
+  rm -rf "$prefix"
+  mkdir -p "$prefix/apt/partial"
+  cd "$prefix/apt"
+  apt() { apt-get -qq -o Dir::State::Lists="$PWD" -o Dir::Cache="$PWD" "$@"; }
+  # Later releases of Debian and Ubuntu give promtool a package of its own.
+  output=$({
+    apt update
+    { apt download promtool || apt download prometheus; } && dpkg-deb --extract ./*.deb "$prefix"
+  } 2>&1) || true
+  rm -rf "$prefix/apt"
+  cd "$prefix"
+  link "$tools/bin" "$pattern" promtool "$prefix/usr/bin" && exit
+  printf '%s\n%s\n' "$output" "Could not get promtool from apt. Put promtool 2.40 or later on PATH instead." >&2
+  exit 1
+)
+
 for task; do
   case $task in
     node)
@@ -67,6 +89,9 @@ for task; do
     helm)
       need "Helm 4" kubernetes-helm=4.2.0 bin '"v4\.' helm
       ;;
+    alerts)
+      need_promtool
+      ;;
     rollout)
       for version in 1.34.3 1.33.4; do
         minor=${version%.*}
@@ -78,7 +103,7 @@ for task; do
       need "actionlint" actionlint=1.7.12 bin '^v?1\.([7-9]|[1-9][0-9])\.' actionlint
       ;;
     *)
-      echo "Unknown task $task: choose from node, cluster, helm, rollout and workflows." >&2
+      echo "Unknown task $task: choose from node, cluster, helm, alerts, rollout and workflows." >&2
       exit 2
       ;;
   esac

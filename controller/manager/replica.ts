@@ -3,6 +3,7 @@ import { setMaxListeners } from "node:events";
 import type { KubeClient } from "../../shared/kube/client.ts";
 import type { Logger } from "../../shared/log.ts";
 import { pause, type Clock } from "../../shared/time.ts";
+import { measureNodes } from "../nodes/metrics.ts";
 import type { ControllerOptions } from "../options/options.ts";
 import type { LoopContext } from "../runtime/context.ts";
 import type { LoopAccount } from "./accounts.ts";
@@ -38,6 +39,7 @@ export class Replica {
     const elects = options.leaderElect && !options.dryRun;
     this.#election = elects ? new Election(kube.fork(), options.election, log, clock, identity) : undefined;
     this.#nodes = nodeInformer(kube, options, log, clock);
+    measureNodes(this.#nodes);
   }
 
   readonly mayWrite = (): boolean => !this.#setup.options.dryRun && (this.#election?.isLeader() ?? true);

@@ -90,9 +90,20 @@ shadow: false
 annotationPolicy:
   enabled: false
 
-# Needs the Prometheus Operator.
+# These two need the Prometheus Operator.
 podMonitor:
   enabled: false
+  labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}
+  # Names of alerts in monitoring/alerts.yaml to leave out.
+  without: []
+
+# A ConfigMap for Grafana's dashboard sidecar.
+grafanaDashboard:
+  enabled: false
+  # Replaces the default, which is grafana_dashboard: "1".
   labels: {}
 
 # With cloudProvider: osc, the top-level values of cloud-provider-osc's chart apply too, such as:

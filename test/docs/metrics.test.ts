@@ -1,7 +1,6 @@
-import { globSync, readFileSync } from "node:fs";
+import { globSync } from "node:fs";
 import { join } from "node:path";
-import { expect, test } from "vitest";
-import { parse } from "yaml";
+import { test } from "vitest";
 import { registry } from "../../controller/metrics.ts";
 import { ROOT } from "../support/harness/tools.ts";
 import { code, expectGenerated, table } from "./generated.ts";
@@ -17,15 +16,4 @@ test("docs/metrics.md is current", () => {
     help,
   ]);
   return expectGenerated("docs/metrics.md", { metrics: table(["Name", "Type", "Labels", "Meaning"], rows) });
-});
-
-test("the alert rules use only metrics and labels that exist", () => {
-  const [, text] = /```yaml\n(groups:[^`]+)```/.exec(readFileSync(join(ROOT, "docs/metrics.md"), "utf8"));
-  for (const { expr } of parse(text).groups[0].rules) {
-    const used = [...expr.matchAll(/\b([a-z]+_\w+)\b(?!\()(?:\{([^}]*)\})?/g)];
-    expect(used, expr).toHaveLength(1);
-    const [, name, selector = ""] = used[0];
-    const metric = metrics.find((each) => name === each.name + (each.type === "histogram" ? "_bucket" : ""));
-    expect(metric?.labelNames, expr).toEqual(expect.arrayContaining(selector.match(/\w+(?==)/g) ?? []));
-  }
 });

@@ -4,7 +4,7 @@
 {{- $problems := list }}
 
 {{- if eq .Values.cloudProvider "azure" }}
-  {{- range $key, $_ := omit .Values "global" "cloudProvider" "infra" "imagePullSecrets" "cloudControllerManager" "cloudNodeManager" "podMonitor" "annotationPolicy" "shadow" }}
+  {{- range $key, $_ := omit .Values "global" "cloudProvider" "infra" "imagePullSecrets" "cloudControllerManager" "cloudNodeManager" "podMonitor" "prometheusRule" "grafanaDashboard" "annotationPolicy" "shadow" }}
     {{- $problems = append $problems (printf "%s is a value for OUTSCALE. Set cloudProvider=osc, or use the values under cloudControllerManager." $key) }}
   {{- end }}
   {{- if and $c.enabled (not $c.cloudConfig) (not $c.cloudConfigSecretName) }}

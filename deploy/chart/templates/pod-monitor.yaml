@@ -1,7 +1,8 @@
 {{- if .Values.podMonitor.enabled }}
 {{- $c := include "provider.controller" . | fromJson }}
 {{- $a := include "provider.agent" . | fromJson }}
-{{- $who := dict "root" . "account" "cloud-provider-metrics" "name" "cloud-provider-metrics" }}
+{{- $reader := ternary "cloud-provider-shadow-metrics" "cloud-provider-metrics" (.Values.shadow | default false) }}
+{{- $who := dict "root" . "account" $reader "name" $reader }}
 {{ include "provider.account" $who }}
 {{ include "provider.grant" $who }}
 rules:
@@ -13,10 +14,10 @@ apiVersion: v1
 kind: Secret
 type: kubernetes.io/service-account-token
 metadata:
-  name: cloud-provider-metrics
+  name: {{ $reader }}
   namespace: kube-system
   annotations:
-    kubernetes.io/service-account.name: cloud-provider-metrics
+    kubernetes.io/service-account.name: {{ $reader }}
   labels:
     {{- include "provider.labels" . | nindent 4 }}
 {{- range $program := list
@@ -42,7 +43,7 @@ spec:
       scheme: https
       authorization:
         credentials:
-          name: cloud-provider-metrics
+          name: {{ $reader }}
           key: token
       tlsConfig:
         # Each pod makes its own certificate.
