@@ -14,7 +14,15 @@ import { readUserFile } from "../../../shared/user-file.ts";
 import { exchangeToken, readChallenge } from "./exchange.ts";
 import { accessToken, chooseIdentity, type Binding } from "./identities.ts";
 import { readRequest, replyWith } from "./protocol.ts";
-import { isHost, parseMirrors, registryDomains, registryOf, wildcardsFor } from "./registries.ts";
+import {
+  isHost,
+  isRegistry,
+  ownDomain,
+  parseMirrors,
+  registryDomains,
+  registryOf,
+  wildcardsFor,
+} from "./registries.ts";
 
 /** The kubelet waits a minute, and then logs a timeout in place of our reason. */
 const DEADLINE_MS = 48_000;
@@ -87,6 +95,13 @@ async function answer(line: Line, signal: AbortSignal): Promise<string> {
     );
     return replyWith(secret);
   }
+  const own = ownDomain(config);
+  if (own && !isRegistry(registry.host, [own])) {
+    log.warn(
+      `${registry.host} gets no token: cloud ${quote(config.cloud)} has its registries under ${own}. Use an image pull secret`,
+    );
+    return replyWith();
+  }
   if (identity.kind === "federated identity") {
     // An unknown cloud would send the pod's token to the public cloud's sign-in.
     const { problems } = checkCloud(config, env);
@@ -99,7 +114,8 @@ async function answer(line: Line, signal: AbortSignal): Promise<string> {
       throw new UsageError(`${name} failed for ${registry.host}, with the ${who}: ${describeError(cause)}`);
     });
   const token = await step("the sign-in", accessToken(identity, { config, env, http, login }, signal));
-  const challenge = await step("the challenge", readChallenge(http, registry.host, domains, signal));
+  const trusted = own ? [own] : domains;
+  const challenge = await step("the challenge", readChallenge(http, registry.host, trusted, signal));
   return replyWith(await step("the token exchange", exchangeToken(http, challenge, token, signal)), hosts);
 }
 

@@ -15,6 +15,22 @@ export function registryDomains(suffix = ""): string[] {
   return [...new Set([...ACR_DOMAINS, ...(isHost(own) ? [own] : [])])];
 }
 
+const DOMAIN_OF_CLOUD = new Map([
+  ["azurepubliccloud", "azurecr.io"],
+  ["azurecloud", "azurecr.io"],
+  ["azurechinacloud", "azurecr.cn"],
+  ["azureusgovernment", "azurecr.us"],
+  ["azureusgovernmentcloud", "azurecr.us"],
+]);
+
+/**
+ * The one domain whose registries can take this cloud's tokens. Undefined unless the config settles it: a managed
+ * identity works in any cloud with no `cloud` key, and a private cloud may sign in at a public one.
+ */
+export function ownDomain(config: { cloud: string; resourceManagerEndpoint: string }): string | undefined {
+  return config.resourceManagerEndpoint ? undefined : DOMAIN_OF_CLOUD.get(config.cloud.trim().toLowerCase());
+}
+
 export function isRegistry(host: string, domains: readonly string[]): boolean {
   const forms = [host, host.replace(/:\d+$/, "")];
   return HOST.test(host) && domains.some((domain) => forms.some((form) => form.endsWith(`.${domain}`)));

@@ -60,6 +60,33 @@ describe.concurrent("the node's identity", () => {
     });
   }
 
+  for (const [cloud, host] of [
+    ["AzurePublicCloud", "team.azurecr.cn"],
+    ["AzureChinaCloud", "team.azurecr.io"],
+    ["azureusgovernmentcloud", "team.azurecr.de"],
+  ]) {
+    scenario(`in ${cloud}, ${host} gets no token, even as a mirror`, async (rig, expect) => {
+      const options = { config: { cloud }, flags: ["-r", `mirror.test:${host}`] };
+      for (const image of [`${host}/app`, "mirror.test/app"]) {
+        const { code, reply, stderr } = await rig.ask(requestFor(image), options);
+        expect([code, reply.auth, stderr]).toEqual([
+          0,
+          undefined,
+          expect.stringContaining(`${host} gets no token`),
+        ]);
+      }
+      expect(rig.requests).toEqual([]);
+    });
+  }
+
+  for (const cloud of ["AzureChinaCloud", undefined]) {
+    scenario(`with cloud ${cloud}, a token is sought for a registry in China`, async (rig, expect) => {
+      rig.next["/metadata/identity/oauth2/token"] = [{ status: 400, body: { error: "heard" } }];
+      const answer = await rig.ask(requestFor("team.azurecr.cn/app"), { config: { cloud } });
+      expectFailure(expect, answer, /sign-in failed.*heard/);
+    });
+  }
+
   scenario("IDENTITY_ENDPOINT takes the place of IMDS", async (rig, expect) => {
     const env = {
       IDENTITY_ENDPOINT: `${rig.plainUrl}/metadata/identity/oauth2/token`,
