@@ -91,6 +91,12 @@ export function exclusionsOf(node: Node): Exclusion[] {
 
 const KUBERNETES_LABELS = /^(node-role\.kubernetes\.io\/|kubernetes\.io\/role$)/;
 
+/** A cordon, or the kubelet's taints for pressure, change no plan. */
+const isOurTaint = (key: string) =>
+  key === AUTOSCALER_TAINT ||
+  key === OUT_OF_SERVICE_TAINT ||
+  key.startsWith("node.cloudprovider.kubernetes.io/");
+
 /** Whether a load balancer could tell the two apart. `label` says which of its own labels the cloud reads. */
 export function differsForLoadBalancers(
   next: Node | undefined,
@@ -102,7 +108,7 @@ export function differsForLoadBalancers(
     node && {
       ...node,
       labels: Object.fromEntries(Object.entries(node.labels).filter(([key]) => read(key))),
-      taints: node.taints.filter(({ key }) => key === AUTOSCALER_TAINT || key.includes("kubernetes.io/")),
+      taints: node.taints.filter(({ key }) => isOurTaint(key)),
       networkUnavailable: undefined,
     };
   return !isDeepStrictEqual(view(next), view(previous));

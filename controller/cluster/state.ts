@@ -24,4 +24,6 @@ export interface ClusterExtras extends ServiceKeys {
   readonly departedNodes?: boolean;
   /** Only a change to a label that this accepts is a change to a Node. Unset, any is. */
   readonly nodeLabel?: (key: string) => boolean;
+  /** In place of `nodeLabel` where that depends on the Services: the keys by which one selects Nodes. */
+  readonly nodeLabelsOf?: (service: Service) => readonly string[];
 }

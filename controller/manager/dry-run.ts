@@ -55,8 +55,12 @@ export async function runDryRun(context: LoopContext): Promise<void> {
   services.onChange((next, previous) => {
     if (!isDeepStrictEqual(inputsOf(next), inputsOf(previous))) trigger.fire();
   });
+  const { nodeLabel, nodeLabelsOf } = cloud.inspector.extras;
+  /** As of the last round. A Service that has changed since has already asked for another. */
+  let selectedBy = new Set<string>();
+  const matters = nodeLabelsOf ? (key: string) => selectedBy.has(key) : nodeLabel;
   const stop = nodes.onChange((next, previous) => {
-    if (differsForLoadBalancers(next, previous, cloud.inspector.extras.nodeLabel)) trigger.fire();
+    if (differsForLoadBalancers(next, previous, matters)) trigger.fire();
   });
   for (let failures = 0; !signal.aborted;) {
     const cluster = {
@@ -64,6 +68,7 @@ export async function runDryRun(context: LoopContext): Promise<void> {
       nodes: nodes.values(),
       ...extras.state(),
     };
+    selectedBy = new Set(cluster.services.flatMap((service) => nodeLabelsOf?.(service) ?? []));
     failures = await forecast(context, cluster).then(
       (result) => (tell(result), 0),
       (error: unknown) => {

@@ -68,6 +68,7 @@ export interface Settings {
 export const CLUSTER_EXTRAS: ClusterExtras = {
   serviceAnnotation: concerns(catalogue),
   serviceLabel: concerns(catalogue),
+  nodeLabelsOf: (service) => Object.keys(readSettings(service).nodeLabels),
 };
 
 const SPEC_RANGES = { key: "spec.loadBalancerSourceRanges", limitsExposure: true };

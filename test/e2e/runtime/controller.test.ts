@@ -22,6 +22,7 @@ import { proxiable, startHttpProxy, stopGoBetweens } from "../kube/go-between.ts
 import { probe } from "./secure-port.ts";
 
 const ROUTES = ["--controllers=route", "--configure-cloud-routes", "--cluster-cidr=10.244.0.0/16"];
+const CORDON = { key: "node.kubernetes.io/unschedulable", effect: "NoSchedule" };
 const SECRETS = "/api/v1/namespaces/kube-system/secrets";
 const LEASE = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/cloud-controller-manager";
 
@@ -113,7 +114,7 @@ describe("metrics", () => {
         message: "",
         lastTransitionTime: "2030-01-01T00:00:00Z",
       };
-      await cluster.patch(`/api/v1/nodes/${name}`, { metadata });
+      await cluster.patch(`/api/v1/nodes/${name}`, { metadata, spec: { taints: at % 2 ? [CORDON] : [] } });
       await cluster.patch(`${world.services.path("web")}/status`, {
         metadata,
         status: { conditions: [condition] },
