@@ -4,7 +4,20 @@ import { chai, expect } from "vitest";
 
 export const collected = [];
 
-export const test = (name, run) => collected.push({ name, run });
+const finishers = [];
+export const onTestFinished = (finish) => finishers.push(finish);
+
+export const test = (name, body) =>
+  collected.push({
+    name,
+    async run() {
+      try {
+        await body();
+      } finally {
+        for (const finish of finishers.splice(0)) await finish();
+      }
+    },
+  });
 export const describe = (_, declare) => declare();
 
 const each = (declare) => (rows) => (name, run) => {

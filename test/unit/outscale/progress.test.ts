@@ -232,7 +232,7 @@ test.each([
     await rig.passes(4);
     const before = rig.sent("UpdateLoadBalancer").length;
     await rig.passes(4);
-    expect(rig.sent("UpdateLoadBalancer").length - before).toBeOneOf([1, 2, 3, 4, 5]);
+    expect([1, 2, 3, 4, 5]).toContain(rig.sent("UpdateLoadBalancer").length - before);
     expect(rig.verdict()).toMatchObject(saying("failed", words));
     const next = rig.account.addVm();
     rig.setNodes([nodeOf(next)]);
