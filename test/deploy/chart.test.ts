@@ -176,7 +176,13 @@ test("only useServiceAccountCredentials allows tokens, and only for the loops' a
 
 test("a shadow shares no name, selector or port with a working provider, and may only read", async () => {
   const on = { enabled: true };
-  const values = { ...GO_AZURE_VALUES, podMonitor: on, prometheusRule: on, grafanaDashboard: on };
+  const values = {
+    ...GO_AZURE_VALUES,
+    annotationPolicy: on,
+    podMonitor: on,
+    prometheusRule: on,
+    grafanaDashboard: on,
+  };
   const [working, shadow] = await Promise.all([render(values), render({ ...values, shadow: true })]);
   const names = ({ objects }) => new Set(objects.map(({ kind, metadata }) => `${kind} ${metadata.name}`));
   expect(names(shadow).intersection(names(working))).toEqual(new Set());

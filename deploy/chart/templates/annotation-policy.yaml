@@ -1,9 +1,10 @@
 {{- if (.Values.annotationPolicy).enabled }}
 {{- $checks := .Files.Get (printf "generated/annotations-%s.json" .Values.cloudProvider) | fromJson }}
+{{- $name := ternary "load-balancer-annotations-shadow" "load-balancer-annotations" (.Values.shadow | default false) }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
-  name: load-balancer-annotations
+  name: {{ $name }}
   labels:
     {{- include "provider.labels" . | nindent 4 }}
 spec:
@@ -43,10 +44,10 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
-  name: load-balancer-annotations
+  name: {{ $name }}
   labels:
     {{- include "provider.labels" . | nindent 4 }}
 spec:
-  policyName: load-balancer-annotations
+  policyName: {{ $name }}
   validationActions: [Warn]
 {{- end }}
