@@ -129,10 +129,11 @@ export function wishOf({ metadata, spec }) {
   };
 }
 
-/** The other settings go on, on the side that the Service was on, for its old sources or its new ranges. */
+/** The other settings go on, on the side that the Service was on, for its old sources or narrower new ones. */
 export function whileUnclear(wish: AzureWish, { internal, ranges, denies }: AzureWish): AzureWish[] {
   const sources = wish.ranges.length > 0 ? [ranges, wish.ranges] : [ranges];
-  return sources.map((ranges) => ({ ...wish, internal, ranges, denies }));
+  const denials = [denies, denies || wish.denies];
+  return sources.flatMap((ranges) => denials.map((denies) => ({ ...wish, internal, ranges, denies })));
 }
 
 /** Azure's default rules admit the virtual network, unless the Service asks to deny it. */
