@@ -474,7 +474,104 @@ describe("retention", () => {
   });
 });
 
+test("its own group gets the rules, wherever the cloud lists it", async () => {
+  const rig = await newRig();
+  addGoBalancer(rig.cloud).SecurityGroups.unshift("sg-node");
+  expect((await planned(rig, from(A))).lines).toEqual([
+    `k8s-elb-lb-foo + rule tcp 80 from ${A}`,
+    `k8s-elb-lb-foo - rule tcp 80 from ${ALL}`,
+  ]);
+});
+
+test("an unclear Service opens a port to nobody whom only another port admits", async () => {
+  const rig = await newRig();
+  const ports = { 80: 8080, 81: 8081 };
+  await rig.serve({ ports, ...from(A) });
+  rig.account.addRule("k8s-elb-lb-foo", B, 81);
+  expect((await planned(rig, { ports, ...from("x") })).lines).toEqual([
+    `k8s-elb-lb-foo - rule tcp 81 from ${B}`,
+  ]);
+});
+
+test("node ports are closed, and opened for a new pool, although the clients' rules cannot be changed", async () => {
+  const rig = await newRig();
+  await rig.serve({ ports: { 80: 8080, 81: 8081 } });
+  const id = rig.account.group("k8s-elb-lb-foo").SecurityGroupId;
+  rig.account.addGroup("sg-pool");
+  rig.cloud.intercept = (call) => call.request.SecurityGroupId === id && refuse(/./)(call);
+  rig.setNodes([nodeOf(rig.vm), nodeOf(rig.account.addVm({ groups: ["sg-pool"] }))]);
+  await rig.apply();
+  expect(["sg-worker", "sg-pool"].map(rig.account.rules)).toEqual([[`tcp 8080 ${id}`], [`tcp 8080 ${id}`]]);
+});
+
+test.each([
+  [false, ["a", "b"]],
+  [true, ["b"]],
+])("with its names held and a status (%s), a Service keeps up %j", async (published, names) => {
+  const rig = await newRig();
+  const [, b] = ["a", "b"].map((name) =>
+    addGoBalancer(rig.cloud, { name, group: `sg-${name}`, tags: OURS, vmIds: [] }),
+  );
+  const { matching, verdict } = await planned(rig, {
+    annotations: { instances: "x" },
+    ingress: published ? [{ hostname: b.DnsName }] : [],
+  });
+  expect([matching(/backends|^delete/), verdict.notices.length]).toEqual([
+    names.map((name) => `${name} + backends i-foo`),
+    1,
+  ]);
+});
+
+test("beside an instance that Go made, none of ours is a spare", async () => {
+  const rig = await newRig();
+  const serving = [OURS, FOO].map((tags, at) =>
+    addGoBalancer(rig.cloud, { name: `lb-${at}`, group: `sg-${at}`, tags }),
+  );
+  addGoBalancer(rig.cloud, { name: "third", tags: OURS });
+  const ingress = serving.map(({ DnsName }) => ({ hostname: DnsName }));
+  expect((await planned(rig, { annotations: { instances: "2", name: "lb-0,lb-1" }, ingress })).lines).toEqual(
+    [],
+  );
+});
+
+test("beside a twin, --orphans takes v0's unused group with its load balancer, but no namesake in another Net", async () => {
+  const rig = await newRig();
+  const { account } = rig;
+  rig.setNodes([nodeOf(rig.vm)]);
+  account.addSubnet("subnet-far", { net: "net-far" });
+  for (const subnet of ["subnet-nodes", "subnet-far"]) account.addVm({ subnet, groups: [] });
+  addV0Balancer(rig.cloud, { groups: ["sg-x"] });
+  account.addGroup("sg-far", { name: "k8s-elb-lb-foo", net: "net-far", tags: FOO });
+  const { removals } = await rig.leftovers({ orphans: true });
+  expect(removals.filter(({ action }) => action === "delete").map(({ id }) => id)).toEqual([
+    "lb-foo",
+    "sg-foo",
+  ]);
+});
+
+test("one Service with its load balancer shows --orphans that the cluster is the right one", async () => {
+  const rig = await newRig();
+  addGoBalancer(rig.cloud, { tags: OURS });
+  addGoBalancer(rig.cloud, { name: "dead", group: "sg-dead", tags: FOO });
+  await planned(rig, {}, other("new"));
+  await expect(rig.leftovers({ orphans: true, nodes: [] })).resolves.toMatchObject({ removals: [] });
+});
+
 describe("deletion", () => {
+  test("keeps no name from a new Service", async () => {
+    const rig = await newRig();
+    expect(
+      (await planned(rig, other("older", { name: "lb-foo" }, { deleting: true }), {})).verdict.state,
+    ).toBe("waiting");
+  });
+
+  test("does not call unproven what its tags prove", async () => {
+    const rig = await newRig();
+    addGoBalancer(rig.cloud);
+    const { matching, verdict } = await planned(rig, { annotations: { internal: "true" }, deleting: true });
+    expect([matching(/^delete lb/), verdict.notices]).toEqual([["delete lb-foo"], []]);
+  });
+
   test("knows both instances by their names alone", async () => {
     const rig = await newRig();
     for (const end of ["a", "b"])
