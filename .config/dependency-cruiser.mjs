@@ -28,7 +28,15 @@ const LAYERS = {
     "annotations/",
     "model/",
   ],
-  "controller/outscale": ["cloud\\.ts", "commands/", "reconcile/", "plan/", "annotations/", "api/"],
+  "controller/outscale": [
+    "cloud\\.ts",
+    "commands/",
+    "reconcile/",
+    "paths\\.ts",
+    "plan/",
+    "annotations/",
+    "api/",
+  ],
 };
 
 const forbid = (name, from, to) => ({ name, severity: "error", from, to });

@@ -12,7 +12,7 @@ export interface Inspector {
   plan(cluster: ClusterState, signal: AbortSignal): Promise<Preview>;
   explainService(cluster: ClusterState, service: Service, signal: AbortSignal): Promise<PathStep>;
   /** The same for several, in their order, from one reading of the cloud. */
-  explainServices?(
+  explainServices(
     cluster: ClusterState,
     services: readonly Service[],
     signal: AbortSignal,
@@ -22,6 +22,21 @@ export interface Inspector {
   doctor(cluster: ClusterState | undefined, signal: AbortSignal, loops?: Loops): Promise<Finding[]>;
   /** What this cluster made. With `live`, only what none of those Services owns. */
   leftovers(live: readonly Service[] | undefined, signal: AbortSignal, hints?: Hints): Promise<Leftovers>;
+}
+
+export type Answers = Omit<Inspector, "extras">;
+
+/** Keeps the code that answers out of the controller, which asks nothing. */
+export function loadedOnDemand(extras: ClusterExtras, load: () => Promise<Answers>): Inspector {
+  return {
+    extras,
+    plan: async (...args) => (await load()).plan(...args),
+    explainService: async (...args) => (await load()).explainService(...args),
+    explainServices: async (...args) => (await load()).explainServices(...args),
+    explainNode: async (...args) => (await load()).explainNode(...args),
+    doctor: async (...args) => (await load()).doctor(...args),
+    leftovers: async (...args) => (await load()).leftovers(...args),
+  };
 }
 
 /** What else is known of the cluster, for telling its resources from another's. */

@@ -3,13 +3,13 @@ import { parseProviderId } from "../../../shared/azure/resource-id.ts";
 import { describeError } from "../../../shared/errors.ts";
 import type { Node } from "../../cluster/node.ts";
 import type { Service } from "../../cluster/service.ts";
-import { isBroken, pathOf, type Inspector, type PathStep } from "../../cloud/inspector.ts";
+import { isBroken, pathOf, type Answers, type PathStep } from "../../cloud/inspector.ts";
 import type { ClusterState } from "../../cluster/state.ts";
 import type { AzureContext } from "../context.ts";
 import { isManaged } from "../model/node-vms.ts";
 import { machineStates } from "../instances/states.ts";
 import { poolExclusions } from "../plan/desired/nodes.ts";
-import { extrasFor } from "../reconcile/extras.ts";
+
 import { ServicePaths } from "../paths/service-path.ts";
 import { hideStandIns } from "../model/wording.ts";
 import { previewLoadBalancers, toChange, type LoadBalancerPreview } from "./preview/preview.ts";
@@ -24,10 +24,8 @@ const DEFAULT_LOOPS = { services: true, routes: false, ipam: false, lifecycle: f
 
 const plansOf = ({ actual, wanted }: LoadBalancerPreview) => ({ actual: actual.plan, wanted: wanted.plan });
 
-export function azureInspector(azure: AzureContext): Inspector {
+export function azureInspector(azure: AzureContext): Answers {
   return {
-    extras: extrasFor(azure),
-
     async plan(cluster, signal) {
       const { changes, wanted } = await previewLoadBalancers(azure, cluster, signal);
       const paths = new ServicePaths({ actual: wanted.plan, wanted: wanted.plan }, cluster.nodes, {

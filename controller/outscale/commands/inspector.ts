@@ -1,22 +1,20 @@
 // OUTSCALE's answers to the explain, plan, doctor and cleanup commands.
-import type { Inspector } from "../../cloud/inspector.ts";
+import { pathOf, type Answers } from "../../cloud/inspector.ts";
 import type { ClusterState } from "../../cluster/state.ts";
 import type { Service } from "../../cluster/service.ts";
-import { CLUSTER_EXTRAS } from "../annotations/settings.ts";
+
 import type { OutscaleContext } from "../context.ts";
 import { vmIdsOf } from "../node-vms.ts";
 import { describeWrite, mergeChanges } from "../plan/describe.ts";
 import { findLeftovers, type ClusterNames } from "./cleanup.ts";
 import { doctor } from "./doctor.ts";
-import { explainNode, explainService } from "./explain.ts";
+import { explainNode, explainService } from "../paths.ts";
 import { readInFull } from "./read-in-full.ts";
 import { risksOf } from "./risks.ts";
 
-export function outscaleInspector(outscale: OutscaleContext, names: ClusterNames): Inspector {
+export function outscaleInspector(outscale: OutscaleContext, names: ClusterNames): Answers {
   const { reads } = outscale;
   return {
-    extras: CLUSTER_EXTRAS,
-
     async plan(cluster, signal) {
       const { plan, snapshot } = await readInFull(outscale, cluster, () => true, signal);
       const lists = [
@@ -33,7 +31,14 @@ export function outscaleInspector(outscale: OutscaleContext, names: ClusterNames
             })),
           ),
         ),
-        verdicts: new Map(plan.services.map(({ model, verdict }) => [model.service.key, verdict])),
+        verdicts: new Map(
+          plan.services.map((own) => [
+            own.model.service.key,
+            own.verdict.state === "ready"
+              ? { ...own.verdict, path: pathOf(explainService(own, snapshot)) }
+              : own.verdict,
+          ]),
+        ),
         wrongIdentity: plan.wrongIdentity,
       };
     },

@@ -3,12 +3,14 @@ import { isDeepStrictEqual } from "node:util";
 import { describeError } from "../../../shared/errors.ts";
 import { summarise } from "../../../shared/text.ts";
 import { backoff } from "../../../shared/time.ts";
-import type { LoadBalancerHost, Progress } from "../../cloud/load-balancers.ts";
+import { pathOf } from "../../cloud/inspector.ts";
+import type { LoadBalancerHost, Path, Progress } from "../../cloud/load-balancers.ts";
 import { READY, type Service } from "../../cluster/service.ts";
 import { isKind, isRefusal } from "../api/errors.ts";
 import { DEFAULT_ATTRIBUTES, isRange } from "../api/resources.ts";
 import type { Write } from "../api/writes.ts";
 import type { OutscaleContext } from "../context.ts";
+import { explainService } from "../paths.ts";
 import type { ServicePlan } from "../plan/context.ts";
 import { describeWrite, inOneLine } from "../plan/describe.ts";
 import { settingsOf } from "../plan/models.ts";
@@ -63,6 +65,8 @@ export class ServiceReconciler {
   readonly #setbacks: Setbacks;
   #job: AbortController | undefined;
   readonly #inherited: boolean;
+  /** A sound path is not reported before the first resync, so that a takeover writes nothing. */
+  readonly #goodNewsAt: number;
   /** All that holds for one version of the spec only. */
   #version: Version;
   /** By name, what may have been created though no reply said so, and until when it may turn up. */
@@ -73,6 +77,7 @@ export class ServiceReconciler {
     this.#service = service;
     this.#dependencies = dependencies;
     this.#inherited = inherited;
+    this.#goodNewsAt = inherited ? dependencies.outscale.clock.now() + dependencies.host.resyncMs / 2 : 0;
     this.#setbacks = new Setbacks(dependencies.outscale.clock, dependencies.host.resyncMs);
     this.#version = { polls: 0, trusted: service.ingress.length > 0 };
     const wasUnderWay = service.conditions.some(
@@ -148,7 +153,8 @@ export class ServiceReconciler {
       const progress = this.#progressOf(plan, observed, lookup?.needed === true);
       const overexposed = verdict.overexposed === true || [...writes, ...unlisted].some(closesToClients);
       const { notices, noBackends, addressCause } = verdict;
-      host.report(model.service, { ...progress, notices, noBackends, addressCause, overexposed });
+      const path = progress.state === "ready" && isWhole ? this.#pathIn(plan, snapshot) : undefined;
+      host.report(model.service, { ...progress, notices, noBackends, addressCause, overexposed, path });
       this.#scheduleAfter(progress, from, unlisted.length > 0);
     }
 
@@ -315,6 +321,11 @@ export class ServiceReconciler {
       const message = `Put back what was changed in the cloud: ${summarise(made)}.`;
       host.announce(this.#service, { type: "Warning", reason: "DriftRepaired", message });
     }
+  }
+
+  #pathIn(plan: ServicePlan, snapshot: Snapshot): Path | undefined {
+    const path = pathOf(explainService(plan, snapshot));
+    return path.broken || this.#dependencies.outscale.clock.now() >= this.#goodNewsAt ? path : undefined;
   }
 
   #askForReading(): void {

@@ -1,6 +1,9 @@
 // plan -f: manifests laid over a live cluster.
 import { expect, test } from "vitest";
+import { describeChange } from "../../../controller/azure/model/changes.ts";
+import { seededRandom } from "../../simulation/harness/random.ts";
 import { tempFile } from "../../support/harness/index.ts";
+import { manifest as fieldsOf } from "../../support/harness/services.ts";
 import { useShell } from "./shell.ts";
 
 let world, azure, services;
@@ -75,4 +78,73 @@ test("refuses a misspelt gate, and a file without objects", async () => {
   const empty = await run(["plan", "-f", tempFile("empty.yaml", "")]);
   expect(empty.stderr).toContain("It holds no Kubernetes object");
   expect([0, 3]).not.toContain(empty.code);
+});
+
+/** Without what only the API server or Azure can choose: UIDs, node ports and addresses. */
+const general = (text) =>
+  text
+    .replace(/a[0-9a-f]{31}/g, "UID")
+    .replace(/\(new node port\)|\b3\d{4}\b/g, "PORT")
+    .replace(/\(new address\)|\b(20|10)(\.\d+){3}\b/g, "ADDRESS");
+
+test.each([1, 2])("predicts what the controller then does (seed %i)", async (seed) => {
+  const random = seededRandom(seed, "plan");
+  const KINDS = {
+    loadbalancers: "load balancer",
+    publicipaddresses: "public IP",
+    networksecuritygroups: "security group",
+  };
+  const kindOf = (id) => KINDS[id.toLowerCase().split("/").at(-2)];
+  const snapshot = () =>
+    new Map(
+      azure
+        .list()
+        .filter(({ id }) => kindOf(id))
+        .map(({ id }) => [id, structuredClone(azure.get(id))]),
+    );
+  const summary = (changes) =>
+    changes
+      .map(({ action, id, details }) => [action, id, ...details.map(general).sort()].map(general).join("\n"))
+      .sort();
+  await world.addScaleSet("pool", 2);
+  world.startController();
+  await services.serve("first");
+  await world.settle();
+
+  for (let step = 0; step < 5; step++) {
+    const name = random.pick(["web", "api"]);
+    const annotations = {
+      "azure-load-balancer-internal": random.pick(["true", "false", "false"]),
+      "azure-load-balancer-tcp-idle-timeout": random.pick(["4", "30"]),
+      "azure-pip-tags": random.pick(["team=a", "team=b"]),
+    };
+    const fields = {
+      annotations,
+      ports: random.pick([[80], [80, 443], [8080]]),
+      loadBalancerSourceRanges: random.pick([[], OFFICE]),
+    };
+    const { metadata, spec } = fieldsOf(fields);
+    const service = {
+      apiVersion: "v1",
+      kind: "Service",
+      metadata: { ...metadata, name },
+      spec: { ...spec, type: "LoadBalancer" },
+    };
+    const predicted = await json(["plan", "-f", tempFile("service.json", JSON.stringify(service))]);
+
+    const before = snapshot();
+    await (services.get(name) ? services.change(name, fields) : services.create(name, fields));
+    await world.settle();
+    await services.ready(name);
+    await world.settle();
+    const after = snapshot();
+    const done = [...new Set([...before.keys(), ...after.keys()])].flatMap((id) => {
+      const [old, next] = [before.get(id), after.get(id)];
+      const details = describeChange(kindOf(id), old, next);
+      return old && next && details.length === 0
+        ? []
+        : { id, details, action: !old ? "create" : !next ? "delete" : "update" };
+    });
+    expect(summary(predicted.changes.filter(({ id }) => kindOf(id)))).toEqual(summary(done));
+  }
 });

@@ -1,16 +1,16 @@
 // The path from a client to a node, wanted beside actual.
-import { summarise } from "../../../shared/text.ts";
-import type { Node } from "../../cluster/node.ts";
-import { NOT_YET_WRITTEN, type PathStep } from "../../cloud/inspector.ts";
-import { isRange, PROXY_POLICY, type LoadBalancer, type Listener, type Vm } from "../api/resources.ts";
-import { exists, indexVms } from "../node-vms.ts";
-import { planAttributes, sameCheck } from "../plan/load-balancer.ts";
-import type { ServicePlan, Serving } from "../plan/context.ts";
-import { describeCheck, describeListener } from "../plan/describe.ts";
-import type { Plan } from "../plan/plan.ts";
-import { admitsLoadBalancer } from "../plan/node-rules.ts";
-import { backendPortsOf, insideOf, opens } from "../plan/rules.ts";
-import type { Snapshot } from "../plan/snapshot.ts";
+import { summarise } from "../../shared/text.ts";
+import type { Node } from "../cluster/node.ts";
+import { NOT_YET_WRITTEN, type PathStep } from "../cloud/inspector.ts";
+import { isRange, PROXY_POLICY, type LoadBalancer, type Listener, type Vm } from "./api/resources.ts";
+import { exists, indexVms } from "./node-vms.ts";
+import { planAttributes, sameCheck } from "./plan/load-balancer.ts";
+import type { ServicePlan, Serving } from "./plan/context.ts";
+import { describeCheck, describeListener } from "./plan/describe.ts";
+import type { Plan } from "./plan/plan.ts";
+import { admitsLoadBalancer } from "./plan/node-rules.ts";
+import { backendPortsOf, insideOf, opens } from "./plan/rules.ts";
+import type { Snapshot } from "./plan/snapshot.ts";
 
 type ServedPlan = ServicePlan & Serving;
 
