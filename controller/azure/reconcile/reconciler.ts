@@ -10,6 +10,7 @@ import { plan } from "../plan/plan.ts";
 import { forNodes, NODES, type History, type Write } from "../plan/types.ts";
 import { countLeaks } from "../plan/current/leaks.ts";
 import { Cache } from "./cache.ts";
+import { Gathering } from "./gathering.ts";
 import { ClusterHistory } from "./history.ts";
 import { PlanMemory } from "./plan-memory.ts";
 import { Writer } from "./writer.ts";
@@ -47,6 +48,7 @@ class Reconciler {
   readonly #locker: Locker;
   readonly #reports: Reports;
   readonly #paths = new PathChecks();
+  readonly #gathering = new Gathering();
   #nodes: ClusterState["nodes"] | undefined;
   #hasWritten = false;
   #resync = { count: 0, at: Infinity };
@@ -111,10 +113,12 @@ class Reconciler {
     history.learn(next);
     writer.retain(next.outstanding);
     const { ready, paused } = writer.select(next.writes);
-    const started = this.#locker.held ? ready : [];
-    const byUid = new Map(
-      started.length > 0 ? cluster.services.map((service) => [service.uid, service]) : [],
-    );
+    const byUid = new Map(ready.length > 0 ? cluster.services.map((service) => [service.uid, service]) : []);
+    const isNew = (uid: string) =>
+      byUid.get(uid)?.spec.intent === "ensure" &&
+      byUid.get(uid)?.ingress.length === 0 &&
+      next.verdicts.get(uid)?.overexposed !== true;
+    const started = this.#gathering.pass(this.#locker.held ? ready : [], cache.writes, isNew, now);
     for (const write of started)
       void this.#apply(
         write,
@@ -142,6 +146,7 @@ class Reconciler {
         writer.batches.nextRetryAt,
         history.dueAt,
         memory.dueAt,
+        this.#gathering.dueAt,
       ),
       writesDue: ready.length > 0,
     };

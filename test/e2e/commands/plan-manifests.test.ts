@@ -133,6 +133,7 @@ test.each([1, 2])("predicts what the controller then does (seed %i)", async (see
     const predicted = await json(["plan", "-f", tempFile("service.json", JSON.stringify(service))]);
 
     const before = snapshot();
+    azure.clearCalls();
     await (services.get(name) ? services.change(name, fields) : services.create(name, fields));
     await world.settle();
     await services.ready(name);
@@ -141,7 +142,7 @@ test.each([1, 2])("predicts what the controller then does (seed %i)", async (see
     const done = [...new Set([...before.keys(), ...after.keys()])].flatMap((id) => {
       const [old, next] = [before.get(id), after.get(id)];
       const details = describeChange(kindOf(id), old, next);
-      return old && next && details.length === 0
+      return !azure.writes().some((write) => write.id.toLowerCase() === id.toLowerCase())
         ? []
         : { id, details, action: !old ? "create" : !next ? "delete" : "update" };
     });

@@ -310,6 +310,24 @@ describe("the reconciler", () => {
     return { azure, put, verdicts, events, holder: () => lease?.spec.holderIdentity };
   }
 
+  test("lets a burst's addresses gather for one write, but keeps no lone Service waiting", async () => {
+    const { azure, put, verdicts } = await start();
+    const { write } = azure.arm;
+    azure.arm.write = (request) => new Promise((done) => setTimeout(done, 5000)).then(() => write(request));
+    azure.react = (_, item) => {
+      if (item.id.includes("/publicIPAddresses/")) item.properties.ipAddress = `198.51.100.${azure.versions}`;
+    };
+    const writes = () => ["PUT k8s", "PUT nsg"].map(azure.count);
+    await put(svc("lone"));
+    await after(10_000);
+    expect(writes()).toEqual([1, 1]);
+
+    for (const name of ["a", "b", "c"]) await put(svc(name));
+    await after(10_000);
+    expect(writes()).toEqual([2, 2]);
+    expect([...verdicts.values()].map(({ state }) => state)).toEqual(["ready", "ready", "ready", "ready"]);
+  });
+
   test("holds the locker only around its writes, and logs what each changed and for whom", async () => {
     const { azure, put, verdicts, holder } = await start();
     await put(svc("web"));
