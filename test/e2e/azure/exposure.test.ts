@@ -25,7 +25,7 @@ const scattered = (count: number, first = 100) =>
   Array.from({ length: count }, (_, at) => `${first}.${at >> 7}.${(at & 127) * 2}.0/24`);
 
 describe("the security group", () => {
-  test("F8: a rule goes with its last user, and a hand-made one never changes", async () => {
+  test("a rule goes with its last user, and a hand-made one never changes", async () => {
     const { azure, services, converged } = await runningWorld();
     const handMade = content(azure.put(`${NSG}/securityRules/ssh`, handMadeRule("ssh", 500)));
     const [a, b] = await Promise.all(["a", "b"].map((name) => services.serve(name)));
@@ -38,7 +38,7 @@ describe("the security group", () => {
     expect([content(azure.get(NSG).properties.securityRules), refusals(azure)]).toEqual([[handMade], []]);
   });
 
-  test("F18: 1,200 ranges fit one rule, and more than Azure holds are refused for that Service alone", async () => {
+  test("1,200 ranges fit one rule, and more than Azure holds are refused for that Service alone", async () => {
     const { azure, services, machines, converged } = await runningWorld({ exposure: false });
     const many = await services.serve("many", { loadBalancerSourceRanges: scattered(1200) });
     expect(securityRules(azure)).toMatchObject([{ sources: scattered(1200).sort() }]);

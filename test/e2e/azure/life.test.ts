@@ -131,7 +131,7 @@ test("a switch makes the new frontend before it removes the old", async () => {
   expect(new Set(served)).toEqual(new Set([true]));
 });
 
-test("F7: a half-made Service warns, harms no other, and is cleaned up, also after a restart", async () => {
+test("a half-made Service warns, harms no other, and is cleaned up, also after a restart", async () => {
   const world = await runningWorld({ settings: { limits: { frontends: 1 } } });
   const { azure, services } = world;
   const first = await services.serve("first");
@@ -152,7 +152,7 @@ test("F7: a half-made Service warns, harms no other, and is cleaned up, also aft
   await world.converged();
 });
 
-test("F15: two first Services share one load balancer, and no write drops a frontend", async () => {
+test("two first Services share one load balancer, and no write drops a frontend", async () => {
   const flags = ["--concurrent-service-syncs=10"];
   const { azure, services, converged } = await runningWorld({ flags, settings: { latencyMs: 100 } });
   const both = await Promise.all(["a", "b"].map((name) => services.serve(name)));
@@ -165,7 +165,7 @@ test("F15: two first Services share one load balancer, and no write drops a fron
   await converged();
 });
 
-test("F17: appProtocol gives an HTTP probe and an Event that says how to change it", async () => {
+test("appProtocol gives an HTTP probe and an Event that says how to change it", async () => {
   const { azure, services, converged } = await runningWorld();
   const web = await services.serve("web", { ports: [{ port: 80, appProtocol: "http" }] });
   const { nodePort } = web.spec.ports[0];
@@ -185,7 +185,7 @@ test("F17: appProtocol gives an HTTP probe and an Event that says how to change 
   await converged();
 });
 
-test("F28: what the controller has never heard of survives its writes", async () => {
+test("what the controller has never heard of survives its writes", async () => {
   const { azure, services, addScaleSet, addNodes, startController, converged } = await newWorld();
   const [[instance], [vm]] = [await addScaleSet("pool", 1), await addNodes([azure.addVm("vm")])];
   const novel = { novelty: { nested: [1, null, "kept"] } };

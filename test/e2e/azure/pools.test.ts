@@ -32,7 +32,7 @@ async function servingWorld(options = {}, fields = {}) {
 }
 
 describe("pools of NICs", () => {
-  test("F1: nodes that are not Ready stay in the pool", async () => {
+  test("nodes that are not Ready stay in the pool", async () => {
     const { azure, cluster, machines, settle, expectNoWrite } = await servingWorld();
     const status = { conditions: [{ type: "Ready", status: "False" }] };
     await settle();
@@ -44,7 +44,7 @@ describe("pools of NICs", () => {
     expect(azure.poolAddresses(POOL)).toEqual(ipsOf(machines));
   });
 
-  test("F2: the model is written first, so upgrades and new instances stay in the pool", async () => {
+  test("the model is written first, so upgrades and new instances stay in the pool", async () => {
     const { azure, services, machines, expectNoWrite, addNodes, settle } = await runningWorld({
       settings: { latencyMs: 100 },
     });
@@ -67,7 +67,7 @@ describe("pools of NICs", () => {
     expect(azure.poolAddresses(POOL)).toEqual(ipsOf(machines));
   });
 
-  test("F3: a node whose instance has gone stops no other from joining", async () => {
+  test("a node whose instance has gone stops no other from joining", async () => {
     const { azure, services, addScaleSet, addNodes, startController, converged } = await newWorld();
     const [a, ...others] = await addScaleSet();
     const d = azure.addInstance("pool");
@@ -86,7 +86,7 @@ describe("pools of NICs", () => {
     expect(await services.events("web", "Warning")).toEqual([]);
   });
 
-  test("F4: a node joins as soon as it has a providerID", async () => {
+  test("a node joins as soon as it has a providerID", async () => {
     const world = await newWorld();
     const { azure, cluster, services } = world;
     const [late, ...others] = azure.addScaleSet("pool", 3);
@@ -101,7 +101,7 @@ describe("pools of NICs", () => {
     await world.expectNoWrite(world.restartController);
   });
 
-  test("F5: every kind of machine joins, and leaves with the last Service", async () => {
+  test("every kind of machine joins, and leaves with the last Service", async () => {
     const { azure, services, addNodes, startController, converged } = await newWorld();
     const machines = await addNodes([
       ...azure.addScaleSet("uniform", 1),
@@ -122,7 +122,7 @@ describe("pools of NICs", () => {
     await converged();
   });
 
-  test("F14: a new node makes the controller list no other scale set's instances", async () => {
+  test("a new node makes the controller list no other scale set's instances", async () => {
     const { azure, services, addNodes, startController, converged } = await newWorld();
     const machines = Array.from({ length: 50 }, (_, at) =>
       azure.addScaleSet(`set${at}x`, at % 5 === 4 ? 0 : 1),
@@ -141,7 +141,7 @@ describe("pools of NICs", () => {
     expect(new Set(listed)).toEqual(new Set(["set7x"]));
   });
 
-  test("F34: a scale set whose nodes are all excluded loses the pool from its model, if asked", async () => {
+  test("a scale set whose nodes are all excluded loses the pool from its model, if asked", async () => {
     const world = await servingWorld();
     const { azure, machines } = world;
     const second = await world.addScaleSet("second", 2);
@@ -248,7 +248,7 @@ describe("pools of NICs", () => {
 });
 
 describe("pools of addresses", () => {
-  test("F33: a node that is out of service is set Down, if asked, and a cordon changes nothing", async () => {
+  test("a node that is out of service is set Down, if asked, and a cordon changes nothing", async () => {
     const world = await servingWorld({ config: IP_POOLS });
     const { azure, cluster, machines } = world;
     const states = () =>

@@ -20,7 +20,7 @@ import { useWorlds } from "./worlds.ts";
 
 const { runningWorld } = useWorlds();
 
-test("F6: a user's own IP is used, and never tagged or deleted", async () => {
+test("a user's own IP is used, and never tagged or deleted", async () => {
   const { azure, services, machines, converged } = await runningWorld();
   azure.addGroup("mine");
   const ip = azure.addPublicIp(azure.id("publicIPAddresses/Own-IP", { group: "mine" }));
@@ -41,7 +41,7 @@ test("F6: a user's own IP is used, and never tagged or deleted", async () => {
 });
 
 describe("a shared address", () => {
-  test("F9: two Services have one frontend, a third on a taken port warns, and the survivor keeps its own", async () => {
+  test("two Services have one frontend, a third on a taken port warns, and the survivor keeps its own", async () => {
     const { azure, services, machines, converged, settle, expectNoWrite } = await runningWorld();
     const address = azure.addPublicIp("shared").properties.ipAddress;
     const annotations = { "azure-pip-name": "shared" };
@@ -122,7 +122,7 @@ describe("a shared address", () => {
   );
 });
 
-test("F10: a Failed public IP is written again, not replaced", async () => {
+test("a Failed public IP is written again, not replaced", async () => {
   const { azure, services, machines, converged } = await runningWorld();
   azure.inject({ method: "PUT", type: "publicIPAddresses" }, faults.failedOperation(), { times: 1 });
   const web = await services.serve("web");
@@ -139,7 +139,7 @@ test("F10: a Failed public IP is written again, not replaced", async () => {
   expect(azure.writes({ method: "DELETE" })).toEqual([]);
 });
 
-test("F16: after a 412 the IP is read again, and keeps someone else's tag", async () => {
+test("after a 412 the IP is read again, and keeps someone else's tag", async () => {
   const { azure, services, converged } = await runningWorld();
   const ip = publicIpOf(await services.serve("web"));
   await converged();

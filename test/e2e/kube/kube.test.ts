@@ -195,7 +195,7 @@ describe("the informer", () => {
     await expect.poll(() => informer.values().length).toBe(129);
   });
 
-  test.each(["silence", "refuse"])("F26: nothing is missed after %s", async (group) => {
+  test.each(["silence", "refuse"])("nothing is missed after %s", async (group) => {
     await Promise.all([add(group, "deleted", "d"), add(group, "replaced", "r")]);
     const proxy = await relay();
     const { kubeconfig } = await cluster.user(group);
@@ -240,7 +240,7 @@ describe("the informer", () => {
     await synced();
   });
 
-  test("F27: requests and watches go on with a rotated token", async () => {
+  test("requests and watches go on with a rotated token", async () => {
     await cluster.user("rotating");
     const [old, next] = [await revocableToken("rotating"), await revocableToken("rotating")];
     const tokenFile = tempFile("token", `${old.token}\n`);
@@ -256,7 +256,7 @@ describe("the informer", () => {
     await holds(informer, "1");
   });
 
-  test("F26: a version that a restarted API server has forgotten (410) leads to a new list", async () => {
+  test("a version that a restarted API server has forgotten (410) leads to a new list", async () => {
     await add("gone", "a", "1");
     const kube = await open();
     const restarted = Promise.withResolvers();

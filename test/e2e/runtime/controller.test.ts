@@ -149,7 +149,7 @@ describe("start", () => {
     expect((await runCommand(CONTROLLER, ["--cloud-provider=aws"])).stderr).toContain("must be azure or osc");
   });
 
-  test("F24: routes without a table are refused, with every other problem, before any call to Azure", async () => {
+  test("routes without a table are refused, with every other problem, before any call to Azure", async () => {
     const log = await refusal({
       config: { routeTableName: undefined, location: undefined, routeTabelName: "routes" },
       flags: ["--leader-elect", "--cluster-cidr=10.0.0.0/33", "--node-filter-requirements=a in b"],

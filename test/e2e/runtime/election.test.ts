@@ -149,7 +149,7 @@ test("a leader whose Lease is taken exits and leaves it", async () => {
   expect((await lease()).holderIdentity).toBe("another");
 });
 
-test("F27: the Lease is renewed with a rotated token", async () => {
+test("the Lease is renewed with a rotated token", async () => {
   const secrets = "/api/v1/namespaces/kube-system/secrets";
   await cluster.post(secrets, { metadata: { name: "anchor" } });
   const old = await cluster.token("replica", { apiVersion: "v1", kind: "Secret", name: "anchor" });
