@@ -6,6 +6,7 @@ export const SUMMARIES = {
   explain: "Trace the path of a Service's or a node's traffic, and mark where it breaks. Changes nothing.",
   plan: "Show what the controller would change now. Changes nothing.",
   doctor: "Check the config, the cloud and the cluster, and give a remedy for each fault. Changes nothing.",
+  verify: "Create, edit and delete a real Service, and check each step in the cloud. Needs --yes.",
   cleanup: "List all that a cluster made in the cloud, and with --yes remove it. The cluster may be gone.",
   completion: "Print a script that completes commands and flags in bash or zsh.",
 };

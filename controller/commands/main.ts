@@ -15,6 +15,7 @@ const SUBCOMMANDS: Record<Exclude<CommandName, "completion">, () => Promise<Subc
   explain: async () => (await import("./explain.ts")).explain,
   plan: async () => (await import("./plan.ts")).plan,
   doctor: async () => (await import("./doctor.ts")).doctor,
+  verify: async () => (await import("./verify/verify.ts")).verify,
   cleanup: async () => (await import("./cleanup.ts")).cleanup,
 };
 

@@ -26,6 +26,7 @@ export const CLUSTER_FLAGS = [
   "configure-cloud-routes",
   "cluster-cidr",
   "allocate-node-cidrs",
+  "retain-addresses",
   ...LEASE_FLAGS,
 ];
 
@@ -107,8 +108,8 @@ export class Session {
     return this.#kube;
   }
 
-  readCluster({ inspector }: Cloud): Promise<ClusterView> {
-    const { log, signal } = this;
+  readCluster({ inspector }: Cloud, signal = this.signal): Promise<ClusterView> {
+    const { log } = this;
     return readCluster({ kube: this.kube(), log, signal }, this.options.nodeFilter, inspector.extras);
   }
 

@@ -1,0 +1,205 @@
+// A namespace of verify's own, and the life of each Service in it.
+import { randomBytes } from "node:crypto";
+import type { CoreV1Event, V1Service } from "@kubernetes/client-node";
+import { describeError } from "../../../shared/errors.ts";
+import { apiPath, isStatus } from "../../../shared/kube/client.ts";
+import { backoff, pause, systemClock } from "../../../shared/time.ts";
+import type { Cloud } from "../../cloud/provider.ts";
+import { toService, type Service } from "../../cluster/service.ts";
+import type { ClusterState } from "../../cluster/state.ts";
+import type { Session } from "../session.ts";
+import { addressesOf, faultsOfServed, remainsOf } from "./judge.ts";
+import { EDITS, manifestOf, type Exposure, type Habits, type StepName } from "./steps.ts";
+
+/** An interruption does not cut a write short, or it could land after the removal. */
+const WRITE_LIMIT_MS = 30_000;
+const MAX_POLL_MS = 5000;
+
+export interface StepResult {
+  readonly service: string;
+  readonly step: StepName;
+  readonly ok: boolean;
+  readonly seconds: number;
+  readonly problems: readonly string[];
+}
+
+type Check = (signal: AbortSignal) => Promise<string[]>;
+
+const writing = () => AbortSignal.timeout(WRITE_LIMIT_MS);
+
+function unlessAbsent(error: unknown): undefined {
+  if (!isStatus(error, 404)) throw error;
+}
+
+export class Trial {
+  /** Chosen here, so that it is known even if the answer to its creation is lost. */
+  readonly namespace = `cloud-verify-${randomBytes(4).toString("hex")}`;
+  /** What the deleted Services have left on purpose. */
+  readonly kept: string[] = [];
+  readonly #path = apiPath`/api/v1/namespaces/${this.namespace}`;
+  readonly #session: Session;
+  readonly #cloud: Cloud;
+  readonly #habits: Habits;
+  readonly #timeoutMs: number;
+  /** By name, each Service that may exist or have left something, as it was last seen. */
+  readonly #made = new Map<string, Service | undefined>();
+  #opened = false;
+
+  constructor(session: Session, cloud: Cloud, habits: Habits, timeoutMs: number) {
+    this.#habits = habits;
+    this.#session = session;
+    this.#cloud = cloud;
+    this.#timeoutMs = timeoutMs;
+  }
+
+  async open(): Promise<void> {
+    const metadata = { name: this.namespace, labels: { "app.kubernetes.io/name": "cloud-verify" } };
+    this.#opened = true;
+    try {
+      await this.#session.kube().create("/api/v1/namespaces", { metadata }, writing());
+    } catch (cause) {
+      if (isStatus(cause, 400, 401, 403, 409, 422)) this.#opened = false;
+      throw new Error(`cannot create namespace ${this.namespace}`, { cause });
+    }
+  }
+
+  /** Each step is taken only when the caller asks for its result. */
+  async *steps(name: Exposure, signal: AbortSignal): AsyncGenerator<StepResult> {
+    const kube = this.#session.kube();
+    const manifest = manifestOf(this.#habits, name);
+    const path = this.#pathOf(name);
+    const take = async (step: StepName, write: () => Promise<unknown>, check: Check) => {
+      signal.throwIfAborted();
+      const start = systemClock.now();
+      await write();
+      const faults = await this.#until(check, signal);
+      const seconds = Math.round((systemClock.now() - start) / 100) / 10;
+      const problems = faults.length > 0 ? [...faults, ...(await this.#warnings(name, signal))] : [];
+      return { service: name, step, ok: faults.length === 0, seconds, problems };
+    };
+
+    const create = async () => {
+      this.#made.set(name, undefined);
+      this.#made.set(name, toService(await kube.create(`${this.#path}/services`, manifest, writing())));
+    };
+    yield await take("create", create, this.#served(name, []));
+    const addresses = addressesOf(this.#made.get(name) ?? { ingress: [] });
+    for (const { step, spec } of EDITS)
+      yield await take(
+        step,
+        () => kube.patch(path, "merge", { spec }, writing()),
+        this.#served(name, addresses),
+      );
+    yield await take("delete", () => kube.delete(path, {}, writing()), this.#deleted(name));
+  }
+
+  /** Deletes all that was made, and waits for the controller until `signal` aborts. Returns what is left. */
+  async remove(signal: AbortSignal): Promise<string[]> {
+    if (!this.#opened) return [];
+    const names = [...this.#made.keys()];
+    const paths = [...names.map((name) => this.#pathOf(name)), this.#path];
+    const refusals = await Promise.all(
+      paths.map((path) =>
+        this.#session
+          .kube()
+          .delete(path, {}, writing())
+          .catch(unlessAbsent)
+          .then(
+            () => [],
+            (error: unknown) => [`Could not delete ${path}: ${describeError(error)}`],
+          ),
+      ),
+    );
+    if (refusals.flat().length > 0) return refusals.flat();
+    const left = names.map(async (name) => {
+      const faults = await this.#until(this.#deleted(name), signal).catch((error: unknown) => [
+        `Its deletion was asked for, but not seen to end${signal.aborted ? "." : `: ${describeError(error)}`}`,
+      ]);
+      return faults.map((fault) => `Service ${this.namespace}/${name}: ${fault}`);
+    });
+    return (await Promise.all(left)).flat();
+  }
+
+  #pathOf(name: string): string {
+    return this.#path + apiPath`/services/${name}`;
+  }
+
+  #read(name: string, signal: AbortSignal): Promise<V1Service | undefined> {
+    return this.#session.kube().get<V1Service>(this.#pathOf(name), signal).catch(unlessAbsent);
+  }
+
+  #served(name: string, before: readonly string[]): Check {
+    return async (signal) => {
+      const raw = await this.#read(name, signal);
+      const service = raw && toService(raw);
+      if (service?.spec.intent !== "ensure")
+        return ["Someone else has deleted it, or changed its type or class."];
+      this.#made.set(name, service);
+      const addresses = addressesOf(service);
+      if (addresses.length === 0)
+        return ["It has no address. Run doctor to see whether a controller is at work."];
+      const lost = before.filter((address) => !addresses.includes(address));
+      if (lost.length > 0) return [`It has lost its address ${lost.join(", ")}.`];
+      const cluster = await this.#session.readCluster(this.#cloud, signal);
+      return faultsOfServed(this.#cloud.inspector, cluster, service, signal);
+    };
+  }
+
+  #deleted(name: string): Check {
+    return async (signal) => {
+      const raw = await this.#read(name, signal);
+      if (raw) return [`It still waits for its finalizer ${raw.metadata?.finalizers?.join(", ") ?? ""}.`];
+      const last = this.#made.get(name);
+      if (!last) return [];
+      const cluster = await this.#session.readCluster(this.#cloud, signal);
+      const subject = { last, collectsLater: this.#habits.collectsLater };
+      const { faults, kept } = await remainsOf(this.#cloud.inspector, cluster, subject, signal);
+      if (faults.length > 0) return faults;
+      this.kept.push(...kept, ...(await this.#retained(last, cluster, signal)));
+      this.#made.delete(name);
+      return [];
+    };
+  }
+
+  /** No plan shows a retained address, as nothing is to be written for it yet. */
+  async #retained(
+    { key }: Service,
+    { services, nodes }: ClusterState,
+    signal: AbortSignal,
+  ): Promise<string[]> {
+    const { retainAddressesMs, podRanges } = this.#session.options;
+    if (retainAddressesMs === 0) return [];
+    const hints = { podRanges: podRanges.cluster, nodes };
+    const { kept } = await this.#cloud.inspector.leftovers(services, signal, hints);
+    return kept.flatMap(({ id, reason, retained }) =>
+      retained && reason.includes(key) ? `${id}: ${reason}` : [],
+    );
+  }
+
+  /** The faults at the last look. A look that fails says nothing of the controller, so the last one throws. */
+  async #until(check: Check, signal: AbortSignal): Promise<string[]> {
+    const deadline = systemClock.now() + this.#timeoutMs;
+    const longestPauseMs = Math.min(MAX_POLL_MS, this.#timeoutMs / 40);
+    for (let looks = 1; ; looks++) {
+      const isLast = systemClock.now() >= deadline;
+      try {
+        const faults = await check(signal);
+        if (faults.length === 0 || isLast) return faults;
+      } catch (error) {
+        if (isLast) throw error;
+      }
+      await pause(Math.min(backoff(looks, 200, longestPauseMs), deadline - systemClock.now()), signal);
+      signal.throwIfAborted();
+    }
+  }
+
+  /** They go with the namespace, and often hold the cause. Without the right to list them, the faults suffice. */
+  async #warnings(name: string, signal: AbortSignal): Promise<string[]> {
+    const query = new URLSearchParams({ fieldSelector: `type=Warning,involvedObject.name=${name}` });
+    const { items } = await this.#session
+      .kube()
+      .get<{ items: CoreV1Event[] }>(`${this.#path}/events?${query.toString()}`, signal)
+      .catch(() => ({ items: [] }));
+    return items.slice(-5).map(({ reason = "", message = "" }) => `Event ${reason}: ${message}`);
+  }
+}
