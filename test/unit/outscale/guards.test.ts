@@ -558,6 +558,70 @@ test("one Service with its load balancer shows --orphans that the cluster is the
 });
 
 describe("deletion", () => {
+  test("needs no deregistration and no further list, and leaves a group's rule from itself to go with it", async () => {
+    const rig = await newRig();
+    addGoBalancer(rig.cloud);
+    rig.account.addRule("sg-foo", "sg-foo", 22);
+    rig.cloud.intercept = refuse(/^Deregister/);
+    await rig.changeType();
+    expect([contentsOf(rig), rig.sent("DeleteSecurityGroupRule").length, rig.sent("ReadPublicIps")]).toEqual([
+      [],
+      1,
+      [],
+    ]);
+  });
+
+  test.each([{ OscK8sToDelete: "" }, { OscK8sServiceUID: UID }])("completes a mark of %j", async (tags) => {
+    const rig = await newRig();
+    addGoBalancer(rig.cloud);
+    rig.account.group("sg-foo").Tags.push(...toTags(tags));
+    await rig.changeType();
+    expect(rig.newWrites()[0]).toBe("CreateTags");
+  });
+
+  test("of a spare waits until the status names every instance, and marks its group once", async () => {
+    const rig = await newRig();
+    const all = ["a", "b", "c"].map((name) =>
+      addGoBalancer(rig.cloud, { name, group: `sg-${name}`, tags: OURS }),
+    );
+    const marked = toTags({ ...FOO, OscK8sToDelete: "" });
+    Object.assign(rig.account.group("sg-c"), {
+      Description: `Security group for Kubernetes service svc-foo (${UID})`,
+      Tags: marked,
+    });
+    const annotations = { instances: "2", name: "a,b" };
+    const linesWith = async (hostname) => {
+      rig.state().services = [];
+      return (await planned(rig, { annotations, ingress: [{ hostname: all[0].DnsName }, { hostname }] }))
+        .lines;
+    };
+    expect([await linesWith("old.lbu.test"), await linesWith(all[1].DnsName)]).toEqual([[], ["delete c"]]);
+  });
+
+  test("takes v0's rule from an untagged group that a backend and another VM have", async () => {
+    const rig = await newRig();
+    addV0Balancer(rig.cloud, { groups: ["sg-x"] });
+    addGoBalancer(rig.cloud, { name: "second", group: "sg-second", tags: OURS, vmIds: [] });
+    rig.account.group("sg-node").Tags = [];
+    rig.account.addVm({ tags: {} });
+    await rig.changeType();
+    expect(rig.account.rules("sg-node")).toEqual([]);
+  });
+
+  test("spares a group whose retention is over while another load balancer has it", async () => {
+    const rig = await newRig();
+    addGoBalancer(rig.cloud, { name: "other", tags: FOO });
+    rig.account.group("sg-foo").Tags.push(...toTags({ OscK8sRetainedUntil: "2025-01-01T00:00:00Z" }));
+    expect((await planned(rig)).lines).toEqual([]);
+  });
+
+  test("under retention shuts clients out first, even if the rest is refused", async () => {
+    const rig = await newRig({ retainAddressesMs: 60_000 });
+    addGoBalancer(rig.cloud);
+    rig.cloud.intercept = refuse(/^(Create|Delete)/);
+    expect(await rig.apply({ deleting: true })).toMatchObject({ state: "failed", overexposed: true });
+  });
+
   test("keeps no name from a new Service", async () => {
     const rig = await newRig();
     expect(
