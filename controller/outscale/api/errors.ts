@@ -32,8 +32,10 @@ export class OutscaleError extends Error {
   readonly code: string;
   readonly kind: ErrorKind;
   readonly retryAfterMs: number;
+  /** Kept out of the message, where it would make every attempt's failure look new. */
+  readonly requestId: string;
 
-  constructor(action: string, status: number, { code = "", detail = "", retryAfterMs = 0 }) {
+  constructor(action: string, status: number, { code = "", detail = "", retryAfterMs = 0, requestId = "" }) {
     const kind = kindOf(status, code);
     const remedies: Partial<Record<ErrorKind, string>> = {
       denied: `Check the access key, the secret key, the region and this machine's clock, and that the access policy allows ${action}.`,
@@ -46,6 +48,7 @@ export class OutscaleError extends Error {
     this.code = code;
     this.kind = kind;
     this.retryAfterMs = retryAfterMs;
+    this.requestId = printable(truncate(requestId, 100));
   }
 }
 

@@ -2,6 +2,7 @@
 import { XMLParser } from "fast-xml-parser";
 import { z } from "zod";
 import { errorCode } from "../../../shared/errors.ts";
+import { isRecord } from "../../../shared/json.ts";
 import type { Logger } from "../../../shared/log.ts";
 import { backoff, pause, type Clock } from "../../../shared/time.ts";
 import type { Connection, Message, Reply } from "./connection.ts";
@@ -31,6 +32,8 @@ export interface Call<T> {
   readonly operation: string;
   readonly effect: Effect;
   readonly reply: z.ZodType<T>;
+  /** Gets the ID of the request that succeeded. */
+  readonly onRequestId?: (id: string | undefined) => void;
 }
 
 /** Only so that one absurd header cannot stop the controller for good. */
@@ -53,6 +56,13 @@ const elbRefusal = z
   .object({ ErrorResponse: z.object({ Error: z.object({ Code: z.string(), Message: text }) }) })
   .transform(({ ErrorResponse: { Error: error } }) => ({ code: error.Code, detail: error.Message }));
 const refusal = oapiRefusal.or(elbRefusal);
+
+const identified = z.object({ RequestId: z.string() });
+const requestIdOf = (document: unknown): string | undefined =>
+  Object.values(document ?? {})
+    .flatMap((part: unknown) => [part, isRecord(part) && part.ResponseMetadata])
+    .map((part) => identified.safeParse(part).data?.RequestId)
+    .find(Boolean);
 
 /** The document in either API's format, or undefined for anything else, such as a proxy's error page. */
 function decode(body: string): unknown {
@@ -178,10 +188,11 @@ export class Transport {
     const document = decode(reply.body);
     if (reply.status !== 200) {
       const said = { ...refusal.safeParse(document).data, retryAfterMs: retryAfterMs(reply, clock) };
-      const error = new OutscaleError(action, reply.status, said);
+      const error = new OutscaleError(action, reply.status, { ...said, requestId: requestIdOf(document) });
       finish(error.kind);
       throw error;
     }
+    call.onRequestId?.(requestIdOf(document));
     const parsed = call.reply.safeParse(document);
     finish(parsed.success ? "ok" : "no-answer");
     if (parsed.success) return parsed.data;

@@ -13,7 +13,7 @@ import {
   type Rule,
   type Tags,
 } from "./resources.ts";
-import type { Effect, Transport } from "./transport.ts";
+import type { Call, Effect, Transport } from "./transport.ts";
 
 export type GroupWrite = { readonly group: string } & (
   | {
@@ -130,10 +130,15 @@ export function withNewGroup(write: Write, id: string): Write {
   return { ...write, group: real(write.group), rules };
 }
 
-export async function send(transport: Transport, write: Write, signal: AbortSignal): Promise<Receipt> {
+export async function send(
+  transport: Transport,
+  write: Write,
+  signal: AbortSignal,
+  onRequestId?: Call<unknown>["onRequestId"],
+): Promise<Receipt> {
   const operation = write.call;
   const oapi = (effect: Effect, fields: object) =>
-    transport.oapi({ operation, effect, reply: oapiReply }, fields, signal);
+    transport.oapi({ operation, effect, reply: oapiReply, onRequestId }, fields, signal);
   if ("group" in write) {
     const reply = await oapi(operation === "CreateTags" ? "idempotent" : "once", groupFields(write));
     if (operation !== "CreateSecurityGroup") return { write };
@@ -150,7 +155,7 @@ export async function send(transport: Transport, write: Write, signal: AbortSign
   const elb = (action: string, fields: Record<string, string>) => {
     const reply = z.object({ [`${action}Response`]: z.union([z.string(), z.object({})]) });
     return transport.elb(
-      { operation: action, effect: "idempotent", reply },
+      { operation: action, effect: "idempotent", reply, onRequestId },
       { LoadBalancerName, ...fields },
       signal,
     );

@@ -1,6 +1,7 @@
 // Deletes what no Service waits for: marked security groups, and load balancers whose retention is over.
 import { describeError } from "../../../shared/errors.ts";
 import { backoff } from "../../../shared/time.ts";
+import { leaks } from "../../metrics.ts";
 import type { Write } from "../api/writes.ts";
 import { describeWrite, inOneLine } from "../plan/describe.ts";
 import type { Plan } from "../plan/plan.ts";
@@ -27,6 +28,7 @@ export class Collector {
   consider(reading: Reading, from: number): (() => Promise<void>) | undefined {
     const { host, outscale } = this.#dependencies;
     const garbage = (this.#garbage = reading.plan.garbage);
+    leaks.set(garbage.size);
     const early = from < this.#readAfter;
     this.readAt = garbage.size > 0 && early ? this.#readAfter : Infinity;
     if (garbage.size === 0) this.#rounds = 0;
@@ -42,7 +44,8 @@ export class Collector {
   async #remove(id: string, writes: readonly Write[], { snapshot }: Reading): Promise<void> {
     const { outscale, cache, signal } = this.#dependencies;
     const describe = (write: Write) => inOneLine(describeWrite(write, writes, snapshot));
-    const onDone = (write: Write) => outscale.log.info(`Done: ${describe(write)}`);
+    const onDone = (write: Write, requestId?: string) =>
+      outscale.log.info({ requestId }, `Done: ${describe(write)}`);
     // A Service may have come for it since.
     const proceed = () => this.#garbage.has(id);
     for (const [write, error] of await execute(outscale, cache, { writes, proceed, onDone }, signal))

@@ -23,7 +23,7 @@ export interface Execution {
   readonly author?: string;
   /** Asked before each write. One that is held back counts as not made. */
   readonly proceed?: (write: Write) => boolean;
-  readonly onDone: (write: Write) => void;
+  readonly onDone: (write: Write, requestId: string | undefined) => void;
 }
 
 /** Otherwise it is something that the write names which is missing: a rule, a VM, a certificate. */
@@ -55,10 +55,12 @@ export async function execute(
   let newGroup: string | undefined;
 
   async function make(write: Write): Promise<void> {
-    const receipt = await send(transport, newGroup ? withNewGroup(write, newGroup) : write, signal);
+    let requestId: string | undefined;
+    const whole = newGroup ? withNewGroup(write, newGroup) : write;
+    const receipt = await send(transport, whole, signal, (id) => (requestId = id));
     newGroup ??= receipt.group?.id;
     cache.confirmed.record(receipt, author, clock.now());
-    onDone(write);
+    onDone(write, requestId);
   }
 
   /** One bad VM fails the whole call, so a refused call is halved until the culprits stand alone. */

@@ -299,10 +299,10 @@ export class ServiceReconciler {
       skipped++;
       return false;
     };
-    const onDone = (write: Write) => {
+    const onDone = (write: Write, requestId?: string) => {
       const change = inOneLine(describeWrite(write, writes, snapshot));
       made.push(change);
-      outscale.log.info({ service: key }, `Done: ${change}`);
+      outscale.log.info({ service: key, requestId }, `Done: ${change}`);
       this.#setbacks.forget(differenceOf(write));
     };
 

@@ -35,10 +35,13 @@ export class Setbacks {
   }
 
   note(key: string, error: unknown): void {
-    const count = (this.#byKey.get(key)?.count ?? 0) + 1;
+    const last = this.#byKey.get(key);
+    const count = (last?.count ?? 0) + 1;
+    // A new request ID alone would make a new Event of every attempt.
+    const told = last && describeError(last.error) === describeError(error) ? last.error : error;
     const passes = hasCode(error, GROUP_IN_USE) || hasCode(error, LOAD_BALANCER_BUSY);
     const waitMs = backoff(count, 250, Math.min(passes ? MAX_POLL_MS : Infinity, this.#maxMs), this.#clock);
-    this.#byKey.set(key, { error, count, retryAt: this.#clock.now() + waitMs });
+    this.#byKey.set(key, { error: told, count, retryAt: this.#clock.now() + waitMs });
   }
 
   keepOnly(keys: ReadonlySet<string>): void {
@@ -62,7 +65,12 @@ export class Setbacks {
   /** What to tell the Service, if this has failed. `subject` is like "load balancer web". */
   progressOf(key: string, subject: string): Progress | undefined {
     const setback = this.#byKey.get(key);
-    return setback && progressAfter(setback.error, setback.count, subject);
+    if (!setback) return undefined;
+    const { error, count } = setback;
+    const progress = progressAfter(error, count, subject);
+    return progress.state === "failed" && error instanceof OutscaleError && error.requestId
+      ? { ...progress, message: `${progress.message} OUTSCALE's request ID ${error.requestId}.` }
+      : progress;
   }
 }
 

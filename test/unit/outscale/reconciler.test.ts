@@ -36,7 +36,9 @@ test("one Service that the cloud rejects among 20 stops none of the others", asy
   await rig.waitFor("the verdicts", () =>
     keys.every((key, at) => rig.verdict(key)?.state === (at === 3 ? "failed" : "ready")),
   );
-  expect(rig.verdict(keys[3]).message).toContain("server-certificate/missing does not exist");
+  expect(rig.verdict(keys[3]).message).toMatch(
+    /server-certificate\/missing does not exist.* request ID request-\d+\.$/,
+  );
   expect(rig.account.balancers).toHaveLength(19);
   await Promise.all(keys.map(rig.remove));
   expect([rig.account.balancers.length, rig.account.groups.length, rig.account.rules("sg-worker")]).toEqual([
