@@ -30,7 +30,8 @@ export function describeSecurityRule(rule: SecurityRule): string {
   return `${access} ${protocol} ${summarise(portsOf(rule))} from ${summarise(sourcesOf(rule))} to ${summarise(destinationsOf(rule))}`;
 }
 
-const BOOKKEEPING = new Set(["provisioningState", "etag", "type", "resourceGuid"]);
+/** Azure keeps these itself. A frontend or probe lists the rules that use it. */
+const BOOKKEEPING = new Set(["provisioningState", "etag", "type", "resourceGuid", "loadBalancingRules"]);
 
 /** Every value by its path. A list is a set, and a reference is the name that it points at. */
 function flatten(value: unknown, path = "", into = new Map<string, Set<string>>()): Map<string, Set<string>> {

@@ -123,16 +123,19 @@ export class Batches {
     state.lastWasRetry = true;
   }
 
-  /** Forgets the requesters that no longer want anything, so that a corrected Service starts afresh. */
-  retain(outstanding: ReadonlyMap<string, ReadonlySet<string>>): void {
+  /**
+   * Forgets the requesters that no longer want anything, so that a corrected Service starts afresh. One that is
+   * `undecided` only waits for a read, and will want the same again.
+   */
+  retain(
+    outstanding: ReadonlyMap<string, ReadonlySet<string>>,
+    undecided: (requester: string) => boolean = () => false,
+  ): void {
     for (const [resource, state] of this.#states) {
       const wanting = outstanding.get(resource);
       const known = [...state.setbacks.keys(), ...state.trials.flatMap((group) => [...group])];
-      if (wanting)
-        this.#forget(
-          state,
-          known.filter((requester) => !wanting.has(requester)),
-        );
+      const done = known.filter((requester) => !wanting?.has(requester) && !undecided(requester));
+      if (wanting ?? done.length < known.length) this.#forget(state, done);
       else this.#states.delete(resource);
     }
   }

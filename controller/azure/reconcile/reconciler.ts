@@ -111,7 +111,7 @@ class Reconciler {
       history: this.#recall(now),
     });
     history.learn(next);
-    writer.retain(next.outstanding);
+    writer.retain(next.outstanding, (uid) => !next.planned.has(uid) && history.plannedAt(uid) < Infinity);
     const { ready, paused } = writer.select(next.writes);
     const byUid = new Map(ready.length > 0 ? cluster.services.map((service) => [service.uid, service]) : []);
     const isNew = (uid: string) =>

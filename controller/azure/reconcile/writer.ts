@@ -133,7 +133,7 @@ export class Writer {
   }
 
   /** Forgets what has come right. */
-  retain(outstanding: ReadonlyMap<string, ReadonlySet<string>>): void {
+  retain(outstanding: ReadonlyMap<string, ReadonlySet<string>>, undecided: (uid: string) => boolean): void {
     const wanted = new Map(outstanding);
     for (const { id, requesters } of this.#cache.writes)
       wanted.set(keyOf(id), new Set([...(wanted.get(keyOf(id)) ?? []), ...requesters]));
@@ -141,7 +141,7 @@ export class Writer {
     const now = this.#context.clock.now();
     for (const [key, { upkeepUntil }] of this.#last)
       if (now < upkeepUntil) wanted.set(key, new Set([...(wanted.get(key) ?? []), UPKEEP]));
-    this.batches.retain(wanted);
+    this.batches.retain(wanted, undecided);
     for (const [key, { changes }] of this.#last) {
       const wanting = wanted.get(key);
       if (!wanting) this.#last.delete(key);

@@ -1,5 +1,5 @@
 // Azure in the simulation.
-import { azureDefinition } from "../../../controller/azure/cloud.ts";
+import { loadInspector, azureDefinition } from "../../../controller/azure/cloud.ts";
 import { createAzure, type SimulatedAzure } from "../../support/azure/simulator/azure.ts";
 import { faults } from "../../support/azure/simulator/faults.ts";
 import { lower, rootOf } from "../../support/azure/simulator/ids.ts";
@@ -22,6 +22,8 @@ import {
   whileUnclear,
   wishOf,
 } from "./workload.ts";
+
+await loadInspector();
 
 const BOUNDS = {
   quick: { closeMs: 30 * SECOND, closeWrites: 3, settleMs: 3 * MINUTE, settleWrites: 30 },

@@ -1,5 +1,5 @@
 // OUTSCALE in the simulation.
-import { outscaleDefinition } from "../../../controller/outscale/cloud.ts";
+import { loadInspector, outscaleDefinition } from "../../../controller/outscale/cloud.ts";
 import { addGoBalancer } from "../../support/outscale/objects.ts";
 import { tagsOf } from "../../support/outscale/simulator/account.ts";
 import { createCloud, type Cloud } from "../../support/outscale/simulator/cloud.ts";
@@ -11,6 +11,8 @@ import type { World } from "../harness/world.ts";
 import { Judge } from "./judge.ts";
 import { OUTSCALE_STEPS } from "./steps.ts";
 import { PLAIN_LAYOUT, randomLayout, randomService, whileUnclear, wishOf } from "./workload.ts";
+
+await loadInspector();
 
 /** Nodes may join once a second, each with a write, through the minute that a deletion can take. */
 const BOUNDS = { closeMs: 30 * SECOND, closeWrites: 4, settleMs: 4 * MINUTE, settleWrites: 90 };

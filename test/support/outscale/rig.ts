@@ -1,11 +1,14 @@
 // The OUTSCALE reconciler and client in this process and in virtual time, between the simulator and a host that
 // holds Services in memory. Unlike an API server, it lets a test choose UIDs and node ports.
 import { expect, onTestFinished } from "vitest";
+import { loadInspector } from "../../../controller/outscale/cloud.ts";
 import { prepare } from "./client.ts";
 import { makeNode, makeService } from "./objects.ts";
 import { Refusal } from "./simulator/account.ts";
 import { createCloud } from "./simulator/cloud.ts";
 import { virtualTime } from "./virtual-time.ts";
+
+await loadInspector();
 
 export const NODE_NAME = "10.0.0.10.eu-west-2.compute.internal";
 

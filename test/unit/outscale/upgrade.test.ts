@@ -17,7 +17,10 @@ test("all that the last release stored is taken over with no write, and can be d
   expect(rig.cloud.calls.filter(({ write }) => write)).toEqual([]);
   for (const service of services) {
     const verdict = rig.verdict(service.key);
-    expect([verdict.state, verdict.notices, planStatus(service, verdict)]).toEqual(["ready", [], undefined]);
+    const { path, ...rest } = verdict;
+    expect([verdict.state, verdict.notices, planStatus(service, rest)]).toEqual(["ready", [], undefined]);
+    // The one thing that is new, from the first resync on.
+    expect(path).toEqual({});
   }
 
   await Promise.all(services.map(({ name, uid }) => rig.changeType({ name, uid })));
