@@ -6,7 +6,7 @@ import { ArmError, type ArmResource } from "../../../shared/azure/arm/arm.ts";
 import { pause } from "../../../shared/time.ts";
 import { batchSize } from "../../metrics.ts";
 import type { Kind, LoadBalancerResource } from "../model/resources.ts";
-import { UPKEEP, type Write } from "../plan/types.ts";
+import { REPAIR, UPKEEP, type Write } from "../plan/types.ts";
 import { tagChanges } from "../model/tags.ts";
 import { describeChange } from "../model/changes.ts";
 import { Batches } from "./batches.ts";
@@ -135,8 +135,9 @@ export class Writer {
   /** Forgets what has come right. */
   retain(outstanding: ReadonlyMap<string, ReadonlySet<string>>, undecided: (uid: string) => boolean): void {
     const wanted = new Map(outstanding);
+    // Whether a repair is still needed shows only once the running write has ended.
     for (const { id, requesters } of this.#cache.writes)
-      wanted.set(keyOf(id), new Set([...(wanted.get(keyOf(id)) ?? []), ...requesters]));
+      wanted.set(keyOf(id), new Set([...(wanted.get(keyOf(id)) ?? []), ...requesters, REPAIR]));
     // Tags are due only while a Service can be planned, and an edit of that must not begin their back-off anew.
     const now = this.#context.clock.now();
     for (const [key, { upkeepUntil }] of this.#last)

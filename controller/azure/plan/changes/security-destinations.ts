@@ -120,7 +120,10 @@ function forwardsOldPort({ currents, desired, doubted }: ServiceModel): boolean 
  * At a private address only a load balancing rule shows that a port is ours. So it opens after that rule is there,
  * and closes before the rule goes, and no leader finds a port that it cannot account for.
  */
-function addsAtPrivateAddress({ desired, namePrefix }: ServiceModel): DestinationUse["adds"] {
+function addsAtPrivateAddress({ desired, namePrefix, service }: ServiceModel): DestinationUse["adds"] {
+  // The rules of a failed first write are about to be taken out again.
+  if (service.ingress.length === 0 && desired?.loadBalancer.current && !desired.loadBalancer.confirmed)
+    return "on open ports";
   const keyOfRule = ({ properties: rule }: Rule) =>
     `${portKey(rule.protocol, rule.frontendPort)} ${rule.backendPort ?? 0}`;
   const present = new Set(desired?.loadBalancer.namedFor(namePrefix).rules.map(keyOfRule));

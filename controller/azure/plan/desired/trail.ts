@@ -4,6 +4,7 @@ import { addresses as annotations } from "../../annotations/catalogue.ts";
 import { canonicalAddress, familyOf } from "../../../../shared/cidr.ts";
 import { keyOf } from "../../../../shared/azure/resource-id.ts";
 import { READY, type Service } from "../../../cluster/service.ts";
+import { isDeny } from "../../model/security-rules.ts";
 import type { PlanBuilder } from "../builder.ts";
 import type { Trail } from "../types.ts";
 import type { Network } from "../current/network.ts";
@@ -52,6 +53,8 @@ export function nextTrail(
     new Set(clean ? now : [...earlier, ...now]);
   const ports = portsOfService(model);
   const reported = reportedBy(service);
+  // A deny rule is left while anything may still forward, so "secured" does not mean that it has gone.
+  const denied = reported.filter((address) => network.rulesAt.get(address)?.some(isDeny));
   return {
     blind: trail.blind && !served,
     loadBalancers: new Set(
@@ -59,7 +62,10 @@ export function nextTrail(
     ),
     // One that the status still shows stays, to be told from an additional address.
     addresses: addresses.union(served ? trail.addresses.intersection(new Set(reported)) : trail.addresses),
-    destinations: since(trail.destinations, desired ? [...addresses, ...settings.additionalIps] : held),
+    destinations: since(trail.destinations, [
+      ...denied,
+      ...(desired ? [...addresses, ...settings.additionalIps] : held),
+    ]),
     ports: since(trail.ports, desired || (!clean && reported.length > 0) ? ports.frontend.declared : []),
     nodePorts: since(trail.nodePorts, desired && !settings.floatingIp ? ports.nodes.declared : []),
     denyAtNodes:
