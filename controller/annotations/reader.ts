@@ -7,7 +7,8 @@ import { annotationsOf, likeliest, PORT, wouldNarrow } from "./typos.ts";
 import type { ValueType } from "./values.ts";
 
 const HELD = "That setting stays as it was until this is fixed.";
-const UNCLEAR = "Until this is fixed, who may reach the Service stays as it was, and it gets no new public address.";
+const UNCLEAR =
+  "Until this is fixed, who may reach the Service stays as it was, and it gets no new public address.";
 
 /** An annotation or a field of the spec. `key` may have "{port}" in it. */
 export interface Setting {

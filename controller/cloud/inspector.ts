@@ -10,8 +10,7 @@ export interface Inspector {
   readonly extras: ClusterExtras;
   /** Everything the load balancer engine would write from now until it is done. */
   plan(cluster: ClusterState, signal: AbortSignal): Promise<Preview>;
-  explainService(cluster: ClusterState, service: Service, signal: AbortSignal): Promise<PathStep>;
-  /** The same for several, in their order, from one reading of the cloud. */
+  /** A tree for each, in their order, from one reading of the cloud. */
   explainServices(
     cluster: ClusterState,
     services: readonly Service[],
@@ -31,7 +30,7 @@ export function loadedOnDemand(extras: ClusterExtras, load: () => Promise<Answer
   return {
     extras,
     plan: async (...args) => (await load()).plan(...args),
-    explainService: async (...args) => (await load()).explainService(...args),
+
     explainServices: async (...args) => (await load()).explainServices(...args),
     explainNode: async (...args) => (await load()).explainNode(...args),
     doctor: async (...args) => (await load()).doctor(...args),

@@ -6,7 +6,7 @@ import { isStatus, type KubeClient } from "../../shared/kube/client.ts";
 import { readLease, writeLease, type Lease } from "../../shared/kube/lease.ts";
 import type { Logger } from "../../shared/log.ts";
 import { backoff, pause, Trigger, type Clock } from "../../shared/time.ts";
-import { toNode, type Node } from "./node.ts";
+import type { Node } from "./node.ts";
 
 const LEASE = { namespace: "kube-system", name: "cloud-controller-manager-nodes" };
 /** Gzip in base64, of one line for each Node: its provider ID and internal addresses, with spaces between. */
@@ -23,13 +23,23 @@ interface Context {
 
 const lineOf = ({ providerId, internalIps }: Node): string => [providerId, ...internalIps].join(" ");
 
+const NO_NODE: Node = {
+  ...{
+    name: "",
+    uid: "",
+    createdAt: 0,
+    deleting: false,
+    labels: {},
+    providerId: "",
+    podCidrs: [],
+    taints: [],
+  },
+  ...{ internalIps: [], ready: false, networkUnavailable: undefined, scheduledEvent: undefined },
+};
+
 function nodeOf(line: string): Node {
-  const [providerID = "", ...addresses] = line.split(" ");
-  return toNode({
-    metadata: { name: providerID, uid: line },
-    spec: { providerID },
-    status: { addresses: addresses.map((address) => ({ type: "InternalIP", address })) },
-  });
+  const [providerId = "", ...addresses] = line.split(" ");
+  return { ...NO_NODE, name: providerId, uid: line, providerId, internalIps: addresses };
 }
 
 function linesIn(lease: Lease | undefined): string[] {

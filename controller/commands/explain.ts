@@ -82,10 +82,11 @@ async function trace(
   cluster: ClusterView,
   services: readonly Service[],
 ): Promise<PathStep[]> {
-  const trees = await inspector.explainServices?.(cluster, services, signal);
+  const trees = await inspector.explainServices(cluster, services, signal);
   const paths: PathStep[] = [];
   for (const [at, service] of services.entries()) {
-    const tree = trees?.[at] ?? (await inspector.explainService(cluster, service, signal));
+    const tree = trees[at];
+    if (!tree) throw new Error(`Service ${service.key} was not traced`);
     const actual = refusalOf(service);
     const told = tree.children?.some((link) => link.actual === actual);
     const refusal: PathStep[] =

@@ -45,8 +45,6 @@ export function azureInspector(azure: AzureContext): Answers {
       };
     },
 
-    explainService: async (cluster, service, signal) => (await tracer(azure, cluster, signal))(service),
-
     explainServices: async (cluster, services, signal) => services.map(await tracer(azure, cluster, signal)),
 
     async explainNode(cluster, node, signal) {

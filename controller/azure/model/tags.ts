@@ -116,5 +116,7 @@ export function withClusterTags<T extends Tags | undefined>(config: TagConfig, t
 /** The same text for the same change, whatever else the tags hold. */
 export function tagChanges(before: Tags = {}, after: Tags = {}): string {
   const names = new Set([...Object.keys(before), ...Object.keys(after)]);
-  return JSON.stringify([...names].filter((name) => before[name] !== after[name]).map((name) => [name, after[name]]));
+  return JSON.stringify(
+    [...names].filter((name) => before[name] !== after[name]).map((name) => [name, after[name]]),
+  );
 }

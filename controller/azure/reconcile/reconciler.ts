@@ -5,7 +5,9 @@ import type { Service } from "../../cluster/service.ts";
 import type { ClusterState } from "../../cluster/state.ts";
 import { leaks } from "../../metrics.ts";
 import type { AzureContext } from "../context.ts";
+import { namePrefixFor, namePrefixOf } from "../model/names.ts";
 import type { ReadTarget } from "../model/read-targets.ts";
+import type { LoadBalancerResource } from "../model/resources.ts";
 import { plan } from "../plan/plan.ts";
 import { forNodes, NODES, type History, type Write } from "../plan/types.ts";
 import { countLeaks } from "../plan/current/leaks.ts";
@@ -35,6 +37,17 @@ export async function runLoadBalancers(
 /** VMs and zones hardly change by themselves, and their lists are long. */
 const isSlowToChange = ({ id }: ReadTarget): boolean =>
   /\/Microsoft\.Compute(\/virtualMachines)?$|^\/subscriptions\/[^/]+\/providers\//i.test(id);
+
+/** A Service also asks for writes that take it off a load balancer, or that only repair one. */
+function places({ kind, body }: Write, uid: string): boolean {
+  if (kind !== "load balancer" || !body) return false;
+  const { loadBalancingRules = [], frontendIPConfigurations = [] } = (body as LoadBalancerResource)
+    .properties;
+  const prefix = namePrefixFor(uid);
+  return [...loadBalancingRules, ...frontendIPConfigurations].some(
+    ({ name }) => namePrefixOf(name) === prefix,
+  );
+}
 
 class Reconciler {
   readonly #azure: AzureContext;
@@ -171,8 +184,7 @@ class Reconciler {
       },
       inherited: (uid) => history.inherited(uid),
       writing: (resource) => this.#cache.writing(resource),
-      placedOn: (uid) =>
-        writesFor(uid).find(({ kind, method }) => kind === "load balancer" && method === "PUT")?.id,
+      placedOn: (uid) => writesFor(uid).find((write) => places(write, uid))?.id,
       selectBatch: (resource, requesters) => batches.selectBatch(resource, requesters),
       failure: (resource, requester) => batches.failure(resource, requester),
       failedNodeWrites: batches.failing(NODES),

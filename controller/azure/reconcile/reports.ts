@@ -48,7 +48,7 @@ export class Reports {
       const verdict = {
         ...planned,
         ...this.#correction(service, planned, plan.awaited.get(service.uid)),
-      } as Verdict;
+      };
       host.report(service, verdict);
       if (!("ingress" in verdict) && verdict.state !== "released") continue;
       if (!this.isServed(service))

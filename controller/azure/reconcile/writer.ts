@@ -154,7 +154,7 @@ export class Writer {
   #recordSuccess(write: Write, before: ArmResource | undefined): void {
     const { id, kind, requesters } = write;
     const key = keyOf(id);
-    const changes: LastWrite["changes"] = this.#last.get(key)?.changes ?? new Map();
+    const changes = new Map(this.#last.get(key)?.changes);
     const whole = write.changes ? "" : hash("sha256", wholeChange(write, before));
     for (const requester of requesters) {
       const digest = write.changes ? hash("sha256", write.changes.get(requester) ?? "") : whole;
@@ -193,7 +193,8 @@ function describeWrite(
       : [`${method} ${nameOf(id)}`];
   if (kind !== "backend pool")
     return describeChange(kind, before, { ...before, ...(body as ArmResource), id });
-  const pools = (before as LoadBalancerResource | undefined)?.properties.backendAddressPools ?? [];
+  const loadBalancer: LoadBalancerResource | undefined = before;
+  const pools = loadBalancer?.properties.backendAddressPools ?? [];
   const backendAddressPools = pools.map((pool) => (same(pool.name, nameOf(id)) ? body : pool));
   return describeChange("load balancer", before, {
     ...before,

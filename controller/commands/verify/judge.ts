@@ -25,7 +25,9 @@ export async function faultsOfServed(
   const unpublished = addressesOf(verdict).filter((address) => !published.includes(address));
   return [
     ...unpublished.map((address) => `The cloud has the address ${address}, which the status lacks.`),
-    ...brokenLinks(await inspector.explainService(state, asPlanned(service), signal)),
+    ...(await inspector.explainServices(state, [asPlanned(service)], signal)).flatMap((tree) =>
+      brokenLinks(tree),
+    ),
   ];
 }
 

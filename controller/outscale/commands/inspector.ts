@@ -43,9 +43,6 @@ export function outscaleInspector(outscale: OutscaleContext, names: ClusterNames
       };
     },
 
-    explainService: async (cluster, service, signal) =>
-      (await tracer(outscale, cluster, [service], signal))(service),
-
     explainServices: async (cluster, services, signal) =>
       services.map(await tracer(outscale, cluster, services, signal)),
 

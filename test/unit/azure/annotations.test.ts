@@ -66,7 +66,7 @@ test.each([
 test.each(["", "  "])("a value of %j is the same as none, wherever it has no meaning of its own", (blank) => {
   const meaningful = /dns-label|ip-tags/;
   for (const { key } of all.filter(({ key }) => !meaningful.test(key))) {
-    const { notices, ...settings } = read({ [key.replace("{port}", "80")]: blank });
+    const settings = read({ [key.replace("{port}", "80")]: blank });
     expect({ ...settings, notices: [] }, key).toEqual(read({}));
   }
 });

@@ -20,7 +20,6 @@ const CONTROL_PLANE: Exclusion = {
   remedy: "set excludeMasterFromStandardLB: false in the cloud config",
 };
 
-
 export function addressOfNode({ internalIps }: Node, family: Family): string | undefined {
   const address = internalIps.find((item) => familyOf(item) === family);
   return address && canonicalAddress(address);
