@@ -349,11 +349,15 @@ spec:
                 secretKeyRef:
                   key: access_key
                   name: osc-secret
+            - name: OSC_ACCESS_KEY_FILE
+              value: /var/run/osc/access_key
             - name: OSC_SECRET_KEY
               valueFrom:
                 secretKeyRef:
                   key: secret_key
                   name: osc-secret
+            - name: OSC_SECRET_KEY_FILE
+              value: /var/run/osc/secret_key
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
           resources:
@@ -387,6 +391,14 @@ spec:
               path: /readyz
             timeoutSeconds: 5
             failureThreshold: 6
+          volumeMounts:
+            - mountPath: /var/run/osc
+              name: osc
+              readOnly: true
+      volumes:
+        - name: osc
+          secret:
+            secretName: osc-secret
 
 ---
 # Source: cloud-provider-ts/templates/agent-policy.yaml

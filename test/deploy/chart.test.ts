@@ -245,6 +245,8 @@ test("takes every value of cloud-provider-osc's chart", async () => {
   expect(envOf(controller)).toEqual({
     OSC_ACCESS_KEY: { secretKeyRef: { name: "keys", key: "key_id" } },
     OSC_SECRET_KEY: { secretKeyRef: { name: "keys", key: "access_key" } },
+    OSC_ACCESS_KEY_FILE: "/var/run/osc/key_id",
+    OSC_SECRET_KEY_FILE: "/var/run/osc/access_key",
     OSC_ENDPOINT_API: GO_OSC_VALUES.customEndpoint,
     OSC_ENDPOINT_LBU: GO_OSC_VALUES.customEndpointLbu,
     OSC_CLUSTER_ID: "prod",

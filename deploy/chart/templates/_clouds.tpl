@@ -33,6 +33,9 @@ env:
       secretKeyRef:
         name: {{ quote $secret }}
         key: {{ $key }}
+  {{- /* The file wins, and follows a rotation. The variable is for an image that reads no file. */}}
+  - name: {{ $name }}_FILE
+    value: /var/run/osc/{{ $key }}
   {{- end }}
   {{- end }}
   {{- range $name, $value := dict "OSC_ENDPOINT_API" .Values.customEndpoint "OSC_ENDPOINT_LBU" .Values.customEndpointLbu "OSC_CLUSTER_ID" .Values.customClusterID "HTTPS_PROXY" .Values.httpsProxy "NO_PROXY" .Values.noProxy }}
@@ -46,7 +49,7 @@ env:
     value: /var/run/ca-bundle/{{ $ca.key }}
   {{- end }}
 {{- $secrets := dict }}
-{{- if $fromFile }}{{ $_ := set $secrets "osc" $secret }}{{ end }}
+{{- if $secret }}{{ $_ := set $secrets "osc" $secret }}{{ end }}
 {{- if $ca.name }}{{ $_ := set $secrets "ca-bundle" $ca.name }}{{ end }}
 volumeMounts:
   {{- range $volume, $_ := $secrets }}
