@@ -92,6 +92,7 @@ export class Batches {
     ) {
       if (kind !== "race" || state.streak >= PATIENCE.race)
         for (const requester of requesters) this.#record(state, requester, failure, false);
+      if (kind === "race" && failure.dear) return backoff(state.streak, 500, 60_000, this.#clock);
       return kind === "race"
         ? backoff(state.streak, 20, 10_000, this.#clock)
         : backoff(state.streak, 400, 15_000, this.#clock);

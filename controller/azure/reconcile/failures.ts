@@ -23,6 +23,8 @@ export interface Failure {
   readonly message: string;
   /** Azure's IDs for the request, as a sentence. */
   readonly trace?: string;
+  /** Set if a whole operation ran and failed, which is too dear to repeat soon. Closing a port is worth that. */
+  readonly dear?: boolean;
   /** The lower-case ID of a resource whose state Azure gave as the reason. */
   readonly unprovisioned?: string;
 }
@@ -60,6 +62,7 @@ export function failureOf(write: Write, error: unknown): Failure {
   ].filter(Boolean);
   return {
     kind: classify(error),
+    dear: arm?.status === 0 && write.kind !== "security group",
     message: describeFailure(write, error),
     trace: ids.length > 0 ? `Azure's ${ids.join(", ")}.` : undefined,
     unprovisioned: arm?.codes.includes(UNPROVISIONED)
