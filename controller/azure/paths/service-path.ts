@@ -176,9 +176,10 @@ export class ServicePaths {
     );
     const ruleSpecs = ruleSpecsOf(settings, desiredFrontend.family);
     const destinations = settings.floatingIp ? [desiredFrontend.address] : nodeAddresses;
-    // A Service that cannot be planned has no settings to measure its security rules by.
+    // A Service that cannot be planned, or is held while closed, has no settings to measure its security rules by.
+    const heldClosed = settings.held.sources && !ruleSpecs.some(({ allow }) => allow);
     const security =
-      group && model.mode === "ensure"
+      group && model.mode === "ensure" && !heldClosed
         ? ports.flatMap((port) => {
             const traffic = {
               destinations,

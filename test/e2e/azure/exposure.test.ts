@@ -314,7 +314,8 @@ describe("bad input", () => {
     await stopControllers();
     azure.edit(NSG, ({ properties }) => (properties.securityRules = []));
     await services.change("web", annotated({ "azure-load-balancer-internal": "True" }));
-    await expectNoWrite(() => startController() && expectOneWarning(services, "web", /"True"/));
+    await expectNoWrite(() => startController() && services.warning("web", /"True"/));
+    await expectOneWarning(services, "web", /"True"/);
     expect([services.addresses("web"), reached(azure, web)]).toEqual([[addressOf(web)], []]);
   });
 
