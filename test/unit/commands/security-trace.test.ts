@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { trace } from "../../../controller/azure/commands/explain/security-trace.ts";
+import { trace } from "../../../controller/azure/paths/security-trace.ts";
 
 const rule = (name, priority, access, fields = {}) => ({
   name,
