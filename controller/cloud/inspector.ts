@@ -30,7 +30,6 @@ export function loadedOnDemand(extras: ClusterExtras, load: () => Promise<Answer
   return {
     extras,
     plan: async (...args) => (await load()).plan(...args),
-
     explainServices: async (...args) => (await load()).explainServices(...args),
     explainNode: async (...args) => (await load()).explainNode(...args),
     doctor: async (...args) => (await load()).doctor(...args),

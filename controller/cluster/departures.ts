@@ -23,23 +23,22 @@ interface Context {
 
 const lineOf = ({ providerId, internalIps }: Node): string => [providerId, ...internalIps].join(" ");
 
-const NO_NODE: Node = {
-  ...{
-    name: "",
-    uid: "",
+function nodeOf(line: string): Node {
+  const [providerId = "", ...addresses] = line.split(" ");
+  return {
+    name: providerId,
+    uid: line,
     createdAt: 0,
     deleting: false,
     labels: {},
-    providerId: "",
+    providerId,
     podCidrs: [],
     taints: [],
-  },
-  ...{ internalIps: [], ready: false, networkUnavailable: undefined, scheduledEvent: undefined },
-};
-
-function nodeOf(line: string): Node {
-  const [providerId = "", ...addresses] = line.split(" ");
-  return { ...NO_NODE, name: providerId, uid: line, providerId, internalIps: addresses };
+    internalIps: addresses,
+    ready: false,
+    networkUnavailable: undefined,
+    scheduledEvent: undefined,
+  };
 }
 
 function linesIn(lease: Lease | undefined): string[] {

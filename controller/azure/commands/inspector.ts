@@ -2,9 +2,7 @@
 import { parseProviderId } from "../../../shared/azure/resource-id.ts";
 import { describeError } from "../../../shared/errors.ts";
 import type { Node } from "../../cluster/node.ts";
-import type { Service } from "../../cluster/service.ts";
 import { isBroken, pathOf, type Answers, type PathStep } from "../../cloud/inspector.ts";
-import type { ClusterState } from "../../cluster/state.ts";
 import type { AzureContext } from "../context.ts";
 import { isManaged } from "../model/node-vms.ts";
 import { machineStates } from "../instances/states.ts";
@@ -45,7 +43,17 @@ export function azureInspector(azure: AzureContext): Answers {
       };
     },
 
-    explainServices: async (cluster, services, signal) => services.map(await tracer(azure, cluster, signal)),
+    async explainServices(cluster, services, signal) {
+      const [preview, attachment] = await Promise.all([
+        previewLoadBalancers(azure, cluster, signal),
+        attachmentLinks(azure, cluster.nodes, signal),
+      ]);
+      const paths = new ServicePaths(plansOf(preview), cluster.nodes);
+      return services.map((service) => {
+        const tree = paths.of(service);
+        return { ...tree, children: [...(tree.children ?? []), ...attachment] };
+      });
+    },
 
     async explainNode(cluster, node, signal) {
       const services = cluster.services.filter(({ spec }) => spec.intent === "ensure");
@@ -73,18 +81,6 @@ export function azureInspector(azure: AzureContext): Answers {
     doctor: (cluster, signal, loops = DEFAULT_LOOPS) => examine(azure, cluster, loops, signal),
 
     leftovers: (live, signal, hints) => findLeftovers(azure, live, signal, hints),
-  };
-}
-
-async function tracer(azure: AzureContext, cluster: ClusterState, signal: AbortSignal) {
-  const [preview, attachment] = await Promise.all([
-    previewLoadBalancers(azure, cluster, signal),
-    attachmentLinks(azure, cluster.nodes, signal),
-  ]);
-  const paths = new ServicePaths(plansOf(preview), cluster.nodes);
-  return (service: Service): PathStep => {
-    const tree = paths.of(service);
-    return { ...tree, children: [...(tree.children ?? []), ...attachment] };
   };
 }
 

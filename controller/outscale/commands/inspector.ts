@@ -1,7 +1,5 @@
 // OUTSCALE's answers to the explain, plan, doctor and cleanup commands.
 import { pathOf, type Answers } from "../../cloud/inspector.ts";
-import type { ClusterState } from "../../cluster/state.ts";
-import type { Service } from "../../cluster/service.ts";
 
 import type { OutscaleContext } from "../context.ts";
 import { vmIdsOf } from "../node-vms.ts";
@@ -43,8 +41,20 @@ export function outscaleInspector(outscale: OutscaleContext, names: ClusterNames
       };
     },
 
-    explainServices: async (cluster, services, signal) =>
-      services.map(await tracer(outscale, cluster, services, signal)),
+    async explainServices(cluster, services, signal) {
+      const uids = new Set(services.map(({ uid }) => uid));
+      const { plan, snapshot } = await readInFull(
+        outscale,
+        cluster,
+        ({ service }) => uids.has(service.uid),
+        signal,
+      );
+      return services.map(({ uid, key }) => {
+        const own = plan.services.find(({ model }) => model.service.uid === uid);
+        if (!own) throw new Error(`Service ${key} is not among the cluster's Services`);
+        return explainService(own, snapshot);
+      });
+    },
 
     async explainNode(cluster, node, signal) {
       const { plan, snapshot } = await readInFull(outscale, cluster, () => false, signal);
@@ -58,25 +68,5 @@ export function outscaleInspector(outscale: OutscaleContext, names: ClusterNames
 
     leftovers: (services, signal, hints) =>
       findLeftovers(outscale, names, { services, nodes: hints?.nodes ?? (services && []) }, signal),
-  };
-}
-
-async function tracer(
-  outscale: OutscaleContext,
-  cluster: ClusterState,
-  services: readonly Service[],
-  signal: AbortSignal,
-) {
-  const uids = new Set(services.map(({ uid }) => uid));
-  const { plan, snapshot } = await readInFull(
-    outscale,
-    cluster,
-    ({ service }) => uids.has(service.uid),
-    signal,
-  );
-  return ({ uid, key }: Service) => {
-    const own = plan.services.find(({ model }) => model.service.uid === uid);
-    if (!own) throw new Error(`Service ${key} is not among the cluster's Services`);
-    return explainService(own, snapshot);
   };
 }
