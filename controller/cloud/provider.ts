@@ -22,6 +22,10 @@ export interface Cloud {
 }
 
 export interface CloudDefinition<Table extends FlagTable = FlagTable> extends CloudTraits<Table> {
+  /** The annotation that, set to "true", asks for an internal load balancer. */
+  readonly internalKey: string;
+  /** Go's controller only marks some of what a deleted Service had, and collects it some time later. */
+  readonly collectsLater: boolean;
   /** Checks all that can be checked without the network. Called again for each changed config. */
   prepare(context: CloudContext<Table>): Prepared | Promise<Prepared>;
   /** For the check command, and loaded only by it. `config` is given if the user named one that can be read. */

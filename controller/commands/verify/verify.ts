@@ -1,15 +1,16 @@
 import { flag } from "../../../shared/cli/flags.ts";
 import { describeError, UsageError } from "../../../shared/errors.ts";
 import { plural } from "../../../shared/text.ts";
+import { systemClock } from "../../../shared/time.ts";
 import { FOUND, type Subcommand } from "../command.ts";
 import { withFinalizers } from "../read-cluster.ts";
 import type { Paint } from "../render.ts";
 import { Session } from "../session.ts";
-import { habitsOf, type Exposure } from "./steps.ts";
+import { takeOverInterruptions } from "./interruptions.ts";
+import type { Exposure } from "./steps.ts";
 import { Trial, type StepResult } from "./trial.ts";
 
-/** The program is ended ten seconds after a signal, and the report must be out by then. */
-const GRACE_MS = 8000;
+const REMINDER_MS = 30_000;
 
 export const verify: Subcommand = {
   found: "a step failed",
@@ -28,7 +29,6 @@ export const verify: Subcommand = {
           `which ${definition.title} may charge for. Nothing has changed; ${yes ? "leave out --dry-run" : "add --yes"} to go ahead.`,
       );
     }
-    const habits = habitsOf(definition.provider);
     // The session keeps the cluster's config Secret from a command with --yes. This one only reads the cloud.
     const session = await Session.start({ definition, parsed: { ...parsed, flags }, signal });
     session.kube();
@@ -38,17 +38,28 @@ export const verify: Subcommand = {
     const { wrongIdentity } = await cloud.inspector.plan(cluster, signal);
     if (wrongIdentity) throw new UsageError(wrongIdentity);
 
-    const trial = new Trial(session, cloud, habits, flags.timeout as number);
+    const interruptions = takeOverInterruptions(signal);
+    interruptions.first.addEventListener("abort", () =>
+      session.note(
+        "Interrupted. Removing what was made, and waiting until it has gone, which can take minutes. " +
+          "Press Ctrl-C again to leave at once.",
+      ),
+    );
+    const trial = new Trial({
+      session,
+      cloud,
+      definition,
+      interruptions,
+      timeoutMs: flags.timeout as number,
+    });
     const { namespace, kept } = trial;
-    const graceOver = new AbortController();
-    signal.addEventListener("abort", () => setTimeout(() => graceOver.abort(), GRACE_MS));
     const steps: StepResult[] = [];
     const takeSteps = async (): Promise<undefined> => {
-      signal.throwIfAborted();
+      interruptions.first.throwIfAborted();
       await trial.open();
       session.progress((paint) => [paint(`Verifying in namespace ${namespace}.`)]);
       for (const exposure of exposures) {
-        for await (const result of trial.steps(exposure, signal)) {
+        for await (const result of trial.steps(exposure)) {
           steps.push(result);
           session.progress((paint) => renderStep(result, paint));
           if (!result.ok) return;
@@ -56,11 +67,17 @@ export const verify: Subcommand = {
       }
     };
     const error = await takeSteps().catch((cause: unknown) =>
-      signal.aborted ? "interrupted" : describeError(cause),
+      interruptions.first.aborted ? "interrupted" : describeError(cause),
     );
     const failed = steps.find(({ ok }) => !ok);
-    if (error ?? failed) session.note("Removing what was made.");
-    const left = await trial.remove(graceOver.signal);
+    if ((error ?? failed) && !interruptions.first.aborted) session.note("Removing what was made.");
+    const left = await trial.remove(reminder(session));
+    const remedy = [
+      "To remove it, with a controller at work:",
+      `  kubectl delete namespace ${namespace} --ignore-not-found`,
+      `  ${definition.provider}-cloud-controller-manager cleanup --orphans --cluster-name=${session.options.clusterName}`,
+      "The second lists what is then still in the cloud. Give it this command's config, and --yes to remove that.",
+    ];
 
     const passed = !error && !failed && left.length === 0;
     const nothingElse = kept.length > 0 ? "Nothing else is left." : "Nothing is left.";
@@ -71,18 +88,27 @@ export const verify: Subcommand = {
         : `Stopped: ${error ?? "the removal failed"}.`;
     return {
       exitCode: passed ? 0 : failed ? FOUND : 1,
-      json: { passed, namespace, steps, kept, left, error },
+      json: { passed, namespace, steps, kept, left, error, ...(left.length > 0 && { remedy }) },
       text: (paint) => [
         ...kept.map((what) => paint(`= ${what}`, "dim")),
         ...left.map((what) => paint(`! ${what}`, "yellow")),
         "",
-        paint(
-          `${outcome} ${left.length === 0 ? nothingElse : `Check that namespace ${namespace} goes, and then run cleanup --orphans.`}`,
-        ),
+        paint(`${outcome} ${left.length === 0 ? nothingElse : "What is marked ! is left."}`),
+        ...(left.length === 0 ? [] : remedy.map((line) => paint(line))),
       ],
     };
   },
 };
+
+/** Says what the removal waits for, at once and then now and again. */
+function reminder(session: Session): (left: readonly string[]) => void {
+  let due = -Infinity;
+  return (left) => {
+    if (systemClock.now() < due) return;
+    due = systemClock.now() + REMINDER_MS;
+    for (const what of left) session.note(`Waiting: ${what}`);
+  };
+}
 
 function renderStep({ service, step, ok, seconds, problems }: StepResult, paint: Paint): string[] {
   const mark = ok ? paint("✓", "green") : paint("✗", "red");

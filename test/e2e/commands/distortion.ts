@@ -5,22 +5,32 @@ import { createInterface } from "node:readline";
 import { text } from "node:stream/consumers";
 import { onTestFinished } from "vitest";
 
+const disguise = (text: string) =>
+  text
+    .replace(/"LoadBalancer(Ready|Path|Backends)"/g, '"Foreign$1"')
+    .replaceAll("cloud-controller-manager-nodes", "foreign-nodes");
+
+const reveal = (text: string) =>
+  text
+    .replace(/"Foreign(Ready|Path|Backends)"/g, '"LoadBalancer$1"')
+    .replaceAll("foreign-nodes", "cloud-controller-manager-nodes");
+
 /**
- * Returns the kubeconfig of a controller that, like Go's, sets none of our conditions.
+ * Returns the kubeconfig of a controller that, like Go's, sets none of our conditions and keeps no list of Nodes.
  * `sees` rewrites each answer and each line of a watch; "" hides it.
  */
 export async function distortedKubeconfig(cluster, sees = (line: string) => line) {
   const { cert, key } = cluster.tls;
   const server = createServer({ cert, key }, async (incoming, outgoing) => {
     const sent = await text(incoming).catch(() => "");
-    const body = sent.replace(/"LoadBalancer(Ready|Path|Backends)"/g, '"Foreign$1"');
+    const body = disguise(sent);
     const { authorization, "content-type": type = "application/json" } = incoming.headers;
     const options = { method: incoming.method, ca: cert, headers: { authorization, "content-type": type } };
-    const upstream = request(cluster.url + incoming.url, options, (answer) => {
+    const upstream = request(cluster.url + disguise(incoming.url), options, (answer) => {
       outgoing.writeHead(answer.statusCode, { "content-type": "application/json" }).flushHeaders();
       createInterface({ input: answer })
         .on("line", (line) => {
-          const seen = sees(line.replace(/"Foreign(Ready|Path|Backends)"/g, '"LoadBalancer$1"'));
+          const seen = sees(reveal(line));
           if (seen) outgoing.write(`${seen}\n`);
         })
         .on("error", () => outgoing.destroy())

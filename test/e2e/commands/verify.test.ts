@@ -1,7 +1,7 @@
 // verify, against sound and broken controllers on both clouds.
 import { describe, expect, onTestFinished, test } from "vitest";
 import { CONTROLLER, startWorld } from "../../support/azure/world.ts";
-import { startCommand } from "../../support/harness/index.ts";
+import { sleep, startCommand } from "../../support/harness/index.ts";
 import { FAST } from "../../support/outscale/client.ts";
 import { useWorlds } from "../../support/outscale/world.ts";
 import { distortedKubeconfig } from "./distortion.ts";
@@ -18,6 +18,13 @@ const clouds = {
     return {
       ...world,
       start: (args) => startCommand(CONTROLLER, [...args, `--cloud-config=${world.configFile()}`], { env }),
+      /** Ours writes no tag that Go's does not, so there is nothing to take off. */
+      keepToGoTags(seen) {
+        world.azure.afterWrite(() => {
+          for (const { tags = {} } of world.azure.list()) Object.keys(tags).forEach((key) => seen.add(key));
+        });
+        return ["k8s-azure-cluster-name", "k8s-azure-service"];
+      },
       balancers: () =>
         world.azure.list().filter(({ id }) => /\/(loadBalancers|publicIPAddresses)\//i.test(id)),
     };
@@ -29,6 +36,17 @@ const clouds = {
     return {
       ...world,
       start: (args) => startCommand("osc-cloud-controller-manager", [...args, ...FAST], { env }),
+      keepToGoTags(seen) {
+        const { account } = world;
+        world.cloud.afterWrite = () => {
+          for (const item of [...account.balancers, ...account.groups]) {
+            item.Tags = item.Tags.filter(({ Key }) => !/^OscK8sService(UID|Namespace)$/.test(Key));
+            item.Description &&= item.Description.replace(/ \([\da-f-]{36}\)$/, "");
+          }
+          for (const { Key } of account.balancers.flatMap(({ Tags }) => Tags)) seen.add(Key.split("/")[0]);
+        };
+        return ["OscK8sClusterID", "OscK8sService"];
+      },
       balancers: () => world.account.balancers,
     };
   },
@@ -74,9 +92,10 @@ function takeOverDeletions(world, tidy = () => undefined) {
 }
 
 describe.each(Object.entries(clouds))("on %s", (_, newWorld) => {
-  test("a sound controller passes every step without our conditions, and nothing is left", async () => {
+  test("a sound controller passes every step without our conditions, tags or Leases, and nothing is left", async () => {
     const world = await newWorld();
-    const conditions = new Set();
+    const [conditions, tags] = [new Set(), new Set()];
+    const goTags = world.keepToGoTags(tags);
     world.services.onChange((next) => next?.status.conditions?.forEach(({ type }) => conditions.add(type)));
     world.startController({ kubeconfig: await distortedKubeconfig(world.cluster) });
     const report = await reportOf(world.start([...VERIFY, "--public", "--timeout=40s"]));
@@ -89,6 +108,9 @@ describe.each(Object.entries(clouds))("on %s", (_, newWorld) => {
     );
     expect(conditions).toContain("ForeignReady");
     expect(conditions).not.toContain("LoadBalancerReady");
+    expect([...tags].toSorted()).toEqual(goTags);
+    const leases = await world.cluster.list("/apis/coordination.k8s.io/v1/leases");
+    expect(leases.filter(({ metadata }) => metadata.name.startsWith("cloud-controller"))).toEqual([]);
     await expectNothingLeft(world, report);
   });
 
@@ -135,6 +157,46 @@ describe.each(Object.entries(clouds))("on %s", (_, newWorld) => {
     expect(report).toMatchObject({ code: 1, passed: false, error: "interrupted" });
     await expectNothingLeft(world, report);
   });
+});
+
+/** Interrupts verify while the controller is paused, so that nothing can go yet. */
+async function interruptWithPausedController(args) {
+  const world = await clouds.Azure();
+  const controller = world.startController();
+  // The first step has to fit into the timeout.
+  await world.waitFor("a controller at work", () => world.azure.reads().length > 0);
+  const child = world.start(args);
+  await child.waitForLog("internal create");
+  controller.signal("SIGSTOP");
+  child.signal("SIGINT");
+  await child.waitForLog(/Press Ctrl-C again[^]*Waiting: .*Still to delete: load balancer/);
+  return { world, controller, child };
+}
+
+test("after an interruption, it waits for a slow removal beyond every limit", async () => {
+  const { world, controller, child } = await interruptWithPausedController([...VERIFY, "--timeout=10s"]);
+  // Ten seconds is also what any other command gets after a signal.
+  await sleep(10_500);
+  expect(child.running(), child.log()).toBe(true);
+  controller.signal("SIGCONT");
+  const report = await reportOf(child);
+  expect(report).toMatchObject({ code: 1, error: "interrupted" });
+  await expectNothingLeft(world, report);
+});
+
+test("a second interruption leaves, with what is left and commands that remove it", async () => {
+  const { world, controller, child } = await interruptWithPausedController(["verify", "--yes"]);
+  child.signal("SIGINT");
+  expect((await child.exited).code).toBe(1);
+  expect(child.stdout()).toMatch(/^! Service cloud-verify-\w+\/internal: It still waits for its finalizer/m);
+  expect(child.stdout()).toMatch(/^! .*Still to delete: load balancer kubernetes-internal/m);
+  const printed = (program) => new RegExp(`^  ${program} (.*)`, "m").exec(child.stdout())[1].split(" ");
+  // No namespace controller runs here, so kubectl would wait for ever.
+  await world.cluster.kubectl([...printed("kubectl"), "--wait=false"]);
+  controller.signal("SIGCONT");
+  await world.waitFor("the removal", () => world.balancers().length === 0);
+  const cleanup = world.start(printed(CONTROLLER));
+  expect((await cleanup.exited).code, cleanup.log()).toBe(0);
 });
 
 test("on OUTSCALE, a security group that is only marked for collection, as by Go, fails nothing", async () => {
