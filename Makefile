@@ -8,14 +8,15 @@ BIN := node_modules/.bin
 VITEST := $(BIN)/vitest run -c .config/vitest.config.ts
 
 # What each target needs from deploy/tools.sh. Asking once names everything that is missing in one line.
-needs.test := cluster helm alerts rollout
+needs.test := cluster helm alerts rollout tofu
 needs.tools := $(needs.test)
 needs.demo := cluster
+needs.demo-picture := cluster picture
 needs.bench := cluster
 needs.test-packaging := cluster
 
 .DEFAULT_GOAL := help
-.PHONY: help tools build test test-unit test-recorded mutate test-packaging test-simulation soak demo bench docs lint types format format-check programs
+.PHONY: help tools build test test-unit test-recorded mutate test-packaging test-simulation soak demo demo-picture bench docs lint types format format-check programs
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s%s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -33,6 +34,10 @@ build: $(MODULES) ## Bundle the commands into dist/
 
 demo: $(MODULES) ## Watch a cluster come up on a simulated cloud (CLOUD=osc, KEEP=1 to leave it running)
 	@node test/demo/demo.ts --cloud=$(CLOUD) $(if $(filter-out 0,$(KEEP)),--keep)
+
+demo-picture: $(MODULES) ## Run the demo, and draw its output as docs/demo.svg
+	output=$$(env -u NO_COLOR FORCE_COLOR=1 node test/demo/demo.ts) && \
+	  freeze --language=ansi --font.family=monospace --wrap=120 --output=docs/demo.svg <<< "$${output#$$'\n'}"
 
 test: $(MODULES) ## Run the tests (ARGS=test/e2e/agent for some)
 	$(VITEST) $(ARGS)

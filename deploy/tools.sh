@@ -1,7 +1,7 @@
 #!/bin/sh
 # Links the tools that a task needs into .tools/bin. One that suits is taken from KUBEBUILDER_ASSETS or PATH;
 # the rest come from conda-forge, pinned, or from apt.
-# Usage: tools.sh [node] [cluster] [helm] [alerts] [rollout] [workflows]
+# Usage: tools.sh [node] [cluster] [helm] [alerts] [rollout] [tofu] [picture] [workflows]
 set -eu
 
 tools=$(cd "$(dirname "$0")/.." && pwd)/.tools
@@ -99,11 +99,17 @@ for task; do
           kube-apiserver kube-controller-manager kube-scheduler
       done
       ;;
+    tofu)
+      need "OpenTofu" opentofu=1.11.5 bin '^OpenTofu v1\.([6-9]|[1-9][0-9])\.' tofu
+      ;;
+    picture)
+      need "freeze" freeze=0.2.2 bin '^freeze version' freeze
+      ;;
     workflows)
       need "actionlint" actionlint=1.7.12 bin '^v?1\.([7-9]|[1-9][0-9])\.' actionlint
       ;;
     *)
-      echo "Unknown task $task: choose from node, cluster, helm, alerts, rollout and workflows." >&2
+      echo "Unknown task $task: choose from node, cluster, helm, alerts, rollout, tofu, picture and workflows." >&2
       exit 2
       ;;
   esac

@@ -1,26 +1,22 @@
-import type { Catalogue } from "./definition.ts";
+import type { Annotation, Catalogue } from "./definition.ts";
 
-const cell = (text: string): string => text.replaceAll("|", "\\|");
+function entryOf(
+  { key, type, meaning, limitsExposure, fallback, ...rest }: Annotation,
+  prefix: string,
+): string {
+  const facts = [type.allowed, ...(rest.default === "none" ? [] : [`default: ${rest.default}`])];
+  const notes = [
+    meaning,
+    ...(limitsExposure ? ["**Limits exposure.**"] : []),
+    ...(fallback === undefined ? [] : [`A bad value is read as \`${JSON.stringify(fallback)}\`.`]),
+  ];
+  return `- \`${key.replace(prefix, "")}\` (${facts.join("; ")}): ${notes.join(" ")}`;
+}
 
-/** The catalogue as Markdown tables. `prefix` is left off the keys; the page's introduction should give it. */
+/** The catalogue as Markdown lists. `prefix` is left off the keys; the page's introduction should give it. */
 export function renderReference({ sections }: Catalogue, prefix: string): string {
-  const tables = sections.map(({ title, annotations }) => {
-    const rows = annotations.map(({ key, type, meaning, limitsExposure, fallback, ...rest }) => {
-      const notes = [
-        meaning,
-        ...(limitsExposure ? ["**Limits exposure.**"] : []),
-        ...(fallback === undefined ? [] : [`A bad value is read as \`${JSON.stringify(fallback)}\`.`]),
-      ];
-      const cells = [`\`${key.replace(prefix, "")}\``, type.allowed, rest.default, notes.join(" ")];
-      return `| ${cells.map(cell).join(" | ")} |`;
-    });
-    return [
-      `## ${title}`,
-      "",
-      "| Annotation | Value | Default | Meaning |",
-      "| --- | --- | --- | --- |",
-      ...rows,
-    ];
-  });
-  return `${tables.map((lines) => lines.join("\n")).join("\n\n")}\n`;
+  const lists = sections.map(({ title, annotations }) =>
+    [`## ${title}`, "", ...annotations.map((annotation) => entryOf(annotation, prefix))].join("\n"),
+  );
+  return `${lists.join("\n\n")}\n`;
 }

@@ -1,4 +1,4 @@
-# Names follow the charts of cloud-provider-azure and cloud-provider-osc. docs/install.md lists every value.
+# Names follow the charts of cloud-provider-azure and cloud-provider-osc. docs/chart.md lists every value.
 # A commented value has a default that depends on the cloud or on other values.
 
 # azure or osc.

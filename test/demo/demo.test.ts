@@ -23,8 +23,8 @@ test("on OUTSCALE with KEEP, the printed commands work, and Ctrl-C leaves nothin
   const demo = startProcess(process.execPath, [DEMO, "--cloud=osc", "--keep"], options);
   await demo.waitForLog("Writes to the cloud:");
   const [, kubeconfig] = demo.log().match(/export KUBECONFIG=(\S+)/);
-  const [, create, get, explain] = demo.log().split("export KUBECONFIG=")[1].split("\n");
-  const type = (line) => outputOf("sh", ["-c", line], { env: { KUBECONFIG: kubeconfig } });
+  const [, setPath, create, get, explain] = demo.log().split("export KUBECONFIG=")[1].split("\n");
+  const type = (line) => outputOf("sh", ["-c", `${setPath}; ${line}`], { env: { KUBECONFIG: kubeconfig } });
 
   await type(create);
   await expect.poll(() => type(get)).toMatch(/mine .*lbu/);

@@ -1,5 +1,6 @@
 // "make demo": the real commands and a real API server, on a simulated cloud.
 import { chmodSync } from "node:fs";
+import { dirname } from "node:path";
 import { parseArgs, styleText } from "node:util";
 import {
   commandPath,
@@ -92,9 +93,10 @@ async function showService(cloud, services, explain) {
   await services.remove("database");
 }
 
+const quote = (word) => `'${word.replaceAll("'", "'\\''")}'`;
+
 /** A script that runs the controller's subcommands against the demo. */
 function writeLauncher(args: string[], env: Record<string, string>) {
-  const quote = (word) => `'${word.replaceAll("'", "'\\''")}'`;
   const start = [
     ...Object.entries(env).map((pair) => pair.join("=")),
     process.execPath,
@@ -129,9 +131,11 @@ async function main() {
   if (options.keep) {
     step("The cluster stays up until you press Ctrl-C. In another terminal:");
     say(`export KUBECONFIG=${cluster.kubeconfig}`);
-    say(`${toolPath("kubectl")} create service loadbalancer mine --tcp=443`);
-    say(`${toolPath("kubectl")} get services`);
-    say(`${writeLauncher(args, cloud.env)} explain service default/mine`);
+    const programs = [writeLauncher(args, cloud.env), toolPath("kubectl")];
+    say(`export PATH=${programs.map((path) => quote(dirname(path))).join(":")}:"$PATH"`);
+    say("kubectl create service loadbalancer mine --tcp=443");
+    say("kubectl get services");
+    say(`${CONTROLLER} explain service default/mine`);
     step("Writes to the cloud:");
     cloud.onWrite(happened);
     await controller.exited;

@@ -335,11 +335,3 @@ test("text in values stays text", async () => {
   expect(argsOf(controller)).toContain(`--cluster-name=${clusterName}`);
   expect(controller.containers[0].image).toMatch(/:20260101$/);
 });
-
-test("the install page names every value", () => {
-  const keysOf = ({ properties = {} }) =>
-    Object.entries(properties).flatMap(([key, schema]) => [key, ...keysOf(schema)]);
-  const words = new Set(read("docs/install.md").match(/\w+/g));
-  const schema = JSON.parse(readFileSync(join(CHART, "values.schema.json"), "utf8"));
-  expect(keysOf(schema).filter((key) => !words.has(key))).toEqual([]);
-});

@@ -1,5 +1,6 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
+import { format } from "prettier";
 import { expect, test } from "vitest";
 import { AZURE } from "../../controller/azure/cloud.ts";
 import { PERMISSIONS } from "../../controller/azure/commands/doctor/permissions.ts";
@@ -7,35 +8,36 @@ import * as flags from "../../controller/options/flags.ts";
 import * as keys from "../../shared/azure/config/keys.ts";
 import { LOG_FLAGS, providerFlag } from "../../shared/cli/common-flags.ts";
 import { ROOT } from "../support/harness/tools.ts";
-import { code, expectGenerated, flagTable, ignoredFlags, table } from "./generated.ts";
+import { code, entry, expectGenerated, flagList, ignoredFlags } from "./generated.ts";
 
 const page = () => readFileSync(join(ROOT, "docs/configuration.md"), "utf8");
 
-function keyTable(definitions) {
-  const rows = Object.entries(definitions).map(([name, { type, defaultValue, help }]) => [
-    code(name),
-    type,
-    defaultValue && typeof defaultValue !== "object" ? code(defaultValue) : "",
-    help,
-  ]);
-  return table(["Key", "Value", "Default", "Meaning"], rows);
-}
+const keyList = (definitions) =>
+  Object.entries(definitions)
+    .map(([name, { type, defaultValue, help }]) =>
+      entry(
+        name,
+        [type.replaceAll(", ", "|"), defaultValue && typeof defaultValue !== "object" && code(defaultValue)],
+        help,
+      ),
+    )
+    .join("\n");
 
 test("docs/configuration.md is current", () =>
   expectGenerated("docs/configuration.md", {
-    "loop-flags": flagTable({ ...providerFlag("azure"), ...flags.LOOP_FLAGS }),
-    "config-flags": flagTable(flags.CONFIG_FLAGS),
-    "election-flags": flagTable(flags.ELECTION_FLAGS),
-    "kube-flags": flagTable(flags.KUBE_FLAGS),
-    "serving-flags": flagTable({ ...flags.SERVING_FLAGS, ...LOG_FLAGS }),
+    "loop-flags": flagList({ ...providerFlag("azure"), ...flags.LOOP_FLAGS }),
+    "config-flags": flagList(flags.CONFIG_FLAGS),
+    "election-flags": flagList(flags.ELECTION_FLAGS),
+    "kube-flags": flagList(flags.KUBE_FLAGS),
+    "serving-flags": flagList({ ...flags.SERVING_FLAGS, ...LOG_FLAGS }),
     "ignored-flags": ignoredFlags(flags.controllerFlags(AZURE)),
-    "cluster-keys": keyTable(keys.CLUSTER_KEYS),
-    "network-keys": keyTable(keys.NETWORK_KEYS),
-    "load-balancer-keys": keyTable(keys.LOAD_BALANCER_KEYS),
-    "entry-keys": keyTable(keys.LOAD_BALANCER_ENTRY_KEYS),
-    "sign-in-keys": keyTable(keys.SIGN_IN_KEYS),
-    "vault-keys": keyTable(keys.VAULT_KEYS),
-    "endpoint-keys": keyTable(keys.ENDPOINT_KEYS),
+    "cluster-keys": keyList(keys.CLUSTER_KEYS),
+    "network-keys": keyList(keys.NETWORK_KEYS),
+    "load-balancer-keys": keyList(keys.LOAD_BALANCER_KEYS),
+    "entry-keys": keyList(keys.LOAD_BALANCER_ENTRY_KEYS),
+    "sign-in-keys": keyList(keys.SIGN_IN_KEYS),
+    "vault-keys": keyList(keys.VAULT_KEYS),
+    "endpoint-keys": keyList(keys.ENDPOINT_KEYS),
     "ignored-keys": `${Object.keys(keys.IGNORED_KEYS).toSorted().map(code).join(", ")}.`,
   }));
 
@@ -49,19 +51,25 @@ test("the page's example config is complete", async () => {
 });
 
 test("docs/azure-permissions.md is current", () => {
-  const rows = PERMISSIONS.map(({ purpose, group, actions }) => [
-    purpose,
-    group ? code(group) : "That of each",
-    actions.map(code).join("<br>"),
+  const short = (actions) =>
+    Array.from(
+      Map.groupBy(actions, (action) => /^Microsoft\.(.*?)\/(\w+\/action|\w+)$/.exec(action)[1]),
+      ([type, same]) => `${code(type)}: ${same.map((action) => action.split(`${type}/`)[1]).join(", ")}`,
+    );
+  const lines = PERMISSIONS.flatMap(({ purpose, group, actions }) => [
+    `- For ${purpose}, in ${group ? code(group) : "the group of each"}`,
+    ...short(actions).map((line) => `  - ${line}`),
   ]);
+  return expectGenerated("docs/azure-permissions.md", { actions: lines.join("\n") });
+});
+
+test("the custom role is current", async () => {
   const role = {
     Name: "Kubernetes cloud controller",
     Description: "Manages a Kubernetes cluster's load balancers and routes.",
     Actions: [...new Set(PERMISSIONS.flatMap(({ actions }) => actions))].toSorted(),
     AssignableScopes: ["/subscriptions/SUBSCRIPTION"],
   };
-  return expectGenerated("docs/azure-permissions.md", {
-    actions: table(["Needed for", "Resource group", "Actions"], rows),
-    role: ["```json", JSON.stringify(role, undefined, 2), "```"].join("\n"),
-  });
+  const filepath = join(ROOT, "deploy/azure-role.json");
+  await expect(await format(JSON.stringify(role, undefined, 2), { filepath })).toMatchFileSnapshot(filepath);
 });

@@ -24,23 +24,24 @@ export async function expectGenerated(page: string, blocks: Record<string, strin
 
 export const code = (text: unknown) => (text === "" ? "" : `\`${text}\``);
 
-export function table(head: string[], rows: string[][]) {
-  const line = (cells: string[]) => `| ${cells.map((cell) => cell.replaceAll("|", "\\|")).join(" | ")} |`;
-  return [head, head.map(() => "---"), ...rows].map(line).join("\n");
+/** One item of a reference list. Tables of these would be too wide to read. */
+export function entry(name: string, facts: unknown[], meaning: string) {
+  return `- ${code(name)} (${facts.filter(Boolean).join(", ")}): ${meaning}`;
 }
 
 /** The flags that have an effect. */
-export function flagTable(flags: FlagTable) {
-  const marked = (help: string) => help.replace(/--[\w-]+|(?<= )(\*|-NAME)(?= )/g, code);
-  const rows = Object.entries(flags)
+export function flagList(flags: FlagTable) {
+  const marked = (help: string) => help.replace(/--[\w-]+(=\w+)?|(?<= )(\*|-NAME)(?= )/g, code);
+  return Object.entries(flags)
     .filter(([, { ignored }]) => !ignored)
-    .map(([name, { type, defaultValue, help }]) => [
-      code(`--${name}`),
-      type,
-      code(defaultValue),
-      marked(help),
-    ]);
-  return table(["Flag", "Value", "Default", "Meaning"], rows);
+    .map(([name, { type, short, defaultValue, help }]) =>
+      entry(
+        `${short ? `-${short}, ` : ""}--${name}`,
+        [type, defaultValue !== "false" && code(defaultValue)],
+        marked(help),
+      ),
+    )
+    .join("\n");
 }
 
 export function ignoredFlags(flags: FlagTable) {
