@@ -19,7 +19,7 @@ needs.test-packaging := cluster
 .PHONY: help tools build test test-unit test-recorded mutate test-packaging test-simulation soak demo demo-picture bench docs lint types format format-check programs
 
 help: ## List these targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s%s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-16s%s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 programs:
 	@deploy/tools.sh node $(sort $(foreach goal,$(MAKECMDGOALS),$(needs.$(goal))))
