@@ -1,10 +1,20 @@
 import type { Annotation, Catalogue } from "./definition.ts";
 
+/** An Event has room for a sentence. The reference repeats these on most lines. */
+const briefly = (allowed: string): string =>
+  allowed
+    .replace(/^"true" or "false"$/, "bool")
+    .replace(/^a whole number from /, "")
+    .replace(/; several are separated by (\w+)$/, ", or several with $1");
+
 function entryOf(
   { key, type, meaning, limitsExposure, fallback, ...rest }: Annotation,
   prefix: string,
 ): string {
-  const facts = [type.allowed, ...(rest.default === "none" ? [] : [`default: ${rest.default}`])];
+  const facts = [
+    briefly(type.allowed),
+    ...(/^(none|false)$/.test(rest.default) ? [] : [`default: ${rest.default}`]),
+  ];
   const notes = [
     meaning,
     ...(limitsExposure ? ["**Limits exposure.**"] : []),

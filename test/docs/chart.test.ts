@@ -23,7 +23,7 @@ function valuesOf({ properties }, defaults = {}, inherited = undefined) {
   );
 }
 
-/** Values with one meaning share a line. */
+/** Values with one meaning share a line, as in "image.repository, .tag". */
 function listOf(values) {
   expect(
     values.flatMap(({ key, description }) => (description ? [] : key)),
@@ -32,7 +32,11 @@ function listOf(values) {
   const lines = Array.from(
     Map.groupBy(values, ({ description }) => description),
     ([description, same]) => {
-      const names = same.map(({ key, shown }) => code(key) + (shown && ` (${shown})`));
+      const parents = same.map(({ key }) => key.slice(0, Math.max(key.lastIndexOf("."), 0)));
+      const names = same.map(({ key, shown }, at) => {
+        const name = parents[at] === parents[at - 1] ? key.slice(parents[at].length) : key;
+        return code(name) + (shown && ` (${shown})`);
+      });
       return `- ${names.join(", ")}: ${description}`;
     },
   );

@@ -54,12 +54,12 @@ test("docs/azure-permissions.md is current", () => {
   const short = (actions) =>
     Array.from(
       Map.groupBy(actions, (action) => /^Microsoft\.(.*?)\/(\w+\/action|\w+)$/.exec(action)[1]),
-      ([type, same]) => `${code(type)}: ${same.map((action) => action.split(`${type}/`)[1]).join(", ")}`,
+      ([type, same]) => `${code(type)} ${same.map((action) => action.split(`${type}/`)[1]).join(", ")}`,
     );
-  const lines = PERMISSIONS.flatMap(({ purpose, group, actions }) => [
-    `- For ${purpose}, in ${group ? code(group) : "the group of each"}`,
-    ...short(actions).map((line) => `  - ${line}`),
-  ]);
+  const lines = PERMISSIONS.map(
+    ({ purpose, group, actions }) =>
+      `- For ${purpose}, in ${group ? code(group) : "the group of each"}: ${short(actions).join("; ")}.`,
+  );
   return expectGenerated("docs/azure-permissions.md", { actions: lines.join("\n") });
 });
 

@@ -26,7 +26,8 @@ export const code = (text: unknown) => (text === "" ? "" : `\`${text}\``);
 
 /** One item of a reference list. Tables of these would be too wide to read. */
 export function entry(name: string, facts: unknown[], meaning: string) {
-  return `- ${code(name)} (${facts.filter(Boolean).join(", ")}): ${meaning}`;
+  const shown = facts.filter((fact) => fact && fact !== "string").join(", ");
+  return `- ${code(name)}${shown && ` (${shown})`}: ${meaning}`;
 }
 
 /** The flags that have an effect. */

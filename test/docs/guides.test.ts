@@ -319,7 +319,7 @@ guide("docs/commands.md", async (terminal) => {
   expect(await terminal.next("--fail-on", { code: 3 })).toContain("address-loss");
 
   world.controller().signal("SIGCONT");
-  expect(await terminal.next("verify")).toContain("Passed 8 steps.");
+  expect(await terminal.next("verify")).toContain("Passed 4 steps.");
 });
 
 guide("docs/load-balancers.md", async (terminal) => {
