@@ -125,6 +125,8 @@ export class Model {
   history = {};
   /** By the lower-case end of a scope's ID: an HTTP status for a read that fails, or "slow" for one that never returns. */
   reads = {};
+  /** That of the last plan. */
+  input;
   #versions = 0;
 
   plan(history = {}, cluster = { services: this.services, nodes: this.nodes, departed: this.departed }) {
@@ -137,7 +139,7 @@ export class Model {
         if (status)
           observed.set(key, { ...entry, items: entry.neverRead ? undefined : entry.items, asOf: 0, error });
       }
-      const result = plan({
+      this.input = {
         config: this.config,
         clusterName: "k8s",
         date: this.date,
@@ -145,7 +147,8 @@ export class Model {
         cluster,
         observed,
         history: { ...NO_HISTORY, removeOrphans: true, trails: this.trails, ...this.history, ...history },
-      });
+      };
+      const result = plan(this.input);
       const unread = result.needs
         .map(({ scope }) => scope.id.toLowerCase())
         .filter((id) => !observed.has(id));

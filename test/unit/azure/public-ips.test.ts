@@ -11,6 +11,7 @@ import {
   LB,
   next,
   on,
+  pinned,
   play,
   ports,
   prefixOf,
@@ -22,7 +23,6 @@ import {
 const ours = (services) => ({ "k8s-azure-service": services, "k8s-azure-cluster-name": "k8s" });
 const RETAINING = { flags: { retainAddressesMs: 3_600_000 } };
 const ROUTED = { "azure-pip-ip-tags": "RoutingPreference=Internet" };
-const pinned = (address) => ({ "azure-load-balancer-ipv4": address });
 const again = (name, annotations = {}) => svc(name, annotations, { uid: `${name}2` });
 
 test("a Service is made from its address outwards, and removed from its rules inwards", () => {

@@ -2,6 +2,7 @@
 import { expect } from "vitest";
 import { describeChange } from "../../../controller/azure/model/changes.ts";
 import { namePrefixFor } from "../../../controller/azure/model/names.ts";
+import { destinationsOf, portsOf, sourcesOf } from "../../../controller/azure/model/security-rules.ts";
 import { GROUP_ID, Model, NETWORK, resource, SCALE_SETS, service, userIp } from "./model.ts";
 
 export const INTERNAL = { "azure-load-balancer-internal": "true" };
@@ -14,6 +15,7 @@ export const LB = `${NETWORK}/loadBalancers/k8s`;
 export const ILB = `${LB}-internal`;
 
 export const ports = (...numbers) => ({ ports: numbers.map((port) => ({ port, nodePort: 30000 + port })) });
+export const pinned = (address) => ({ "azure-load-balancer-ipv4": address });
 export const on = (name) => ({ "azure-pip-name": name });
 export const svc = (name, annotations = {}, spec = {}) => service(name, { annotations, ...spec });
 export const uidOf = (name) => service(name).uid;
@@ -133,6 +135,41 @@ export function next(model, ...changes) {
     ...tellRound(model, result.writes, 1),
     ...tellRest(result),
   ]);
+}
+
+/** Makes the changes, and all the writes that follow. */
+export function after(model, ...changes) {
+  for (const change of changes) model.put(change);
+  model.settle();
+  return model;
+}
+
+/** Makes the changes, and gives a line for each write of the next plan, which is not carried out. */
+export function due(model, ...changes) {
+  for (const change of changes) model.put(change);
+  return model
+    .plan()
+    .writes.map(({ method, id, requesters }) =>
+      shorten(`${method} ${id.split("/").at(-1)} for ${requesters.join(" ")}`),
+    );
+}
+
+/** The security group's rules, a line each. */
+export const access = (model) =>
+  model.securityRules
+    .map((rule) => {
+      const { access: effect, protocol } = rule.properties;
+      return `${effect} ${protocol} ${portsOf(rule)} from ${sourcesOf(rule)} to ${destinationsOf(rule)}`;
+    })
+    .sort();
+
+/** The names in one of a load balancer's lists. */
+export const namesIn = (model, id, list) => model.find(id)?.properties[list].map(({ name }) => shorten(name));
+
+/** Such as "held 240.0.0.1". */
+export function standing(model, name) {
+  const { state, ingress = [] } = model.verdict(name);
+  return [state, ...ingress.map((item) => item.ip)].join(" ");
 }
 
 export function gone(name, annotations, spec) {

@@ -93,7 +93,7 @@ export class Pools {
         : [];
       return members && [...members, ...coming];
     });
-    if (lists.every((list) => list !== undefined)) return lists.flat();
+    if (lists.every((list) => list !== undefined)) return [...new Set(lists.flat())];
     const failure = this.#byModel.get(model)?.find(({ progress }) => progress.failure)?.progress.failure;
     this.#builder.block(model.uid, failure ?? { state: "waiting", message: "the list of VMs" });
     return undefined;
