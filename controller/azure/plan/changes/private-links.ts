@@ -55,10 +55,11 @@ export function planPrivateLinks(builder: PlanBuilder, models: readonly ServiceM
     if (!desired || !desiredFrontend || !wanted) continue;
     builder.read(listOf(builder.ids.privateLinks(settings.privateLinkGroup)), model.since);
     const frontend = desired.loadBalancer.frontend(desiredFrontend.name);
-    const { blocker } =
-      frontend && isMade(model)
-        ? attempt(() => planLink(builder, model, wanted, desired.loadBalancer, frontend, promised))
-        : { blocker: builder.waitingFor("load balancer", desired.loadBalancer.id) };
+    // The Service is waiting for its load balancer until then.
+    if (!frontend || !isMade(model)) continue;
+    const { blocker } = attempt(() =>
+      planLink(builder, model, wanted, desired.loadBalancer, frontend, promised),
+    );
     if (blocker?.state === "held") builder.hold(model.uid, blocker.message);
     else if (blocker) builder.block(model.uid, blocker);
   }

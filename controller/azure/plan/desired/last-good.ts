@@ -13,13 +13,14 @@ import type { Network } from "../current/network.ts";
 import type { PlanBuilder } from "../builder.ts";
 import { isNamedOn, ownFrontends, type ServiceModel, type Desired, type DesiredFrontend } from "./service.ts";
 import { reportedBy } from "./trail.ts";
-import { portsOfService, usesNodePorts } from "./allowed-traffic.ts";
+import { portsOfService } from "./allowed-traffic.ts";
 import { addressesOf } from "./nodes.ts";
 
 /** The side that a Service is on. While it is on both, the closed one counts. */
-export function wasInternal(network: Network, namePrefix: string): boolean | undefined {
-  const on = network.existing.filter((loadBalancer) => isNamedOn(loadBalancer, namePrefix));
-  return on.length > 0 ? on.some(({ internal }) => internal) : undefined;
+export function wasInternal(network: Network, namePrefix: string): boolean {
+  return network.existing.some(
+    (loadBalancer) => loadBalancer.internal && isNamedOn(loadBalancer, namePrefix),
+  );
 }
 
 /** Whether serving what is new could admit more than is meant. Without a deny rule, an internal address admits the same. */
@@ -92,7 +93,7 @@ function standingRules({ cluster }: PlanBuilder, network: Network, model: Servic
           .map(({ properties }) => portKey(properties.protocol, properties.frontendPort)),
       ),
     })),
-    ...(usesNodePorts(model) && nodes.forwarded.size > 0
+    ...(nodes.forwarded.size > 0
       ? [{ addresses: addressesOf(cluster.nodes), ports: nodes, theirs: theirNodePorts }]
       : []),
   ];
