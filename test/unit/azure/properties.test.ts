@@ -67,6 +67,8 @@ const story = fc.record({
     },
   ),
   foreign: fc.boolean(),
+  // That check costs two more plans for each write.
+  mirrored: fc.constantFrom(false, false, false, false, true),
   rounds: fc.array(round, { minLength: 1, maxLength: 3 }),
   order: fc.array(fc.nat(11), { minLength: 1 }),
 });
@@ -113,15 +115,30 @@ function modelOf({ config, foreign }) {
   return new Model({ config, resources });
 }
 
-/** Plays the rounds. `check` runs after each, and `eachWrite(model)` gives a check for each of its writes. */
-function play(given, { check = () => {}, eachWrite = () => () => {} }) {
+const properties = [];
+/** `check` runs after each round, `eachWrite` gives a check for each of a round's writes, and `atEnd` runs last. */
+const property = (name, checks) => properties.push({ name, ...checks });
+
+function checkAll(checks) {
+  for (const [at, check] of checks.entries()) {
+    try {
+      check?.();
+    } catch (cause) {
+      throw new Error(`It is not so that ${properties[at].name}`, { cause });
+    }
+  }
+}
+
+/** Plays the rounds, and one more that deletes every Service. */
+function play(given) {
   const model = modelOf(given);
   const uids = NAMES.map(() => 0);
   let turn = 0;
   const pick = (count) => given.order[turn++ % given.order.length] % count;
   model.plan();
-  for (const { changes, nodes, excluded } of given.rounds) {
-    const afterWrite = eachWrite(model);
+  const last = { changes: NAMES.map(() => null), nodes: [0] };
+  for (const { changes, nodes, excluded } of [...given.rounds, last]) {
+    const writeChecks = properties.map(({ eachWrite }) => eachWrite?.(model, given));
     model.departed = [...model.departed, ...model.nodes];
     model.nodes = nodes.map((at) =>
       node(at, at === excluded ? { "node.kubernetes.io/exclude-from-external-load-balancers": "" } : {}),
@@ -146,17 +163,24 @@ function play(given, { check = () => {}, eachWrite = () => () => {} }) {
         }),
       );
     });
-    model.settle({ pick, afterWrite });
-    check(model);
+    model.settle({ pick, afterWrite: () => checkAll(writeChecks) });
+    checkAll(
+      properties.map(
+        ({ check }) =>
+          () =>
+            check?.(model),
+      ),
+    );
   }
-  return model;
+  checkAll(
+    properties.map(
+      ({ atEnd }) =>
+        () =>
+          atEnd?.(model, given),
+    ),
+  );
 }
 
-const holds = (checks, runs = RUNS) =>
-  fc.assert(
-    fc.property(story, (given) => void play(given, checks)),
-    runs,
-  );
 const annotation = ({ spec }, name) => spec.annotations[`service.beta.kubernetes.io/${name}`];
 const ownerOf = (model, flow) => model.services.find(({ uid }) => flow.name.startsWith(namePrefixFor(uid)));
 
@@ -199,133 +223,125 @@ function probe(model) {
   });
 }
 
-test("every Service ends up ready or held, and planning again changes nothing", () =>
-  holds({
-    check(model) {
-      const { writes, verdicts } = model.plan();
-      expect(writes).toEqual([]);
-      expect([...verdicts.values()].filter(({ state }) => state !== "ready" && state !== "held")).toEqual([]);
-      expect(model.services.filter(({ spec }) => spec.intent === "release")).toEqual([]);
-    },
-  }));
+property("every Service ends up ready or held, and planning again changes nothing", {
+  check(model) {
+    const { writes, verdicts } = model.plan();
+    expect(writes).toEqual([]);
+    expect([...verdicts.values()].filter(({ state }) => state !== "ready" && state !== "held")).toEqual([]);
+    expect(model.services.filter(({ spec }) => spec.intent === "release")).toEqual([]);
+  },
+});
 
-test("the order of Nodes and of Azure's lists does not matter", () =>
-  holds(
-    {
-      eachWrite: (model) => () => {
-        const sorted = (value) =>
-          JSON.stringify(value, (_, item) => (Array.isArray(item) ? item.map(sorted).sort() : item));
-        const reverse = (value) =>
-          JSON.parse(JSON.stringify(value), (_, item) => (Array.isArray(item) ? item.toReversed() : item));
-        const expected = model.plan();
-        const mirror = Object.assign(modelOf({}), {
-          config: model.config,
-          services: model.services,
-          nodes: model.nodes.toReversed(),
-          trails: model.trails,
-          departed: model.departed,
-        });
-        const listings = [...model.cloud.observed].map(([key, listing]) => [
-          key,
-          {
-            ...listing,
-            items: new Map([...listing.items].toReversed().map(([id, item]) => [id, reverse(item)])),
-          },
-        ]);
-        mirror.cloud.learn(new Map(listings));
-        expect(sorted(mirror.plan().writes)).toEqual(sorted(expected.writes));
-      },
+property("the order of Nodes and of Azure's lists does not matter", {
+  eachWrite:
+    (model, { mirrored }) =>
+    () => {
+      if (!mirrored) return;
+      const sorted = (value) =>
+        JSON.stringify(value, (_, item) => (Array.isArray(item) ? item.map(sorted).sort() : item));
+      const reverse = (value) =>
+        JSON.parse(JSON.stringify(value), (_, item) => (Array.isArray(item) ? item.toReversed() : item));
+      const expected = model.plan();
+      const mirror = Object.assign(modelOf({}), {
+        config: model.config,
+        services: model.services,
+        nodes: model.nodes.toReversed(),
+        trails: model.trails,
+        departed: model.departed,
+      });
+      const listings = [...model.cloud.observed].map(([key, listing]) => [
+        key,
+        {
+          ...listing,
+          items: new Map([...listing.items].toReversed().map(([id, item]) => [id, reverse(item)])),
+        },
+      ]);
+      mirror.cloud.learn(new Map(listings));
+      expect(sorted(mirror.plan().writes)).toEqual(sorted(expected.writes));
     },
-    { ...RUNS, numRuns: RUNS.numRuns / 5 },
-  ));
+});
 
-test("what others made survives every write", () =>
-  fc.assert(
-    fc.property(story, (given) => {
-      const eachWrite = (model) => () => {
+property("what others made survives every write", {
+  eachWrite:
+    (model, { foreign }) =>
+    () => {
+      if (foreign) {
         expect(model.cloud.find(LB)).toMatchObject({
           tags: { owner: "them" },
           properties: { novel: 2, outboundRules: [FOREIGN.outbound] },
         });
         expect(model.cloud.find(LB).properties.frontendIPConfigurations).toContainEqual(FOREIGN.frontend);
         expect(model.cloud.find(LB).properties.backendAddressPools).toContainEqual(FOREIGN.pool);
-        expect(model.cloud.find(GROUP_ID)).toMatchObject({
-          tags: { owner: "them" },
-          properties: { novel: 3 },
-        });
-        expect(model.securityRules).toContainEqual(FOREIGN.rule);
-        expect(new Set(model.securityRules.map(({ properties }) => properties.priority)).size).toBe(
-          model.securityRules.length,
-        );
-        expect(model.cloud.find(`${NETWORK}/publicIPAddresses/mine`)).toEqual(userIp("mine", "203.0.113.1"));
-      };
-      play({ ...given, foreign: true }, { eachWrite });
-    }),
-    RUNS,
-  ));
-
-test("the security rules admit exactly what ready Services ask for", () =>
-  holds({
-    check(model) {
-      const probes = probe(model);
-      const { verdicts } = model.plan();
-      for (const { owner, source, destination, admitted, key } of probes.filter(
-        (item) => verdicts.get(item.owner.uid).state === "ready",
-      )) {
-        // One sharer's deny rule covers the whole address.
-        const shared =
-          model.services.length > 1 &&
-          (destination.startsWith("10.0.0.") ||
-            destination.startsWith("fd00::") ||
-            probes.some((other) => other.destination === destination && other.owner !== owner));
-        if (!(shared && isPrivate(source) && !admitted)) expect(admitted, key).toBe(asksFor(owner, source));
       }
-    },
-  }));
-
-test("no write admits traffic that was neither admitted before nor is asked for now", () =>
-  holds({
-    eachWrite(model) {
-      const before = new Set(
-        probe(model)
-          .filter(({ admitted }) => admitted)
-          .map(({ key }) => key),
+      expect(model.cloud.find(GROUP_ID)).toMatchObject({
+        tags: { owner: "them" },
+        properties: { novel: 3 },
+      });
+      expect(model.securityRules).toContainEqual(FOREIGN.rule);
+      expect(new Set(model.securityRules.map(({ properties }) => properties.priority)).size).toBe(
+        model.securityRules.length,
       );
-      const earlier = model.services;
-      return () => {
-        const widened = probe(model).filter(({ admitted, key, owner, source, declared }) => {
-          const was = earlier.find(({ uid }) => uid === owner.uid);
-          // Without floating IP, a flow is new whenever its node is. Only a served Service's rules follow the nodes.
-          const byNode =
-            was && annotation(was, "azure-disable-load-balancer-floating-ip") && isPrivate(source);
-          const excused = () =>
-            asksFor(was, source) ||
-            owner.spec.intent === "release" ||
-            model.verdict(owner.name).state === "held";
-          return (
-            admitted && !before.has(key) && !(declared && asksFor(owner, source)) && !(byNode && excused())
-          );
-        });
-        expect(widened.map(({ key }) => key)).toEqual([]);
-      };
+      expect(model.cloud.find(`${NETWORK}/publicIPAddresses/mine`)).toEqual(userIp("mine", "203.0.113.1"));
     },
-  }));
+});
 
-test("deleting every Service leaves nothing behind", () =>
-  fc.assert(
-    fc.property(story, (given) => {
-      const model = play(
-        { ...given, rounds: [...given.rounds, { changes: NAMES.map(() => null), nodes: [0] }] },
-        {},
-      );
-      expect(model.services).toEqual([]);
-      expect(model.securityRules).toEqual([FOREIGN.rule]);
-      expect(model.list("privateLinkServices")).toEqual([]);
-      expect(model.list("publicIPAddresses").map(({ name }) => name)).toEqual(["mine", "yours", "egress"]);
-      const left = model
-        .list("loadBalancers")
-        .map(({ properties: p }) => [p.frontendIPConfigurations, p.loadBalancingRules, p.probes ?? []]);
-      expect(left).toEqual(given.foreign ? [[[FOREIGN.frontend], [], []]] : []);
-    }),
-    RUNS,
-  ));
+property("the security rules admit exactly what ready Services ask for", {
+  check(model) {
+    const probes = probe(model);
+    const { verdicts } = model.plan();
+    for (const { owner, source, destination, admitted, key } of probes.filter(
+      (item) => verdicts.get(item.owner.uid).state === "ready",
+    )) {
+      // One sharer's deny rule covers the whole address.
+      const shared =
+        model.services.length > 1 &&
+        (destination.startsWith("10.0.0.") ||
+          destination.startsWith("fd00::") ||
+          probes.some((other) => other.destination === destination && other.owner !== owner));
+      if (!(shared && isPrivate(source) && !admitted)) expect(admitted, key).toBe(asksFor(owner, source));
+    }
+  },
+});
+
+property("no write admits traffic that was neither admitted before nor is asked for now", {
+  eachWrite(model) {
+    const before = new Set(
+      probe(model)
+        .filter(({ admitted }) => admitted)
+        .map(({ key }) => key),
+    );
+    const earlier = model.services;
+    return () => {
+      const widened = probe(model).filter(({ admitted, key, owner, source, declared }) => {
+        const was = earlier.find(({ uid }) => uid === owner.uid);
+        // Without floating IP, a flow is new whenever its node is. Only a served Service's rules follow the nodes.
+        const byNode = was && annotation(was, "azure-disable-load-balancer-floating-ip") && isPrivate(source);
+        const excused = () =>
+          asksFor(was, source) ||
+          owner.spec.intent === "release" ||
+          model.verdict(owner.name).state === "held";
+        return (
+          admitted && !before.has(key) && !(declared && asksFor(owner, source)) && !(byNode && excused())
+        );
+      });
+      expect(widened.map(({ key }) => key)).toEqual([]);
+    };
+  },
+});
+
+property("deleting every Service leaves nothing behind", {
+  atEnd(model, given) {
+    expect(model.services).toEqual([]);
+    expect(model.securityRules).toEqual([FOREIGN.rule]);
+    expect(model.list("privateLinkServices")).toEqual([]);
+    expect(model.list("publicIPAddresses").map(({ name }) => name)).toEqual(["mine", "yours", "egress"]);
+    const left = model
+      .list("loadBalancers")
+      .map(({ properties: p }) => [p.frontendIPConfigurations, p.loadBalancingRules, p.probes ?? []]);
+    expect(left).toEqual(given.foreign ? [[[FOREIGN.frontend], [], []]] : []);
+  },
+});
+
+// Playing a story costs far more than checking it, so each is played once for all properties.
+test("every property holds through random edits, with the writes in any order", () =>
+  fc.assert(fc.property(story, play), RUNS));
