@@ -22,14 +22,15 @@ export default {
   // Node strips types without checking them.
   disableTypeChecks: false,
   concurrency: 1,
-  timeoutMS: 20_000,
+  // A timeout counts as a kill, so a busy machine must not cause one. Stryker's hit limit ends most endless loops.
+  timeoutMS: 60_000,
   dryRunTimeoutMinutes: 20,
   incremental: true,
   incrementalFile: `${output}/incremental.json`,
   tempDirName: `${output}/sandbox`,
   cleanTempDir: "always",
   reporters: ["clear-text", "progress-append-only", "html", "json"],
-  clearTextReporter: { reportTests: false, logTests: false },
+  clearTextReporter: { reportTests: false, reportMutants: false },
   htmlReporter: { fileName: `${output}/report.html` },
   jsonReporter: { fileName: `${output}/report.json` },
   thresholds: { high: 90, low: 85, break: 85 },

@@ -1,6 +1,6 @@
 // A Stryker test runner that loads the unit tests once and calls them for each mutant. Vitest's own starts a worker
 // and loads the source again every time, which takes hours for a planner.
-import { registerHooks } from "node:module";
+import { enableCompileCache, flushCompileCache, registerHooks } from "node:module";
 import { resolve } from "node:path";
 import { pathToFileURL } from "node:url";
 import { declareFactoryPlugin, PluginKind } from "@stryker-mutator/api/plugin";
@@ -8,14 +8,27 @@ import { collected } from "./vitest.ts";
 
 const STAND_IN = new URL("vitest.ts", import.meta.url).href;
 
+/** Stryker's probes count coverage in every run, and cost more than the planner. These ask one field first. */
+const withCheapProbes = (source) =>
+  String(source)
+    .replace(/stryMutAct_9fa48\(("\d+")\)/g, "(stryProbes.activeMutant === $1 && $&)")
+    .replace(/stryCov_9fa48\("[^)]*\)/g, "(stryProbes.covering && $&)")
+    .replace(/^/, "const stryProbes = globalThis.__stryker__;");
+
 function createRunner(options) {
-  const stryker = (globalThis.__stryker__ ??= {});
+  const stryker = (globalThis.__stryker__ = { covering: false, activeMutant: undefined });
   let tests;
   /** Neighbouring mutants tend to die in the same tests. */
   let killers = [];
 
   async function load() {
+    // A mutant in a constant needs a new process.
+    enableCompileCache(resolve("compiled"));
     registerHooks({
+      load(url, context, next) {
+        const loaded = next(url, context);
+        return url.includes("/plan/") ? { ...loaded, source: withCheapProbes(loaded.source) } : loaded;
+      },
       resolve: (specifier, context, next) =>
         next(specifier === "vitest" && context.parentURL !== STAND_IN ? STAND_IN : specifier, context),
     });
@@ -28,6 +41,7 @@ function createRunner(options) {
           .map((test, at) => ({ ...test, id: `${file} ${at} ${test.name}`, fileName: file })),
       );
     }
+    flushCompileCache();
     return all;
   }
 
@@ -44,6 +58,7 @@ function createRunner(options) {
     capabilities: () => ({ reloadEnvironment: false }),
 
     async dryRun() {
+      stryker.covering = true;
       tests = await load();
       const results = [];
       for (const test of tests) {
@@ -60,7 +75,7 @@ function createRunner(options) {
           timeSpentMs: performance.now() - began,
         });
       }
-      stryker.currentTestId = undefined;
+      Object.assign(stryker, { covering: false, currentTestId: undefined });
       const { mutantCoverage } = stryker;
       return { status: "complete", tests: results, mutantCoverage };
     },
