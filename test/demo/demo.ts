@@ -115,7 +115,7 @@ async function main() {
   happened(`Kubernetes ${(await cluster.get("/version")).gitVersion} and ${cloud.title} are up, on loopback`);
 
   const agents = await initialiseNodes(cluster, cloud);
-  const args = [...cloud.controllerArgs, `--kubeconfig=${cluster.kubeconfig}`];
+  const args = [...cloud.controllerArgs, "--cluster-name=kubernetes", `--kubeconfig=${cluster.kubeconfig}`];
   const controller = startCommand(CONTROLLER, [...args, "--secure-port=0"], { env: cloud.env });
   const services = await watchServices(cluster, controller.log);
   if (cloud.hasRoutes) await showRoutes(cluster, cloud, controller);

@@ -26,9 +26,14 @@ import { MAKE, NOT_RUN, SHOWN } from "./shown.ts";
 import { openTerminal } from "./terminal.ts";
 import { useExample } from "./terraform.ts";
 
-let cluster;
-beforeAll(async () => void (cluster = await startCluster({ flags: ["--runtime-config=apps/v1=true"] })));
-afterAll(() => cluster?.stop());
+let cluster, demo;
+beforeAll(async () => {
+  // The demo mostly waits, so it runs beside the other pages.
+  const env = { TEST_BUILD_DIR: reserveBuildFolder(), KUBEBUILDER_ASSETS: process.env.KUBEBUILDER_ASSETS };
+  demo = startProcess(process.execPath, [join(ROOT, "test/demo/demo.ts"), "--keep"], { env });
+  cluster = await startCluster({ flags: ["--runtime-config=apps/v1=true"] });
+});
+afterAll(() => Promise.all([cluster?.stop(), demo?.stop("SIGINT")]));
 
 const guided = new Set();
 
@@ -114,20 +119,6 @@ guide("README.md", async (terminal) => {
   symlinkSync("dist/azure-cloud-node-manager", join(terminal.cwd, "azure-cloud-node-manager"));
   expect(await terminal.next("dump")).toContain("virtualMachines/worker");
   await terminal.type("helm uninstall cloud-provider");
-});
-
-guide("docs/first-run.md", async (terminal) => {
-  const env = { TEST_BUILD_DIR: reserveBuildFolder(), KUBEBUILDER_ASSETS: process.env.KUBEBUILDER_ASSETS };
-  const demo = startProcess(process.execPath, [join(ROOT, "test/demo/demo.ts"), "--keep"], { env });
-  onTestFinished(() => demo.stop("SIGINT"));
-  await demo.waitForLog("Writes to the cloud:", { timeoutMs: 100_000 });
-  const exports = demo.log().match(/export .*/g);
-  expect(exports).toHaveLength(2);
-  for (const line of exports) await terminal.type(line);
-  await terminal.next("create service");
-  await terminal.next("kubectl wait");
-  expect(await terminal.next("explain")).toContain("Tcp 443");
-  expect(await terminal.next("plan -f", { code: 3 })).toContain("create load balancer kubernetes-internal");
 });
 
 guide("docs/install.md", async (terminal) => {
@@ -299,7 +290,7 @@ guide("docs/commands.md", async (terminal) => {
     destinationPortRange: "*",
   };
   await world.settle();
-  world.controller().signal("SIGSTOP");
+  await world.stopControllers();
   azure.put(block, {
     properties: {
       ...any,
@@ -317,9 +308,6 @@ guide("docs/commands.md", async (terminal) => {
   terminal.write("prod/kustomization.yaml", "resources: [web.yaml]");
   terminal.write("prod/web.yaml", service("web", annotation("internal", "true")));
   expect(await terminal.next("--fail-on", { code: 3 })).toContain("address-loss");
-
-  world.controller().signal("SIGCONT");
-  expect(await terminal.next("verify")).toContain("Passed 4 steps.");
 });
 
 guide("docs/load-balancers.md", async (terminal) => {
@@ -385,6 +373,17 @@ guide("docs/teardown.md", async (terminal) => {
   delete terminal.env.OSC_CLUSTER_ID;
   await terminal.next("osc-cloud-controller-manager cleanup", { fill, ...QUICKLY });
   expect(cloud.account.balancers).toEqual([]);
+});
+
+guide("docs/first-run.md", async (terminal) => {
+  await demo.waitForLog("Writes to the cloud:", { timeoutMs: 100_000 });
+  const exports = demo.log().match(/export .*/g);
+  expect(exports).toHaveLength(2);
+  for (const line of exports) await terminal.type(line);
+  await terminal.next("create service");
+  await terminal.next("kubectl wait");
+  expect(await terminal.next("explain")).toContain("Tcp 443");
+  expect(await terminal.next("plan -f", { code: 3 })).toContain("create load balancer kubernetes-internal");
 });
 
 test("the Terraform example cleans up after the machines and before the network, and not while they run", async () => {

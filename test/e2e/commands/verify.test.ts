@@ -134,6 +134,9 @@ describe.each(Object.entries(clouds))("on %s", (_, newWorld) => {
     expect(outline(report).at(-1)).toBe("internal delete failed");
     expect(report.code).toBe(3);
     expect(report.left.join()).toContain("Still to delete: load balancer");
+    const cleanup = world.start(/-manager (cleanup .*)/.exec(report.remedy.join("\n"))[1].split(" "));
+    expect((await cleanup.exited).code, cleanup.log()).toBe(0);
+    expect(cleanup.stdout()).toContain("delete load balancer");
   });
 
   test("a retained address is named, and fails nothing", async () => {
