@@ -43,14 +43,15 @@ export function editOf(
   const surplus = (present: readonly { name: string }[] = [], wanted: readonly { name: string }[] = []) => [
     ...new Set(namesOf(present)).difference(new Set(namesOf(wanted))),
   ];
-  const sharedProbe = desired?.probes.some(({ name }) => name === SHARED_PROBE)
-    ? loadBalancer.probes.filter(({ name }) => keyOf(name) === SHARED_PROBE)
-    : [];
   return {
     model,
     frontends: desired?.frontends.flatMap(({ missing }) => missing ?? []) ?? [],
     rules: lacking(desired?.rules, current?.rules ?? [], sameRule),
-    probes: lacking(desired?.probes, [...(current?.probes ?? []), ...sharedProbe], sameProbe),
+    probes: lacking(
+      desired?.probes,
+      [current?.probes ?? [], loadBalancer.probe(SHARED_PROBE) ?? []].flat(),
+      sameProbe,
+    ),
     pools: desired?.pools.map(({ name }) => name).filter((name) => !loadBalancer.pool(name)) ?? [],
     drop: {
       // A frontend that is not named after a Service is someone else's, even if only our rules use it.
