@@ -128,6 +128,16 @@ export class LoadBalancer {
   }
 }
 
+const indexed = new WeakMap<LoadBalancerResource, LoadBalancer>();
+
+/** A version never changes, so it is indexed once. */
+export function loadBalancerOf(id: string, version: LoadBalancerResource): LoadBalancer {
+  const known = indexed.get(version);
+  const loadBalancer = known?.id === id ? known : new LoadBalancer(id, version);
+  indexed.set(version, loadBalancer);
+  return loadBalancer;
+}
+
 export function frontendsOf({ properties }: Rule | ForeignRule): string[] {
   const plural = "frontendIPConfigurations" in properties ? (properties.frontendIPConfigurations ?? []) : [];
   return [properties.frontendIPConfiguration ?? [], plural].flat().map(({ id }) => nameOf(id));

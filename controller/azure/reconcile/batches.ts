@@ -7,6 +7,9 @@ import type { Failure } from "./failures.ts";
 /** Failures in a row after which a race is worth reporting, and an unclear failure counts as a rejection. */
 const PATIENCE = { race: 8, unclear: 3 };
 
+/** So many failed bodies are remembered for each resource. */
+const BODIES = 32;
+
 interface Setback {
   readonly failure: Failure;
   readonly rejections: number;
@@ -14,10 +17,19 @@ interface Setback {
   readonly retryAt: number | undefined;
 }
 
+/** A body that has failed since the resource's last good write. */
+interface Attempts {
+  readonly failure: Failure;
+  readonly count: number;
+  readonly retryAt: number;
+}
+
 interface State {
   /** Parts of a rejected batch, to be tried in this order before anything else. */
   trials: ReadonlySet<string>[];
   readonly setbacks: Map<string, Setback>;
+  /** By digest. */
+  readonly attempts: Map<string, Attempts>;
   streak: number;
   lastWasRetry: boolean;
   unprovisioned: string | undefined;
@@ -72,16 +84,30 @@ export class Batches {
     const state = this.#states.get(resource);
     if (!state) return;
     Object.assign(state, { streak: 0, lastWasRetry: false, unprovisioned: undefined });
+    state.attempts.clear();
     this.#forget(state, requesters);
   }
 
+  /**
+   * Whether this very body has failed too often to be sent yet. Its requesters then wait for its next turn: on a
+   * Failed resource all ask for the same body, and their retries must not add up.
+   */
+  isForegone(resource: string, requesters: readonly string[], digest: () => string): boolean {
+    const attempts = this.#states.get(resource)?.attempts;
+    const known = attempts?.size ? attempts.get(digest()) : undefined;
+    if (!known || known.count < PATIENCE.unclear || known.retryAt <= this.#clock.now()) return false;
+    this.blame(resource, requesters, known.failure, known.retryAt);
+    return true;
+  }
+
   /** Returns how long to leave the whole resource alone. */
-  failed(resource: string, requesters: readonly string[], failure: Failure): number {
+  failed(resource: string, requesters: readonly string[], failure: Failure, digest = ""): number {
     const { kind, message } = failure;
     const state = this.#stateOf(resource);
     if (kind === "throttled") return backoff(1, 400, 400, this.#clock);
     state.streak++;
     state.unprovisioned = failure.unprovisioned;
+    if (kind !== "race" && kind !== "outage") this.#count(state, digest, failure);
 
     const suspected =
       requesters.every((requester) => state.setbacks.get(requester)?.rejections) || state.trials.length > 0;
@@ -117,10 +143,10 @@ export class Batches {
     return 0;
   }
 
-  blame(resource: string, requesters: readonly string[], failure: Failure): void {
+  blame(resource: string, requesters: readonly string[], failure: Failure, retryAt?: number): void {
     const state = this.#stateOf(resource);
     this.#leaveTrials(state, requesters);
-    for (const requester of requesters) this.#record(state, requester, failure, true);
+    for (const requester of requesters) this.#record(state, requester, failure, true, retryAt);
     state.lastWasRetry = true;
   }
 
@@ -154,6 +180,7 @@ export class Batches {
     const state = this.#states.get(resource) ?? {
       trials: [],
       setbacks: new Map(),
+      attempts: new Map(),
       streak: 0,
       lastWasRetry: false,
       unprovisioned: undefined,
@@ -162,16 +189,25 @@ export class Batches {
     return state;
   }
 
-  #record({ setbacks }: State, requester: string, failure: Failure, blamed: boolean): void {
+  #retryAt(failures: number): number {
+    return this.#clock.now() + backoff(failures, 2000, this.#longestWaitMs, this.#clock);
+  }
+
+  #count({ attempts }: State, digest: string, failure: Failure): void {
+    const count = (attempts.get(digest)?.count ?? 0) + 1;
+    attempts.delete(digest);
+    attempts.set(digest, { failure, count, retryAt: this.#retryAt(count - 1) });
+    if (attempts.size > BODIES) attempts.delete(attempts.keys().next().value ?? "");
+  }
+
+  #record({ setbacks }: State, requester: string, failure: Failure, blamed: boolean, retryAt?: number): void {
     const earlier = setbacks.get(requester);
     const rejections = (earlier?.rejections ?? 0) + Number(blamed);
     setbacks.set(requester, {
       // New request IDs alone would make a new Event of every attempt.
       failure: earlier?.failure.message === failure.message ? earlier.failure : failure,
       rejections,
-      retryAt: blamed
-        ? this.#clock.now() + backoff(rejections, 2000, this.#longestWaitMs, this.#clock)
-        : earlier?.retryAt,
+      retryAt: blamed ? (retryAt ?? this.#retryAt(rejections)) : earlier?.retryAt,
     });
   }
 

@@ -23,6 +23,10 @@ interface PendingWrite {
   endedAt?: number;
   /** Whether such a read did not. */
   unseen?: boolean;
+  /** When Azure accepted it, if it creates the resource. Any later version is then its result; of a change, no etag says so. */
+  acceptedAt?: number;
+  /** Aborts once a read has shown that result. */
+  readonly shown: AbortController;
 }
 
 export interface CacheContext {
@@ -116,12 +120,16 @@ export class Cache {
     for (const schedule of this.#schedules.values()) schedule.hurry();
   }
 
-  begin(write: Write): void {
+  /** `shown` aborts if a read shows the write's result while it is still awaited. */
+  begin(write: Write): { shown: AbortSignal; accepted: () => void } {
     const current = this.find(write);
-    this.#pending.set(keyOf(write.resource), { write, before: current });
+    const pending: PendingWrite = { write, before: current, shown: new AbortController() };
+    this.#pending.set(keyOf(write.resource), pending);
     // So that nothing is planned onto a resource that is on its way out.
     if (current && isDeletion(write))
       this.#show(write, { ...current, properties: { ...current.properties, provisioningState: "Deleting" } });
+    const accepted = () => void (write.create && (pending.acceptedAt = this.tick()));
+    return { shown: pending.shown.signal, accepted };
   }
 
   /** `newVersion` is false for a write that may have changed nothing, and so kept the etag. */
@@ -132,16 +140,12 @@ export class Cache {
     pending.endedAt = this.tick();
     if (outcome.succeeded) this.#facts.wrote(write, outcome.newVersion ? pending.before : undefined);
     const gone = outcome.succeeded && isDeletion(write);
-    if (gone) {
-      this.#pending.delete(key);
-      this.#show(write, undefined);
-    } else this.#scheduleOf(write.outdates[0]);
-    for (const schedule of write.outdates
-      .slice(gone ? 1 : 0)
-      .flatMap(({ id }) => this.#schedules.get(keyOf(id)) ?? [])) {
-      schedule.outdate(this.tick());
-      schedule.hurry();
-    }
+    const known = gone || (outcome.succeeded && pending.shown.signal.aborted);
+    if (known) this.#pending.delete(key);
+    else this.#scheduleOf(write.outdates[0]);
+    if (gone) this.#show(write, undefined);
+    for (const { id } of write.outdates.slice(known ? 1 : 0))
+      this.#schedules.get(keyOf(id))?.written(this.tick());
   }
 
   #show({ resource, outdates: [scope] }: Write, item: ArmResource | undefined): void {
@@ -175,7 +179,7 @@ export class Cache {
       const items = await this.#fetcher.read(scope);
       if (scope.list && /\/Microsoft\.Network\//i.test(scope.id))
         await this.#askByName(key, items, asOf, schedule.setbacks === 0);
-      schedule.end(this.#store(key, items, asOf));
+      schedule.end(this.#store(key, items, asOf), items.size);
     } catch (cause) {
       if (signal.aborted) return;
       const error = readError(cause, asOf);
@@ -223,7 +227,10 @@ export class Cache {
       const [item, old, write] = [items.get(id), before?.get(id), pending.get(id)];
       const behind = item ? this.#facts.isOutdated(item) : this.#facts.exists(id, old !== undefined);
       if (write && (write.endedAt ?? Infinity) > asOf) {
-        keep(id);
+        const made =
+          (write.acceptedAt ?? Infinity) < asOf && item && stateOf(item) === "succeeded" && !behind;
+        if (made) write.shown.abort();
+        else keep(id);
       } else if (behind && this.#facts.deleted(id)) keep(id);
       else if (behind && (write ?? old)) {
         keep(id);

@@ -1,41 +1,49 @@
-// When a batch of new Services leaves. The addresses of a burst come close together, and a write that left with the
-// first would make all the others sit through it.
-import { keyOf } from "../../../shared/azure/resource-id.ts";
+// The public IPs of a burst end close together. Ending them as one costs one list and one plan, and their Services
+// then share one write of the load balancer, instead of all sitting through the first one's.
+import type { Clock } from "../../../shared/time.ts";
 import type { Write } from "../plan/types.ts";
 
-const isNewAddress = ({ kind, create }: Write): boolean => kind === "public IP" && create === true;
+const LONGEST_MS = 3000;
+/** Of the time that a write took, how much it may wait on top. A deletion has only a plan to share. */
+const PATIENCE = { PUT: 1, POST: 1, DELETE: 1 / 8 };
 
 export class Gathering {
-  /** When the next wait runs out, by the clock. */
-  dueAt = Infinity;
-  /** When each address that is being made was begun. */
-  #begun = new Map<Write, number>();
-  /** How long the last one took. Waiting longer than that gains nothing. */
-  #tookMs = 0;
-  /** By resource. Addresses that are begun during a wait belong to the next write. */
-  #waits = new Map<string, { readonly for: readonly Write[]; readonly until: number }>();
+  readonly #clock: Clock;
+  /** When each write of a public IP that is still running began. */
+  readonly #running = new Map<Write, number>();
+  #round: (PromiseWithResolvers<void> & { readonly cancel: () => void }) | undefined;
 
-  /** Of the writes that could start, those that should. Only one that is for new Services alone ever waits. */
-  pass(
-    ready: readonly Write[],
-    running: readonly Write[],
-    isNew: (uid: string) => boolean,
-    now: number,
-  ): Write[] {
-    const [begun, waits] = [this.#begun, this.#waits];
-    this.#begun = new Map(
-      [...running, ...ready].filter(isNewAddress).map((write) => [write, begun.get(write) ?? now]),
-    );
-    for (const [write, at] of begun) if (!this.#begun.has(write)) this.#tookMs = now - at;
-    this.#waits = new Map();
-    this.dueAt = Infinity;
-    return ready.filter(({ kind, id, requesters }) => {
-      if ((kind !== "load balancer" && kind !== "security group") || !requesters.every(isNew)) return true;
-      const wait = waits.get(keyOf(id)) ?? { for: [...this.#begun.keys()], until: now + this.#tookMs };
-      if (now >= wait.until || !wait.for.some((write) => this.#begun.has(write))) return true;
-      this.#waits.set(keyOf(id), wait);
-      this.dueAt = Math.min(this.dueAt, wait.until);
-      return false;
-    });
+  constructor(clock: Clock) {
+    this.#clock = clock;
+  }
+
+  /** Settles as `operation` does, once the others of its burst have too or have had their time. A lone one never waits. */
+  async join<T>(write: Write, operation: Promise<T>): Promise<T> {
+    if (write.kind !== "public IP") return operation;
+    const began = this.#clock.now();
+    this.#running.set(write, began);
+    try {
+      return await operation;
+    } finally {
+      this.#running.delete(write);
+      // One that began much earlier is stuck, and worth no wait.
+      if (this.#running.values().some((at) => at > began - LONGEST_MS))
+        await this.#wait((this.#clock.now() - began) * PATIENCE[write.method]);
+      else this.#endRound();
+    }
+  }
+
+  #wait(ms: number): Promise<void> {
+    this.#round ??= {
+      ...Promise.withResolvers<void>(),
+      cancel: this.#clock.after(Math.min(ms, LONGEST_MS), () => this.#endRound()),
+    };
+    return this.#round.promise;
+  }
+
+  #endRound(): void {
+    this.#round?.cancel();
+    this.#round?.resolve();
+    this.#round = undefined;
   }
 }

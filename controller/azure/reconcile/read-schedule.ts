@@ -4,7 +4,9 @@ import type { ReadTarget } from "../model/read-targets.ts";
 import type { ReadRequest } from "../plan/types.ts";
 
 const RECHECK_MS = { first: 500, max: 60_000 };
-const GAP_MS = { step: 20, max: 1000 };
+/** For each page that the scope has. */
+const GAP_MS = { min: 20, max: 1000 };
+const PAGE = { items: 100, most: 5 };
 
 export type ReadOutcome = "fresh" | "behind" | "failed";
 
@@ -20,8 +22,11 @@ export class ReadSchedule {
   #tried = 0;
   #endedAt = -Infinity;
   #retryAt = Infinity;
-  /** Reads in quick succession. Each lengthens the gap, so that a burst of writes shares them. */
-  #streak = 0;
+  /** When a write of ours last ended. Writes pace themselves, so their results wait for no gap. */
+  #writtenAt = 0;
+  /** When reads began to follow closely on each other. The gap grows with that, so that a burst of Services shares them. */
+  #busySince = -Infinity;
+  #pages = 1;
   #recheckingSince: number | undefined;
 
   constructor(scope: ReadTarget, clock: Clock) {
@@ -30,7 +35,10 @@ export class ReadSchedule {
   }
 
   get dueAt(): number {
-    if (this.#tried <= this.#since) return this.#endedAt + (this.setbacks > 0 ? GAP_MS.max : this.#gap);
+    if (this.#tried <= this.#since) {
+      const gap = this.#tried < this.#writtenAt ? GAP_MS.min : this.#gap;
+      return this.#endedAt + (this.setbacks > 0 ? GAP_MS.max : gap);
+    }
     if (this.setbacks > 0 || this.#recheckingSince === undefined) return this.#retryAt;
     return (
       this.#endedAt +
@@ -39,7 +47,8 @@ export class ReadSchedule {
   }
 
   get #gap(): number {
-    return Math.min(this.#streak * GAP_MS.step, GAP_MS.max);
+    const busyMs = this.#endedAt - this.#busySince || 0;
+    return Math.min(Math.max(busyMs / 2, GAP_MS.min), GAP_MS.max) * this.#pages;
   }
 
   need({ since, recheck }: ReadRequest): void {
@@ -52,18 +61,25 @@ export class ReadSchedule {
     this.#since = tick;
   }
 
+  written(tick: number): void {
+    this.#since = this.#writtenAt = tick;
+    this.hurry();
+  }
+
   /** Makes rechecks frequent again, when there is reason to think that something has changed. */
   hurry(): void {
     if (this.#recheckingSince !== undefined) this.#recheckingSince = this.#clock.now();
   }
 
   begin(tick: number): void {
+    const now = this.#clock.now();
+    if (now - this.#endedAt > this.#gap + 200) this.#busySince = now;
     this.#tried = tick;
-    this.#streak = this.#clock.now() - this.#endedAt < this.#gap + 200 ? this.#streak + 1 : 1;
     this.reading = true;
   }
 
-  end(outcome: ReadOutcome): void {
+  end(outcome: ReadOutcome, items?: number): void {
+    if (items !== undefined) this.#pages = Math.min(Math.max(Math.ceil(items / PAGE.items), 1), PAGE.most);
     this.reading = false;
     this.#endedAt = this.#clock.now();
     this.setbacks = outcome === "fresh" ? 0 : this.setbacks + 1;

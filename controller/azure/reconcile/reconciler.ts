@@ -5,14 +5,16 @@ import type { Service } from "../../cluster/service.ts";
 import type { ClusterState } from "../../cluster/state.ts";
 import { leaks } from "../../metrics.ts";
 import type { AzureContext } from "../context.ts";
-import { namePrefixFor, namePrefixOf } from "../model/names.ts";
+import { loadBalancerOf } from "../model/load-balancer.ts";
+import { namePrefixFor } from "../model/names.ts";
+import { isNamedOn } from "../plan/desired/service.ts";
 import type { ReadTarget } from "../model/read-targets.ts";
 import type { LoadBalancerResource } from "../model/resources.ts";
 import { plan } from "../plan/plan.ts";
 import { forNodes, NODES, type History, type Write } from "../plan/types.ts";
 import { countLeaks } from "../plan/current/leaks.ts";
 import { Cache } from "./cache.ts";
-import { Gathering } from "./gathering.ts";
+
 import { ClusterHistory } from "./history.ts";
 import { PlanMemory } from "./plan-memory.ts";
 import { Writer } from "./writer.ts";
@@ -34,20 +36,19 @@ export async function runLoadBalancers(
   await new Reconciler(azure, host, signal).run();
 }
 
+/** Changes that come together are planned together. The dearer a plan and the longer they keep coming, the more share one. */
+const gapBetweenPlans = (spentMs: number, busyMs: number): number =>
+  Math.max(5, spentMs, Math.min(busyMs / 8, 8 * spentMs), 5 * (spentMs - 40));
+
 /** VMs and zones hardly change by themselves, and their lists are long. */
 const isSlowToChange = ({ id }: ReadTarget): boolean =>
   /\/Microsoft\.Compute(\/virtualMachines)?$|^\/subscriptions\/[^/]+\/providers\//i.test(id);
 
 /** A Service also asks for writes that take it off a load balancer, or that only repair one. */
-function places({ kind, body }: Write, uid: string): boolean {
-  if (kind !== "load balancer" || !body) return false;
-  const { loadBalancingRules = [], frontendIPConfigurations = [] } = (body as LoadBalancerResource)
-    .properties;
-  const prefix = namePrefixFor(uid);
-  return [...loadBalancingRules, ...frontendIPConfigurations].some(
-    ({ name }) => namePrefixOf(name) === prefix,
-  );
-}
+const places = ({ kind, id, body }: Write, uid: string): boolean =>
+  kind === "load balancer" &&
+  body !== undefined &&
+  isNamedOn(loadBalancerOf(id, body as LoadBalancerResource), namePrefixFor(uid));
 
 class Reconciler {
   readonly #azure: AzureContext;
@@ -61,7 +62,7 @@ class Reconciler {
   readonly #locker: Locker;
   readonly #reports: Reports;
   readonly #paths = new PathChecks();
-  readonly #gathering = new Gathering();
+
   #nodes: ClusterState["nodes"] | undefined;
   #hasWritten = false;
   #resync = { count: 0, at: Infinity };
@@ -89,14 +90,15 @@ class Reconciler {
     const { clock } = this.#azure;
     await this.#host.watch(this.#trigger.fire, extrasFor(this.#azure));
     this.#resync.at = clock.now() + this.#host.resyncMs;
-    while (!this.#signal.aborted) {
+    for (let busySince = clock.now(); !this.#signal.aborted;) {
       const began = clock.now();
       const { dueAt, writesDue } = this.#step(began);
       const spent = clock.now() - began;
       const lockerAt = await this.#locker.follow({ due: writesDue, running: this.#cache.writes.length > 0 });
       await this.#trigger.wait(this.#signal, Math.min(dueAt, lockerAt) - clock.now());
-      // Lets changes that come together be planned together. The dearer a plan, the more should share it.
-      await pause(Math.max(spent, 5, 5 * (spent - 40)), this.#signal, clock);
+      const idle = clock.now() - began - spent;
+      if (idle > Math.max(8 * spent, 50)) busySince = clock.now();
+      await pause(gapBetweenPlans(spent, clock.now() - busySince) - idle, this.#signal, clock);
     }
   }
 
@@ -127,11 +129,7 @@ class Reconciler {
     writer.retain(next.outstanding, (uid) => !next.planned.has(uid) && history.plannedAt(uid) < Infinity);
     const { ready, paused } = writer.select(next.writes);
     const byUid = new Map(ready.length > 0 ? cluster.services.map((service) => [service.uid, service]) : []);
-    const isNew = (uid: string) =>
-      byUid.get(uid)?.spec.intent === "ensure" &&
-      byUid.get(uid)?.ingress.length === 0 &&
-      next.verdicts.get(uid)?.overexposed !== true;
-    const started = this.#gathering.pass(this.#locker.held ? ready : [], cache.writes, isNew, now);
+    const started = this.#locker.held ? ready : [];
     for (const write of started)
       void this.#apply(
         write,
@@ -159,7 +157,6 @@ class Reconciler {
         writer.batches.nextRetryAt,
         history.dueAt,
         memory.dueAt,
-        this.#gathering.dueAt,
       ),
       writesDue: ready.length > 0,
     };

@@ -11,6 +11,7 @@ import { tagChanges } from "../model/tags.ts";
 import { describeChange } from "../model/changes.ts";
 import { Batches } from "./batches.ts";
 import type { CacheContext, Cache } from "./cache.ts";
+import { Gathering } from "./gathering.ts";
 import { isDeletion } from "./stale-reads.ts";
 import { mayHaveEffect, failureOf } from "./failures.ts";
 
@@ -39,6 +40,7 @@ export class Writer {
   readonly #context: CacheContext;
   readonly #cache: Cache;
   readonly #longestWaitMs: number;
+  readonly #gathering: Gathering;
   /** When each running write was planned. */
   readonly #plannedAt = new WeakMap<Write, number>();
   readonly #last = new Map<string, LastWrite>();
@@ -47,6 +49,7 @@ export class Writer {
     this.#context = context;
     this.#cache = cache;
     this.#longestWaitMs = longestWaitMs;
+    this.#gathering = new Gathering(context.clock);
     this.batches = new Batches(context.clock, longestWaitMs);
   }
 
@@ -68,7 +71,7 @@ export class Writer {
       kind === "security group" ? -2 : (this.#last.get(keyOf(id))?.at ?? (kind === "load balancer" ? -1 : 0));
     const result = { ready: [] as Write[], paused: false };
     for (const write of writes.toSorted((a, b) => turn(a) - turn(b))) {
-      const { kind, resource, method, id } = write;
+      const { kind, resource, method, id, requesters } = write;
       const count = running.get(kind) ?? 0;
       if (
         this.#cache.writing(resource) ||
@@ -77,6 +80,8 @@ export class Writer {
       )
         continue;
       if (this.#context.arm.pausedUntil(method, id)) result.paused = true;
+      else if (this.batches.isForegone(keyOf(id), requesters, () => digestOf(write, this.#cache.find(write))))
+        this.#context.onChange();
       else {
         running.set(kind, count + 1);
         taken.add(keyOf(resource));
@@ -93,7 +98,7 @@ export class Writer {
     const began = clock.now();
     const before = this.#cache.find(write);
     this.#plannedAt.set(write, this.#cache.tick());
-    this.#cache.begin(write);
+    const { shown, accepted } = this.#cache.begin(write);
     if (services.length > 0) batchSize.observe({ kind }, services.length);
     const audit = () => ({
       resource: id,
@@ -106,8 +111,12 @@ export class Writer {
     let outcome: WriteOutcome = "succeeded";
     let newVersion = isDeletion(write);
     try {
-      const onAccepted = ({ etag }: ArmResource) => (newVersion = etag !== undefined && etag !== write.etag);
-      const { requestIds } = await arm.write({ ...write, onAccepted }, signal);
+      const onAccepted = ({ etag }: ArmResource) => {
+        newVersion = etag !== undefined && etag !== write.etag;
+        accepted();
+      };
+      const operation = arm.write({ ...write, onAccepted, endWait: shown }, signal);
+      const { requestIds } = await this.#gathering.join(write, operation);
       log.info(
         { ...audit(), ...requestIds },
         `${method === "DELETE" ? "Deleted" : "Wrote"} ${kind} ${nameOf(write.resource)}`,
@@ -119,7 +128,7 @@ export class Writer {
       const failure = failureOf(write, error);
       const requestIds = error instanceof ArmError ? error.requestIds : {};
       log[failure.kind === "race" ? "debug" : "warn"]({ ...audit(), ...requestIds }, failure.message);
-      const wait = this.batches.failed(keyOf(id), requesters, failure);
+      const wait = this.batches.failed(keyOf(id), requesters, failure, digestOf(write, before));
       onChange();
       // The wait comes before the read, so that the next attempt has the freshest etag.
       await pause(wait, signal, clock);
@@ -155,7 +164,7 @@ export class Writer {
     const { id, kind, requesters } = write;
     const key = keyOf(id);
     const changes = new Map(this.#last.get(key)?.changes);
-    const whole = write.changes ? "" : hash("sha256", wholeChange(write, before));
+    const whole = write.changes ? "" : digestOf(write, before);
     for (const requester of requesters) {
       const digest = write.changes ? hash("sha256", write.changes.get(requester) ?? "") : whole;
       const last = changes.get(requester);
@@ -176,11 +185,13 @@ export class Writer {
   }
 }
 
-function wholeChange({ method, body }: Write, before: ArmResource | undefined): string {
+/** The same for the same change, whatever Azure or a policy has stamped on the resource meanwhile. */
+function digestOf({ method, body }: Write, before: ArmResource | undefined): string {
   const { tags, ...rest } = (body ?? {}) as Partial<ArmResource>;
-  return JSON.stringify([method, tagChanges(before?.tags, tags), rest], (name, value: unknown) =>
-    name === "etag" ? undefined : value,
+  const text = JSON.stringify([method, tagChanges(before?.tags, tags), rest], (name, value: unknown) =>
+    name === "etag" || name === "provisioningState" ? undefined : value,
   );
+  return hash("sha256", text);
 }
 
 function describeWrite(

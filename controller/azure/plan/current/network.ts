@@ -4,7 +4,7 @@ import { canonicalAddress } from "../../../../shared/cidr.ts";
 import type { ArmResource } from "../../../../shared/azure/arm/arm.ts";
 import type { Frontend, LoadBalancerResource, PublicIp, SecurityGroup } from "../../model/resources.ts";
 import { taggedServices } from "../../model/tags.ts";
-import { LoadBalancer } from "../../model/load-balancer.ts";
+import { LoadBalancer, loadBalancerOf } from "../../model/load-balancer.ts";
 import { listOf, single, type ReadTarget } from "../../model/read-targets.ts";
 import { rulesByAddress, type PlacedRule } from "../../model/security-rules.ts";
 import { namePrefixFor } from "../../model/names.ts";
@@ -59,7 +59,7 @@ export class Network {
     for (const current of builder.read<LoadBalancerResource>(this.scopes.loadBalancers).items.values()) {
       this.#loadBalancers.set(
         keyOf(current.name),
-        new LoadBalancer(`${ids.loadBalancers}/${current.name}`, current),
+        loadBalancerOf(`${ids.loadBalancers}/${current.name}`, current),
       );
     }
     this.existing = [...this.#loadBalancers.values()].sort((a, b) =>
