@@ -25,6 +25,8 @@ import {
   standing,
   svc,
   uidOf,
+  upTo,
+  waiting,
 } from "./story.ts";
 
 const AT = { ...INTERNAL, ...pinned("10.0.5.5") };
@@ -41,7 +43,6 @@ const SEVERAL = {
 };
 const onLoadBalancer = (name) => ({ "azure-load-balancer-configurations": name });
 const served = (...services) => cluster({ config: BY_ADDRESS }, ...services);
-const waiting = (...args) => ({ ...svc(...args), hasFinalizer: false });
 const change = (model, id, edit) => (model.edit(id, ({ properties }) => void edit(properties)), model);
 const dropRulesOf = (model, id, name) =>
   change(
@@ -50,13 +51,6 @@ const dropRulesOf = (model, id, name) =>
     (lb) =>
       (lb.loadBalancingRules = lb.loadBalancingRules.filter((rule) => !rule.name.startsWith(prefixOf(name)))),
   );
-
-/** Takes the changes as far as they go without a write to the load balancer. */
-function upTo(id, model, ...changes) {
-  model.history = { selectBatch: (target, asking) => (target === id.toLowerCase() ? [] : asking) };
-  after(model, ...changes).history = {};
-  return model;
-}
 
 describe("a shared frontend that its last rule leaves", () => {
   test.each([

@@ -59,6 +59,29 @@ export const node = (index, labels = {}) =>
     },
   });
 
+export const VMS = SCALE_SETS.replace("virtualMachineScaleSets", "virtualMachines");
+export const nic = (at) => `${NETWORK}/networkInterfaces/nic${at}`;
+export const vmNode = (at, labels) => ({ ...node(at, labels), providerId: `azure://${VMS}/vm${at}` });
+export const vm = (at, { pools = [], ...properties } = {}) => [
+  resource(`${VMS}/vm${at}`, { networkProfile: { networkInterfaces: [{ id: nic(at) }] }, ...properties }),
+  resource(nic(at), {
+    ipConfigurations: [
+      {
+        name: "main",
+        properties: {
+          privateIPAddress: `10.0.0.${at + 4}`,
+          loadBalancerBackendAddressPools: pools.map((id) => ({ id })),
+        },
+      },
+    ],
+  }),
+];
+export const withVms = (more = {}) => ({
+  nodes: [vmNode(0), vmNode(1)],
+  resources: [...vm(0), ...vm(1)],
+  ...more,
+});
+
 function baseResources() {
   const ipConfigurations = ["IPv4", "IPv6"].map((name) => ({
     name,

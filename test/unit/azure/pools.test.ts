@@ -1,6 +1,6 @@
 // Which nodes are in a pool, and who waits for them.
 import { expect, test } from "vitest";
-import { Model, NETWORK, node, resource, SCALE_SETS } from "./model.ts";
+import { Model, NETWORK, nic, node, resource, SCALE_SETS, vm, vmNode, VMS, withVms } from "./model.ts";
 import {
   BY_ADDRESS,
   cluster,
@@ -21,24 +21,6 @@ import {
 const POOL = `${LB}/backendAddressPools/k8s`;
 const EXCLUDED = { "node.kubernetes.io/exclude-from-external-load-balancers": "" };
 const CONTROL_PLANE = { "node-role.kubernetes.io/control-plane": "" };
-const VMS = SCALE_SETS.replace("virtualMachineScaleSets", "virtualMachines");
-const nic = (at) => `${NETWORK}/networkInterfaces/nic${at}`;
-const vmNode = (at, labels) => ({ ...node(at, labels), providerId: `azure://${VMS}/vm${at}` });
-const vm = (at, { pools = [], ...properties } = {}) => [
-  resource(`${VMS}/vm${at}`, { networkProfile: { networkInterfaces: [{ id: nic(at) }] }, ...properties }),
-  resource(nic(at), {
-    ipConfigurations: [
-      {
-        name: "main",
-        properties: {
-          privateIPAddress: `10.0.0.${at + 4}`,
-          loadBalancerBackendAddressPools: pools.map((id) => ({ id })),
-        },
-      },
-    ],
-  }),
-];
-const withVms = (more = {}) => ({ nodes: [vmNode(0), vmNode(1)], resources: [...vm(0), ...vm(1)], ...more });
 const web = () => svc("web", on("x"));
 const late = (...uids) => ({ seenAt: (uid) => (uids.includes(uid) ? 1 : 0) });
 const several = (first = {}, second = {}) => ({

@@ -25,6 +25,7 @@ import {
   seedRules,
   svc,
   uidOf,
+  waiting,
 } from "./story.ts";
 
 const [OWN, X, EXTRA, NODE, PRIVATE] = ["240.0.0.1", "203.0.113.1", "198.51.100.7", "10.0.0.4", "10.0.5.5"];
@@ -32,8 +33,6 @@ const ADDITIONAL = { "azure-additional-public-ips": EXTRA };
 const AT_PRIVATE = { ...INTERNAL, ...pinned(PRIVATE) };
 const FRIENDS_80 = "Tcp 80 from 192.0.2.0/24";
 const served = (...services) => cluster({ config: BY_ADDRESS }, ...services);
-/** It is left unchanged for now. */
-const waiting = (...args) => ({ ...svc(...args), hasFinalizer: false });
 const reporting = (ip) => ({ ingress: [{ ip }] });
 
 function usesAfter(model, ...changes) {

@@ -17,12 +17,12 @@ import {
   refusing,
   svc,
   uidOf,
+  waiting,
 } from "./story.ts";
 
 const HA = { ...INTERNAL, "azure-load-balancer-enable-high-availability-ports": "true" };
 const NARROWER = { loadBalancerSourceRanges: ["192.0.2.0/25"] };
 const served = (...services) => cluster({ config: BY_ADDRESS }, ...services);
-const waiting = (...args) => ({ ...svc(...args), hasFinalizer: false });
 
 function afterFirstWrite(model, service) {
   model.put(service);

@@ -18,6 +18,8 @@ export const ports = (...numbers) => ({ ports: numbers.map((port) => ({ port, no
 export const pinned = (address) => ({ "azure-load-balancer-ipv4": address });
 export const on = (name) => ({ "azure-pip-name": name });
 export const svc = (name, annotations = {}, spec = {}) => service(name, { annotations, ...spec });
+/** It is left unchanged for now. */
+export const waiting = (...args) => ({ ...svc(...args), hasFinalizer: false });
 export const uidOf = (name) => service(name).uid;
 export const prefixOf = (name) => namePrefixFor(uidOf(name));
 export const ipOf = (name) => `${NETWORK}/publicIPAddresses/k8s-${prefixOf(name)}`;
@@ -152,6 +154,13 @@ export function due(model, ...changes) {
     .writes.map(({ method, id, requesters }) =>
       shorten(`${method} ${id.split("/").at(-1)} for ${requesters.join(" ")}`),
     );
+}
+
+/** Takes the changes as far as they go without a write to this resource. */
+export function upTo(id, model, ...changes) {
+  model.history = { selectBatch: (target, asking) => (target === id.toLowerCase() ? [] : asking) };
+  after(model, ...changes).history = {};
+  return model;
 }
 
 /** The security group's rules, a line each. */

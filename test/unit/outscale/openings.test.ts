@@ -273,46 +273,43 @@ describe("backends", () => {
       makeNode("i-foreign", "gce://x", { labels: { a: "b" } }),
       makeNode("i-untagged", undefined, { labels: { a: "b" } }),
     ];
-    expect(find(nodes, [vm(ONE), vm(TWO), vm("i-untagged", { tags: {} })], { a: "b" }, [ONE]).excluded)
-      .toMatchInlineSnapshot(`
-      [
-        {
-          "exclusions": [
-            {
-              "reason": "lacks the label a=b that target-node-labels asks for",
-              "remedy": "label it (kubectl label --overwrite node NODE a=b)",
-            },
-          ],
-          "node": "i-00000001",
-        },
-        {
-          "exclusions": [
-            {
-              "reason": "was no backend when target-node-labels could last be read",
-            },
-          ],
-          "node": "i-00000002",
-        },
-        {
-          "exclusions": [
-            {
-              "reason": "has the provider ID "gce://x", which is not an OUTSCALE VM's",
-              "remedy": "delete the Node and let it register again with --cloud-provider=external and no provider ID",
-            },
-          ],
-          "node": "i-foreign",
-        },
-        {
-          "exclusions": [
-            {
-              "reason": "has no provider ID, and its name identifies no VM with the cluster's tag",
-              "remedy": "run osc-cloud-node-manager on it, or give its VM the cluster's tag and OscK8sNodeName=NODE",
-            },
-          ],
-          "node": "i-untagged",
-        },
-      ]
-    `);
+    expect(
+      find(nodes, [vm(ONE), vm(TWO), vm("i-untagged", { tags: {} })], { a: "b" }, [ONE]).excluded,
+    ).toEqual([
+      {
+        exclusions: [
+          {
+            reason: "lacks the label a=b that target-node-labels asks for",
+            remedy: "label it (kubectl label --overwrite node NODE a=b)",
+          },
+        ],
+        node: "i-00000001",
+      },
+      {
+        exclusions: [{ reason: "was no backend when target-node-labels could last be read" }],
+        node: "i-00000002",
+      },
+      {
+        exclusions: [
+          {
+            reason: `has the provider ID "gce://x", which is not an OUTSCALE VM's`,
+            remedy:
+              "delete the Node and let it register again with --cloud-provider=external and no provider ID",
+          },
+        ],
+        node: "i-foreign",
+      },
+      {
+        exclusions: [
+          {
+            reason: "has no provider ID, and its name identifies no VM with the cluster's tag",
+            remedy:
+              "run osc-cloud-node-manager on it, or give its VM the cluster's tag and OscK8sNodeName=NODE",
+          },
+        ],
+        node: "i-untagged",
+      },
+    ]);
   });
 
   test("nodes that are alike make one pool, with or without the cluster's tag", () => {

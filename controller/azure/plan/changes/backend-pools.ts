@@ -180,11 +180,10 @@ export class Pools {
   #poolsUsedBy({
     desired,
     currents,
-    mode,
     service,
   }: ServiceModel): { loadBalancer: LoadBalancer; name: string; family: Family }[] {
     if (desired) return desired.pools.map((pool) => ({ ...pool, loadBalancer: desired.loadBalancer }));
-    if (mode === "release" || service.spec.intent === "release") return [];
+    if (service.spec.intent === "release") return [];
     return currents.flatMap(({ loadBalancer, rules }) =>
       [...new Set(loadBalancer.basic ? [] : rules.flatMap(poolsOf))]
         .flatMap((key) => loadBalancer.pool(key)?.name ?? [])
