@@ -160,8 +160,11 @@ test.each(["Updating", "Failed"])(
     const internal = { "azure-load-balancer-internal": "true" };
     model.put(service("web", { annotations: { ...annotations, ...internal } }));
     model.settle();
-    const old = () => model.cloud.find(`${NETWORK}/loadBalancers/k8s-internal`).properties;
-    old().frontendIPConfigurations.push({ name: "theirs", properties: { privateIPAddress: "10.0.9.9" } });
+    const changeOld = (change) =>
+      model.edit(`${NETWORK}/loadBalancers/k8s-internal`, ({ properties }) => change(properties));
+    changeOld((old) =>
+      old.frontendIPConfigurations.push({ name: "theirs", properties: { privateIPAddress: "10.0.9.9" } }),
+    );
     const seen = new Set();
     const look = () =>
       seen.add(`${model.verdict("web").state}, open: ${model.admits("192.0.2.1", "10.0.0.4", "Tcp", 30080)}`);
@@ -172,13 +175,13 @@ test.each(["Updating", "Failed"])(
       afterWrite({ id }) {
         if (id.endsWith("/k8s-internal") && !disturbed) {
           disturbed = true;
-          old().provisioningState = provisioningState;
+          changeOld((old) => (old.provisioningState = provisioningState));
         }
         look();
       },
     });
     // A failed operation is for the controller to repair.
-    if (provisioningState === "Updating") old().provisioningState = "Succeeded";
+    if (provisioningState === "Updating") changeOld((old) => (old.provisioningState = "Succeeded"));
     model.settle({ afterWrite: look });
     expect([disturbed, ...seen]).toEqual([true, "waiting, open: false", "ready, open: true"]);
   },
