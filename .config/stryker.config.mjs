@@ -14,7 +14,7 @@ export default {
   // The others try no planner, or draw so many cases that each survivor would take seconds.
   plannerTests: globSync(`test/unit/${cloud}/*.test.ts`)
     .filter(
-      (file) => !/azure\/(reconciler|batches|properties|annotations)\.|parsers|reconciler|upgrade/.test(file),
+      (file) => !/(reconciler|batches|properties|annotations|parsers|upgrade)\.test/.test(file),
     )
     .sort(),
   warnings: { unknownOptions: false },
