@@ -357,3 +357,64 @@ test("a retained load balancer is collected from the moment that its time is up"
   );
   expect(garbage.get("sg-foo").map(lineOf)).toEqual(["DeleteLoadBalancer lb-foo"]);
 });
+
+test("a terminated VM does not keep a group", () => {
+  const groups = [ownGroup({ tags: { ...FOO, OscK8sToDelete: "" } })];
+  const strangers = [vm(TWIN, { state: "terminated", groupIds: ["sg-foo"] })];
+  const { garbage } = planCloud(
+    { services: [], nodes: NODES },
+    observed({ groups, strangers, loadBalancers: [] }),
+  );
+  expect([...garbage.keys()]).toEqual(["sg-foo"]);
+});
+
+test("a Service that gets its address back ends the retention", () => {
+  const { services } = planCloud(
+    { services: [service({ uid: "new" })], nodes: NODES },
+    observed({ groups: [ownGroup({ tags: retained() }), workers()] }),
+  );
+  expect(services[0].writes).toEqual([
+    { call: "CreateTags", group: "sg-foo", tags: { OscK8sRetainedUntil: "", OscK8sServiceUID: "new" } },
+  ]);
+});
+
+test.each([
+  ["is deleted if we made it", OURS, {}, ["DeleteLoadBalancer"]],
+  ["stays if Go made it", NAMED, {}, []],
+  ["stays while the Service is held", OURS, { "healthcheck-interval": "x" }, []],
+])("a Service's second load balancer %s", (_, tags, annotations, deletions) => {
+  const second = balancer({ name: UID.replaceAll("-", ""), tags, vmIds: [] });
+  const services = [service({ annotations, ingress: [{ hostname: "lb-foo.test" }] })];
+  const [{ writes }] = planCloud(
+    { services, nodes: NODES },
+    observed({ loadBalancers: [balancer(), second] }),
+  ).services;
+  expect(writes.map(({ call }) => call)).toEqual(deletions);
+});
+
+test.each([
+  [
+    "only rules change, and only if some close",
+    ["192.0.2.0/24"],
+    [tcp(8080, "sg-foo")],
+    [
+      "follow CreateSecurityGroupRule sg-foo 80 192.0.2.0/24",
+      `close DeleteSecurityGroupRule sg-foo 80 ${ALL}`,
+    ],
+  ],
+  ["nothing opens", [ALL], [], []],
+])("while the load balancers cannot be listed, %s", (_, loadBalancerSourceRanges, rules, lines) => {
+  const services = [
+    service({
+      loadBalancerSourceRanges,
+      ports: { 80: 8080, 81: 8081 },
+      annotations: { "healthcheck-interval": "20" },
+    }),
+  ];
+  const groups = [ownGroup(), workers({ rules })];
+  const [{ writes, verdict }] = planCloud(
+    { services, nodes: NODES },
+    observed({ groups, unreadable: { loadBalancers: "Busy." } }),
+  ).services;
+  expect([writes.map(lineOf), verdict]).toEqual([lines, { state: "failed", message: "Busy.", notices: [] }]);
+});

@@ -87,6 +87,60 @@ describe("rules for clients", () => {
   });
 });
 
+test("a live port's new range does not wait for another port's listener to be replaced", () => {
+  const groups = [ownGroup({ rules: [tcp(81, ALL)] })];
+  expect(
+    rulesOf("sg-foo", { ports: { 80: 8080, 81: 9091 } }, { groups, loadBalancers: LISTENING_ON_TWO }),
+  ).toEqual([`follow CreateSecurityGroupRule sg-foo 80 ${ALL}`]);
+});
+
+describe("the Service's own group", () => {
+  const NAMING = { name: "other", "security-group": "sg-foo" };
+  const older = service({ name: "other", uid: "other", annotations: NAMING, ...from(A) });
+  const theirs = (more) =>
+    balancer({ name: "other", tags: { ...FOO, OscK8sService: "other", OscK8sServiceUID: "other" }, ...more });
+
+  test("keeps the rules of another port once another load balancer has it", () => {
+    const loadBalancers = [balancer(), theirs({ listeners: [listener(81)] })];
+    expect(
+      rulesOf("sg-foo", {}, { loadBalancers, groups: [ownGroup({ rules: [tcp(80, ALL), tcp(81, ALL)] })] }),
+    ).toEqual([]);
+  });
+
+  test.each([
+    ["is not held back by an older Service that is yet to be created with it", [balancer()], {}, /^$/],
+    [
+      "is free for a new Service although an older one, which has another, names it",
+      [theirs({ groupIds: [] })],
+      { "security-group": "sg-foo" },
+      /^$/,
+    ],
+    [
+      "is not free if that one has it",
+      [theirs()],
+      { "security-group": "sg-foo" },
+      /^Service default\/other also uses port 80/,
+    ],
+  ])("%s", (_, loadBalancers, annotations, hold) => {
+    const given = observed({
+      loadBalancers,
+      groups: [ownGroup({ rules: [] }), workers()],
+      routeTables: [{ netId: "net", main: true, subnetIds: [], reachesInternet: true }],
+    });
+    const [, { verdict, writes }] = planCloud(
+      {
+        services: [older, service({ annotations })],
+        nodes: NODES,
+      },
+      given,
+    ).services;
+    expect(verdict.state === "held" ? verdict.message : "").toMatch(hold);
+    expect(writes.map(lineOf).some((line) => line.endsWith(`sg-foo 80 ${ALL}`))).toBe(
+      verdict.state !== "held",
+    );
+  });
+});
+
 describe("rules for the nodes", () => {
   const OPENS_8080 = "follow CreateSecurityGroupRule sg-worker 8080 sg-foo";
   const inGroups = (...lists) => lists.map((groupIds, at) => vm([ONE, TWO][at], { groupIds }));
@@ -175,6 +229,12 @@ describe("rules for the nodes", () => {
   test("a pool with the control plane's group among others is not reported as left out", () => {
     const groups = [workers(), plain(), group("sg-control", { tags: role("controlplane") })];
     expect(choose(groups, ["sg-worker"], ["sg-plain", "sg-control"]).leftOut).toEqual([]);
+  });
+
+  test("while no group has the role, a pool of another role is opened too", () => {
+    expect(
+      choose([plain(), group("sg-edge", { tags: role("edge") })], ["sg-plain"], ["sg-edge"]).chosen.size,
+    ).toBe(2);
   });
 
   test("a pool whose group is not listed gets no rule", () => {
