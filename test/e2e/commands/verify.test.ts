@@ -14,6 +14,9 @@ const clouds = {
     const world = await startWorld({ cluster });
     onTestFinished(() => world.stop());
     await world.addScaleSet("pool", 1);
+    await world.addNodes([world.azure.addVm("master")], {
+      labels: { "node-role.kubernetes.io/control-plane": "" },
+    });
     const env = { ...world.azure.env, KUBECONFIG: cluster.kubeconfig };
     return {
       ...world,

@@ -135,7 +135,8 @@ export class Pools {
     return Array.from(this.#entries.values(), (entry) => ({
       pool: entry.pool,
       users: entry.users,
-      members: this.#membersOf(entry),
+      // Nothing is read for a node that stays out, so its machine may be unknown.
+      members: this.#membersOf(entry) ?? this.#knownMembers(entry).members,
       exclusions: (node) => this.#exclusions(entry, node),
     }));
   }
@@ -345,8 +346,14 @@ export class Pools {
   }
 
   #membersOf(entry: Entry): readonly Node[] | undefined {
-    if (this.#members.has(entry)) return this.#members.get(entry);
-    const { pool, progress } = entry;
+    if (!this.#members.has(entry)) {
+      const { members, complete } = this.#knownMembers(entry);
+      this.#members.set(entry, complete ? members : undefined);
+    }
+    return this.#members.get(entry);
+  }
+
+  #knownMembers({ pool, progress }: Entry): { members: readonly Node[]; complete: boolean } {
     const addresses = new Set(
       addressMembers(pool.current).map(({ properties }) => canonicalAddress(properties.ipAddress ?? "")),
     );
@@ -355,15 +362,13 @@ export class Pools {
       node,
       location: poolMembers.size > 0 ? locate(this.#builder, node) : undefined,
     }));
-    const known = !located.some(({ location }) => location && "blocker" in location);
+    const complete = !located.some(({ location }) => location && "blocker" in location);
     const found = located.filter(
       ({ node, location }) =>
         addresses.has(addressOfNode(node, pool.family) ?? "") ||
         (location && "machine" in location && poolMembers.has(keyOf(location.machine.poolMember))),
     );
-    const members = known ? [...found.map(({ node }) => node), ...progress.present] : undefined;
-    this.#members.set(entry, members);
-    return members;
+    return { members: [...found.map(({ node }) => node), ...progress.present], complete };
   }
 
   #exclusions({ pool, progress, managed }: Entry, node: Node): Exclusion[] {
