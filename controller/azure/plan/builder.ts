@@ -145,10 +145,11 @@ export class PlanBuilder {
     this.#needs.set(key, { scope, since: this.#needs.get(key)?.since ?? 0, recheck: true });
   }
 
-  /** Whether an operation that is not ours is running on the resource. It cannot be written meanwhile. */
+  /** Whether an operation is running on the resource. It cannot be written meanwhile. */
   busy(resource: ArmResource | undefined, scope: ReadTarget): boolean {
     if (!resource || stateOf(resource) !== "busy") return false;
-    this.recheck(scope);
+    // The end of our own needs no looking for.
+    if (!this.history.writing(keyOf(resource.id))) this.recheck(scope);
     return true;
   }
 

@@ -1,4 +1,5 @@
 // What we know of Azure. It fetches what the plan needs, and shows our own writes only once a read has.
+import { isDeepStrictEqual } from "node:util";
 import type { Arm, ArmResource } from "../../../shared/azure/arm/arm.ts";
 import type { Logger } from "../../../shared/log.ts";
 import type { Clock } from "../../../shared/time.ts";
@@ -12,6 +13,8 @@ import { Fetcher, readError } from "./fetch.ts";
 
 /** While a list lags, so many of our writes are asked for by name with each read after the first. */
 const NAMES_WHILE_BEHIND = 5;
+
+const PAGE_SIZE = 100;
 
 type Items = Map<string, ArmResource>;
 
@@ -142,10 +145,12 @@ export class Cache {
     const gone = outcome.succeeded && isDeletion(write);
     const known = gone || (outcome.succeeded && pending.shown.signal.aborted);
     if (known) this.#pending.delete(key);
-    else this.#scheduleOf(write.outdates[0]);
+    else this.#scheduleOf(write.outdates[0]).written();
     if (gone) this.#show(write, undefined);
-    for (const { id } of write.outdates.slice(known ? 1 : 0))
-      this.#schedules.get(keyOf(id))?.written(this.tick());
+    for (const { id } of write.outdates.slice(1)) {
+      this.#schedules.get(keyOf(id))?.outdate(this.tick());
+      this.#schedules.get(keyOf(id))?.hurry();
+    }
   }
 
   #show({ resource, outdates: [scope] }: Write, item: ArmResource | undefined): void {
@@ -174,12 +179,19 @@ export class Cache {
     const { log, signal, onChange } = this.#context;
     const { scope } = schedule;
     const asOf = this.tick();
-    schedule.begin(asOf);
+    const entry = this.#entries.get(key);
+    const ended = this.#pendingIn(key).flatMap(([, { write, endedAt }]) => (endedAt ? write : []));
+    // An operation has told us which public IP changed, and asking for a few costs less than their list.
+    const few = ended.length <= schedule.pages && ended.every(({ kind }) => kind === "public IP");
+    const part = schedule.isForWritesAlone && few ? entry?.items : undefined;
+    schedule.begin(part ? undefined : asOf);
     try {
-      const items = await this.#fetcher.read(scope);
-      if (scope.list && /\/Microsoft\.Network\//i.test(scope.id))
-        await this.#askByName(key, items, asOf, schedule.setbacks === 0);
-      schedule.end(this.#store(key, items, asOf), items.size);
+      const items = new Map(part ?? (await this.#fetcher.read(scope)));
+      if (part) await this.#readInto(items, ended.map(({ resource }) => resource));
+      else if (scope.list && /\/Microsoft\.Network\//i.test(scope.id))
+        await this.#readInto(items, this.#contradicted(key, items, asOf, schedule.setbacks === 0));
+      schedule.pages = Math.ceil(items.size / PAGE_SIZE) || 1;
+      schedule.end(this.#store(key, items, asOf, part ? (entry?.asOf ?? 0) : asOf));
     } catch (cause) {
       if (signal.aborted) return;
       const error = readError(cause, asOf);
@@ -193,7 +205,7 @@ export class Cache {
   }
 
   /** Azure's lists lag more than its resources do. Where one contradicts what we know, the resource itself is asked. */
-  async #askByName(key: string, items: Items, asOf: number, all: boolean): Promise<void> {
+  #contradicted(key: string, items: Items, asOf: number, all: boolean): string[] {
     const vanished = [...(this.#entries.get(key)?.items ?? [])]
       .filter(([id]) => !items.has(id) && !this.#pending.has(id))
       .map(([, { id }]) => id);
@@ -205,15 +217,20 @@ export class Cache {
       .sort(([, a], [, b]) => Number(a.unseen ?? false) - Number(b.unseen ?? false))
       .filter(([, { unseen }], at) => all || !unseen || at < NAMES_WHILE_BEHIND)
       .map(([, { write }]) => write.resource);
+    return [...vanished, ...unshown];
+  }
+
+  async #readInto(items: Items, ids: readonly string[]): Promise<void> {
     const ask = async (id: string) => {
       const item = (await this.#fetcher.read(single(id))).get(keyOf(id));
       if (item) items.set(keyOf(id), item);
       else items.delete(keyOf(id));
     };
-    await Promise.all([...vanished, ...unshown].map(ask));
+    await Promise.all(ids.map(ask));
   }
 
-  #store(key: string, items: Items, asOf: number): ReadOutcome {
+  /** `wholeAsOf` is when the scope was last read whole. */
+  #store(key: string, items: Items, asOf: number, wholeAsOf: number): ReadOutcome {
     const entry = this.#entries.get(key);
     const before = entry?.items;
     const pending = new Map(this.#pendingIn(key));
@@ -225,6 +242,8 @@ export class Cache {
     let outcome: ReadOutcome = "fresh";
     for (const id of new Set([...items.keys(), ...(before?.keys() ?? []), ...pending.keys()])) {
       const [item, old, write] = [items.get(id), before?.get(id), pending.get(id)];
+      // Whatever was worked out from a version holds for as long as it is the same object.
+      if (item?.etag === old?.etag && isDeepStrictEqual(item, old)) keep(id);
       const behind = item ? this.#facts.isOutdated(item) : this.#facts.exists(id, old !== undefined);
       if (write && (write.endedAt ?? Infinity) > asOf) {
         const made =
@@ -239,7 +258,7 @@ export class Cache {
       } else if (write) this.#pending.delete(id);
       else if (old && item?.etag !== old.etag) this.changedByOthers.add(id);
     }
-    this.#entries.set(key, { items, asOf, lastConfirmed: lastConfirmed(entry, items) });
+    this.#entries.set(key, { items, asOf: wholeAsOf, lastConfirmed: lastConfirmed(entry, items) });
     return outcome;
   }
 }

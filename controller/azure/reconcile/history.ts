@@ -7,7 +7,7 @@ import type { Plan } from "../plan/types.ts";
 
 /** No read can prove that a write with an unknown outcome did not happen, so a finalizer waits this long for one to show it. */
 const DOUBT_MS = 10_000;
-/** A Service that goes within the last of these after such a write is looked for again, this long after it has gone. */
+/** So long after such a write, what it may have left is looked for again, even if its Service has gone. */
 const LOOK_AGAIN_MS = [30_000, 120_000];
 
 interface Version {
@@ -139,8 +139,9 @@ export class ClusterHistory {
     for (const uid of this.#versions.keys()) this.#gone.delete(uid);
     for (const [uid, version] of before) {
       if (this.#versions.has(uid)) continue;
-      if (this.#unseenAt.has(uid) && !this.#gone.has(uid)) {
-        const looks = LOOK_AGAIN_MS.map((ms) => this.#clock.now() + ms);
+      const unseenAt = this.#unseenAt.get(uid);
+      if (unseenAt !== undefined && !this.#gone.has(uid)) {
+        const looks = LOOK_AGAIN_MS.map((ms) => unseenAt + ms).filter((at) => at > this.#clock.now());
         this.#gone.set(uid, { service: remainsOf(version.service), looks });
       }
       const gone = this.#gone.get(uid);

@@ -4,9 +4,7 @@ import type { ReadTarget } from "../model/read-targets.ts";
 import type { ReadRequest } from "../plan/types.ts";
 
 const RECHECK_MS = { first: 500, max: 60_000 };
-/** For each page that the scope has. */
-const GAP_MS = { min: 20, max: 1000 };
-const PAGE = { items: 100, most: 5 };
+const GAP_MS = { min: 20, perPage: 1000, max: 3000 };
 
 export type ReadOutcome = "fresh" | "behind" | "failed";
 
@@ -15,18 +13,20 @@ export class ReadSchedule {
   reading = false;
   /** Reads in a row that have failed, or have not shown one of our writes. */
   setbacks = 0;
+  /** About how many requests it takes to read it whole. */
+  pages = 1;
   readonly #clock: Clock;
-  /** A read that began after this tick is wanted. */
+  /** A whole read that began after this tick is wanted. */
   #since = 0;
-  /** When the last read began, whether or not it succeeded. */
+  /** When the last whole read began, whether or not it succeeded. */
   #tried = 0;
+  /** Whether a write of ours has ended since a read last began. */
+  #written = false;
   #endedAt = -Infinity;
   #retryAt = Infinity;
-  /** When a write of ours last ended. Writes pace themselves, so their results wait for no gap. */
-  #writtenAt = 0;
   /** When reads began to follow closely on each other. The gap grows with that, so that a burst of Services shares them. */
-  #busySince = -Infinity;
-  #pages = 1;
+  #busySince = 0;
+  #gap = 0;
   #recheckingSince: number | undefined;
 
   constructor(scope: ReadTarget, clock: Clock) {
@@ -35,20 +35,18 @@ export class ReadSchedule {
   }
 
   get dueAt(): number {
-    if (this.#tried <= this.#since) {
-      const gap = this.#tried < this.#writtenAt ? GAP_MS.min : this.#gap;
-      return this.#endedAt + (this.setbacks > 0 ? GAP_MS.max : gap);
-    }
-    if (this.setbacks > 0 || this.#recheckingSince === undefined) return this.#retryAt;
-    return (
-      this.#endedAt +
-      Math.min(Math.max((this.#endedAt - this.#recheckingSince) / 2, RECHECK_MS.first), RECHECK_MS.max)
-    );
+    const isOutdated = this.#tried <= this.#since;
+    if (this.setbacks > 0) return isOutdated || this.#written ? this.#endedAt + GAP_MS.perPage : this.#retryAt;
+    // Writes pace themselves, so their results wait for no gap.
+    if (this.#written || isOutdated) return this.#endedAt + (this.#written ? GAP_MS.min : this.#gap);
+    if (this.#recheckingSince === undefined) return Infinity;
+    const waitMs = (this.#endedAt - this.#recheckingSince) / 2;
+    return this.#endedAt + Math.min(Math.max(waitMs, RECHECK_MS.first), RECHECK_MS.max);
   }
 
-  get #gap(): number {
-    const busyMs = this.#endedAt - this.#busySince || 0;
-    return Math.min(Math.max(busyMs / 2, GAP_MS.min), GAP_MS.max) * this.#pages;
+  /** Whether nothing but the results of our own writes is wanted. */
+  get isForWritesAlone(): boolean {
+    return this.#written && this.#tried > this.#since && this.setbacks === 0;
   }
 
   need({ since, recheck }: ReadRequest): void {
@@ -61,8 +59,9 @@ export class ReadSchedule {
     this.#since = tick;
   }
 
-  written(tick: number): void {
-    this.#since = this.#writtenAt = tick;
+  /** A write to something in the scope has ended. */
+  written(): void {
+    this.#written = true;
     this.hurry();
   }
 
@@ -71,15 +70,18 @@ export class ReadSchedule {
     if (this.#recheckingSince !== undefined) this.#recheckingSince = this.#clock.now();
   }
 
-  begin(tick: number): void {
+  /** `tick` is unset for a read of only a part. */
+  begin(tick: number | undefined): void {
     const now = this.#clock.now();
     if (now - this.#endedAt > this.#gap + 200) this.#busySince = now;
-    this.#tried = tick;
+    const longest = Math.min(this.pages * GAP_MS.perPage, GAP_MS.max);
+    this.#gap = Math.min(Math.max((now - this.#busySince) / 2, GAP_MS.min), longest);
+    this.#tried = tick ?? this.#tried;
+    this.#written = false;
     this.reading = true;
   }
 
-  end(outcome: ReadOutcome, items?: number): void {
-    if (items !== undefined) this.#pages = Math.min(Math.max(Math.ceil(items / PAGE.items), 1), PAGE.most);
+  end(outcome: ReadOutcome): void {
     this.reading = false;
     this.#endedAt = this.#clock.now();
     this.setbacks = outcome === "fresh" ? 0 : this.setbacks + 1;

@@ -284,13 +284,17 @@ class LoadBalancerPlan {
     const { network, pools } = this.#context;
     const { id, current } = loadBalancer;
     const properties = applyEdits(loadBalancer, edits);
+    // An IP that loses its frontend gets a new etag, which its next write needs.
+    const detaches = edits.some(
+      ({ drop, frontends }) => drop.frontends.length > 0 || frontends.some(({ name }) => loadBalancer.frontend(name)),
+    );
     const common = {
       kind: "load balancer",
       id,
       resource: id,
       etag: current?.etag,
       requesters,
-      outdates: [network.scopes.loadBalancers, network.scopes.ips],
+      outdates: [network.scopes.loadBalancers, ...(detaches ? [network.scopes.ips] : [])],
     } as const;
     if (
       properties.frontendIPConfigurations?.length === 0 &&
