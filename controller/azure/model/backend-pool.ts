@@ -3,6 +3,7 @@ import type { Family } from "../../../shared/cidr.ts";
 import type { Node } from "../../cluster/node.ts";
 import type { BackendAddress, BackendPool } from "./resources.ts";
 import type { LoadBalancer } from "./load-balancer.ts";
+import { perObject } from "./reuse.ts";
 
 /** A backend pool of ours, existing or not. */
 export interface Pool {
@@ -24,12 +25,15 @@ export function addressMembers(pool: BackendPool | undefined): BackendAddress[] 
 }
 
 /** The instances and interfaces in a pool, by lower-case ID, as the load balancer reports them. */
-export function attachedMembers(pool: BackendPool | undefined): Map<string, string> {
-  const poolMembers = (pool?.properties.backendIPConfigurations ?? []).map(({ id }) =>
+export const attachedMembers = (pool: BackendPool | undefined): ReadonlyMap<string, string> =>
+  pool ? attachedTo(pool) : new Map();
+
+const attachedTo = perObject(({ properties }: BackendPool) => {
+  const poolMembers = (properties.backendIPConfigurations ?? []).map(({ id }) =>
     /\/virtualMachineScaleSets\//i.test(id) ? parentOf(parentOf(id)) : parentOf(id),
   );
   return new Map(poolMembers.map((id) => [keyOf(id), id]));
-}
+});
 
 export function hasMembers(pool: BackendPool | undefined): boolean {
   const { loadBalancerBackendAddresses = [], backendIPConfigurations = [] } = pool?.properties ?? {};

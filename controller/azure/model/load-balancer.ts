@@ -1,6 +1,7 @@
 import { keyOf, nameOf, same } from "../../../shared/azure/resource-id.ts";
 import { canonicalAddress } from "../../../shared/cidr.ts";
 import { namePrefixOf, isInternalName } from "./names.ts";
+import { Reuse } from "./reuse.ts";
 import {
   stateOf,
   type BackendPool,
@@ -128,15 +129,10 @@ export class LoadBalancer {
   }
 }
 
-const indexed = new WeakMap<LoadBalancerResource, LoadBalancer>();
+const indexed = new Reuse<LoadBalancer>();
 
-/** A version never changes, so it is indexed once. */
-export function loadBalancerOf(id: string, version: LoadBalancerResource): LoadBalancer {
-  const known = indexed.get(version);
-  const loadBalancer = known?.id === id ? known : new LoadBalancer(id, version);
-  indexed.set(version, loadBalancer);
-  return loadBalancer;
-}
+export const loadBalancerOf = (id: string, version: LoadBalancerResource): LoadBalancer =>
+  indexed.get(version, [id], () => new LoadBalancer(id, version));
 
 export function frontendsOf({ properties }: Rule | ForeignRule): string[] {
   const plural = "frontendIPConfigurations" in properties ? (properties.frontendIPConfigurations ?? []) : [];

@@ -11,6 +11,7 @@ import {
 } from "../../../shared/cidr.ts";
 import { allowRuleName, denyRuleName } from "./names.ts";
 import type { SecurityRule, SecurityGroup } from "./resources.ts";
+import { perObject } from "./reuse.ts";
 
 const FIRST_PRIORITY = 500;
 const LAST_PRIORITY = 4096;
@@ -109,13 +110,9 @@ function hasOldName(rule: SecurityRule): boolean {
   );
 }
 
-const managedRules = new WeakMap<SecurityRule, ManagedRule>();
-
 /** Undefined for a rule that no cloud provider wrote. Whose each destination is, the name does not tell. */
-export function readManaged(rule: SecurityRule): ManagedRule | undefined {
+export const readManaged = perObject((rule: SecurityRule): ManagedRule | undefined => {
   const { name, properties } = rule;
-  const known = managedRules.get(rule);
-  if (known) return known;
   const old = hasOldName(rule);
   const inRange = properties.priority >= FIRST_PRIORITY && properties.priority <= LAST_PRIORITY;
   if (!inRange || !(old || name.startsWith("k8s-azure-lb"))) return undefined;
@@ -125,7 +122,7 @@ export function readManaged(rule: SecurityRule): ManagedRule | undefined {
   const edited =
     !same(properties.direction, "Inbound") ||
     merged(properties.sourcePortRange, properties.sourcePortRanges).join() !== "*";
-  const managed: ManagedRule = {
+  return {
     rule,
     name,
     old,
@@ -137,34 +134,28 @@ export function readManaged(rule: SecurityRule): ManagedRule | undefined {
     effect: effectOf(allow, properties.protocol, sources) + (edited ? " edited" : ""),
     destinations: destinationsOf(rule).map(canonicalAddress),
   };
-  managedRules.set(rule, managed);
-  return managed;
-}
+});
 
-const indexes = new WeakMap<SecurityGroup, ReadonlyMap<string, readonly PlacedRule[]>>();
-
-export function rulesByAddress(group: SecurityGroup): ReadonlyMap<string, readonly PlacedRule[]> {
-  const known = indexes.get(group);
-  if (known) return known;
-  const entries = (group.properties.securityRules ?? [])
-    .flatMap((rule) => readManaged(rule) ?? [])
-    .flatMap((rule) => rule.destinations.map((address) => ({ address, rule })));
-  const index = new Map(
-    Array.from(
-      Map.groupBy(entries, ({ address }) => address),
-      ([address, here]) => {
-        const rules = here.map(({ rule }) => rule);
-        const old = rules.filter((rule) => rule.old);
-        return [
-          address,
-          [...rules.filter((rule) => !rule.old), ...modernise(old, familyOf(address) ?? "IPv4")],
-        ];
-      },
-    ),
-  );
-  indexes.set(group, index);
-  return index;
-}
+export const rulesByAddress = perObject(
+  (group: SecurityGroup): ReadonlyMap<string, readonly PlacedRule[]> => {
+    const entries = (group.properties.securityRules ?? [])
+      .flatMap((rule) => readManaged(rule) ?? [])
+      .flatMap((rule) => rule.destinations.map((address) => ({ address, rule })));
+    return new Map(
+      Array.from(
+        Map.groupBy(entries, ({ address }) => address),
+        ([address, here]) => {
+          const rules = here.map(({ rule }) => rule);
+          const old = rules.filter((rule) => rule.old);
+          return [
+            address,
+            [...rules.filter((rule) => !rule.old), ...modernise(old, familyOf(address) ?? "IPv4")],
+          ];
+        },
+      ),
+    );
+  },
+);
 
 /** Old rules as those that would replace them: a port's ranges in one rule, and one deny rule for all ports. */
 function modernise(old: readonly ManagedRule[], family: Family): PlacedRule[] {

@@ -2,6 +2,7 @@
 import type { AzureConfig } from "../../../shared/azure/config/config.ts";
 import { keyOf, same } from "../../../shared/azure/resource-id.ts";
 import { LIMITS } from "./limits.ts";
+import { perObject } from "./reuse.ts";
 
 export type Tags = Readonly<Record<string, string>>;
 
@@ -34,9 +35,17 @@ export const OWNERSHIP_TAGS = [
   ...Object.values(RETENTION_TAGS),
 ];
 
-export function tagValue(tags: Tags | undefined, name: string): string | undefined {
-  return Object.entries(tags ?? {}).find(([key]) => same(key, name))?.[1];
-}
+const byName = perObject(
+  (tags: Tags) =>
+    new Map(
+      Object.entries(tags)
+        .map(([name, value]) => [keyOf(name), value] as const)
+        .reverse(),
+    ),
+);
+
+export const tagValue = (tags: Tags | undefined, name: string): string | undefined =>
+  tags && byName(tags).get(keyOf(name));
 
 export function ownershipTag(tags: Tags | undefined, name: string): string | undefined {
   return tagValue(tags, name) ?? tagValue(tags, LEGACY_TAGS[name] ?? name);
@@ -90,9 +99,9 @@ export function tagProblem(name: string, value: string): string | undefined {
     : undefined;
 }
 
-export function clusterTags(config: TagConfig): Tags {
-  return withTags(parseTagList(config.tags).tags, config.tagsMap);
-}
+export const clusterTags = perObject((config: TagConfig): Tags =>
+  withTags(parseTagList(config.tags).tags, config.tagsMap),
+);
 
 /** Applies `wanted`. With `systemTags` set, it also removes tags that are neither wanted nor listed there. */
 export function withOnlyTags<T extends Tags | undefined>(config: TagConfig, tags: T, wanted: Tags): Tags | T {

@@ -187,7 +187,11 @@ export class Cache {
     schedule.begin(part ? undefined : asOf);
     try {
       const items = new Map(part ?? (await this.#fetcher.read(scope)));
-      if (part) await this.#readInto(items, ended.map(({ resource }) => resource));
+      if (part)
+        await this.#readInto(
+          items,
+          ended.map(({ resource }) => resource),
+        );
       else if (scope.list && /\/Microsoft\.Network\//i.test(scope.id))
         await this.#readInto(items, this.#contradicted(key, items, asOf, schedule.setbacks === 0));
       schedule.pages = Math.ceil(items.size / PAGE_SIZE) || 1;
@@ -258,7 +262,13 @@ export class Cache {
       } else if (write) this.#pending.delete(id);
       else if (old && item?.etag !== old.etag) this.changedByOthers.add(id);
     }
-    this.#entries.set(key, { items, asOf: wholeAsOf, lastConfirmed: lastConfirmed(entry, items) });
+    const isSame =
+      before?.size === items.size && items.entries().every(([id, item]) => before.get(id) === item);
+    this.#entries.set(key, {
+      items: isSame ? before : items,
+      asOf: wholeAsOf,
+      lastConfirmed: lastConfirmed(entry, items),
+    });
     return outcome;
   }
 }

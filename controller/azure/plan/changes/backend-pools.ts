@@ -13,6 +13,7 @@ import {
   isConfiguredName,
   isPreconfigured,
 } from "../../model/load-balancer-config.ts";
+import { Reuse } from "../../model/reuse.ts";
 import { listOf, single } from "../../model/read-targets.ts";
 import type { LoadBalancerResource } from "../../model/resources.ts";
 import { isMade, type ServiceModel } from "../desired/service.ts";
@@ -43,13 +44,15 @@ interface Entry {
 const STRAGGLERS_MS = 15_000;
 const SLOW_NODE_MS = 5 * 60_000;
 
+const eligible = { IPv4: new Reuse<readonly Node[]>(), IPv6: new Reuse<readonly Node[]>() };
+
 export class Pools {
   readonly #builder: PlanBuilder;
   readonly #network: Network;
   readonly #interfaces: InterfacePools;
   readonly #entries = new Map<string, Entry>();
   readonly #byModel = new Map<ServiceModel, Entry[]>();
-  readonly #eligible = new Map<Family, Node[]>();
+
   readonly #members = new Map<Entry, readonly Node[] | undefined>();
   /** Services whose pools are still being filled for the first time. */
   readonly #unserved = new Set<ServiceModel>();
@@ -220,13 +223,11 @@ export class Pools {
     }
   }
 
-  #eligibleNodes(family: Family): Node[] {
+  #eligibleNodes(family: Family): readonly Node[] {
     const { config, cluster } = this.#builder;
-    const nodes =
-      this.#eligible.get(family) ??
-      cluster.nodes.filter((node) => poolExclusions(config, node, family).length === 0);
-    this.#eligible.set(family, nodes);
-    return nodes;
+    return eligible[family].get(cluster.nodes, [config], () =>
+      cluster.nodes.filter((node) => poolExclusions(config, node, family).length === 0),
+    );
   }
 
   #placeNodes(): NodePlacement {

@@ -3,6 +3,7 @@ import { keyOf } from "../../../../shared/azure/resource-id.ts";
 import { namePrefixOf, SHARED_PROBE } from "../../model/names.ts";
 import type { Child, Frontend, LoadBalancerResource, Probe, Rule } from "../../model/resources.ts";
 import { poolsOf, targetOf, type LoadBalancer } from "../../model/load-balancer.ts";
+import { Reuse } from "../../model/reuse.ts";
 import { portKey } from "../../model/security-rules.ts";
 import type { ServiceModel, Current, Desired } from "../desired/service.ts";
 import { sameProbe, sameRule } from "../desired/rules.ts";
@@ -22,6 +23,8 @@ export const NO_DROPS: Edit["drop"] = { frontends: [], rules: [], probes: [], po
 
 const namesOf = (items: readonly { name: string }[] = []): string[] => items.map(({ name }) => keyOf(name));
 
+const known = new Reuse<Omit<Edit, "model" | "frontends">>();
+
 /** `desired` is what the Service should have here; without it, all that it holds goes. */
 export function editOf(
   model: ServiceModel,
@@ -29,6 +32,21 @@ export function editOf(
   current: Current | undefined,
   desired: Desired | undefined,
 ): Edit {
+  const inputs = [
+    loadBalancer,
+    desired?.rules,
+    desired?.probes,
+    desired?.pools,
+    ...namesOf(desired?.frontends),
+  ];
+  return {
+    model,
+    frontends: desired?.frontends.flatMap(({ missing }) => missing ?? []) ?? [],
+    ...known.get(current ?? {}, inputs, () => differences(loadBalancer, current, desired)),
+  };
+}
+
+function differences(loadBalancer: LoadBalancer, current: Current | undefined, desired: Desired | undefined) {
   const lacking = <T extends { name: string }>(
     wanted: readonly T[] = [],
     present: readonly T[],
@@ -44,8 +62,6 @@ export function editOf(
     ...new Set(namesOf(present)).difference(new Set(namesOf(wanted))),
   ];
   return {
-    model,
-    frontends: desired?.frontends.flatMap(({ missing }) => missing ?? []) ?? [],
     rules: lacking(desired?.rules, current?.rules ?? [], sameRule),
     probes: lacking(
       desired?.probes,

@@ -8,9 +8,9 @@ import { LoadBalancer, loadBalancerOf } from "../../model/load-balancer.ts";
 import { listOf, single, type ReadTarget } from "../../model/read-targets.ts";
 import { rulesByAddress, type PlacedRule } from "../../model/security-rules.ts";
 import { namePrefixFor } from "../../model/names.ts";
+import { Reuse } from "../../model/reuse.ts";
 import {
   isOurLoadBalancer,
-  markOf,
   isManagedIp,
   claimedBy,
   retentionOf,
@@ -46,6 +46,7 @@ export class Network {
   readonly #builder: PlanBuilder;
   readonly #loadBalancers = new Map<string, LoadBalancer>();
   readonly #ips = new Map<string, IpIndex>();
+  readonly #usualIps: IpIndex | undefined;
 
   constructor(builder: PlanBuilder) {
     const { ids } = builder;
@@ -67,7 +68,7 @@ export class Network {
     );
     [this.securityGroup] = builder.read<SecurityGroup>(this.scopes.securityGroup).items.values();
     this.rulesAt = this.securityGroup ? rulesByAddress(this.securityGroup) : new Map();
-    this.ipsIn(ids.publicIps());
+    this.#usualIps = this.ipsIn(ids.publicIps());
   }
 
   /** Whether the load balancers and IPs have been read, and every further group of IPs at least tried. */
@@ -103,6 +104,7 @@ export class Network {
   }
 
   ipsIn(collection: string): IpIndex {
+    if (this.#usualIps && collection === this.scopes.ips.id) return this.#usualIps;
     const known = this.#ips.get(keyOf(collection));
     if (known) return known;
     const byId = this.#builder.read<PublicIp>(listOf(collection)).items;
@@ -112,7 +114,8 @@ export class Network {
   }
 
   ip(id: string): PublicIp | undefined {
-    return this.ipsIn(collectionOf(id)).byId.get(keyOf(id));
+    const key = keyOf(id);
+    return this.#usualIps?.byId.get(key) ?? this.ipsIn(collectionOf(id)).byId.get(key);
   }
 
   /** The IPs of every list that happens to have been read, the subscription's included. */
@@ -142,21 +145,19 @@ export class Network {
   }
 }
 
-/** A list is replaced when it is read again, and most plans see the same one as the last. */
-const ipIndexes = new WeakMap<object, IpIndex & { readonly of: string }>();
+const ipIndexes = new Reuse<IpIndex>();
 
-function indexIps(identity: ClusterIdentity, byId: ReadonlyMap<string, PublicIp>): IpIndex {
-  const of = `${identity.clusterName} ${markOf(identity)}`;
-  const known = ipIndexes.get(byId);
-  if (known?.of === of) return known;
+const indexIps = (identity: ClusterIdentity, byId: ReadonlyMap<string, PublicIp>): IpIndex =>
+  ipIndexes.get(byId, [identity.clusterName, identity.config], () => newIndex(identity, byId));
+
+function newIndex(identity: ClusterIdentity, byId: ReadonlyMap<string, PublicIp>): IpIndex {
   const ips = [...byId.values()];
   const managed = ips.filter((ip) => isManagedIp(ip, identity.clusterName));
   const byService = new Map<string, PublicIp[]>();
   for (const ip of managed)
     for (const key of taggedServices(ip.tags).map(keyOf))
       byService.set(key, [...(byService.get(key) ?? []), ip]);
-  const index = {
-    of,
+  return {
     byId,
     byAddress: new Map(
       ips.flatMap((ip) => (ip.properties.ipAddress ? [[addressOfIp(ip), ip] as const] : [])),
@@ -165,6 +166,4 @@ function indexIps(identity: ClusterIdentity, byId: ReadonlyMap<string, PublicIp>
     byClaim: Map.groupBy(managed, claimedBy),
     retained: ips.filter((ip) => retentionOf(ip, identity)?.ours),
   };
-  ipIndexes.set(byId, index);
-  return index;
 }

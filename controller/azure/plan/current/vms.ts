@@ -9,6 +9,7 @@ import { quote } from "../../../../shared/text.ts";
 import type { Exclusion, Node } from "../../../cluster/node.ts";
 import { computeOf, machineNamed, mayHaveInstance, type NamedMachine } from "../../model/node-vms.ts";
 import { primaryOf, type ScaleSet, type VirtualMachine } from "../../model/resources.ts";
+import { Reuse } from "../../model/reuse.ts";
 import { instancesOf } from "../../model/pool-members.ts";
 import { listOf, type ReadTarget } from "../../model/read-targets.ts";
 import type { PlanBuilder, Blocker } from "../builder.ts";
@@ -26,14 +27,12 @@ export type Location =
 
 export const NO_MACHINE: Exclusion = { reason: "has no VM in Azure" };
 
-/** Thousands of Nodes are looked at in every pass, and a Node object never changes. */
-const references = new WeakMap<Node, MachineRef | undefined>();
+const references = new Reuse<MachineRef | undefined>();
 
 /** Finds a node's machine. A scale set instance needs no read; VMs need one list for each resource group. */
 export function locate(builder: PlanBuilder, node: Node): Location {
-  if (!references.has(node))
-    references.set(node, parseProviderId(node.providerId, builder.config.subscriptionId));
-  const ref = references.get(node);
+  const { subscriptionId } = builder.config;
+  const ref = references.get(node, [subscriptionId], () => parseProviderId(node.providerId, subscriptionId));
   if (ref) return locateRef(builder, node, ref);
   if (!node.providerId) return locateByName(builder, node);
   return {

@@ -9,7 +9,9 @@ import {
   type RuleSpec,
 } from "../../model/security-rules.ts";
 import type { Settings } from "../../annotations/settings.ts";
-import type { ServiceModel } from "./service.ts";
+import type { ServiceSpec } from "../../../cluster/service.ts";
+import { Reuse } from "../../model/reuse.ts";
+import type { Current, ServiceModel } from "./service.ts";
 
 type Specs = Readonly<Record<Family, readonly RuleSpec[]>>;
 
@@ -55,10 +57,18 @@ export interface Ports {
 }
 
 /** A Service's ports as the security group sees them: at its frontends, and at the nodes. */
-export function portsOfService({ service, currents }: ServiceModel): { frontend: Ports; nodes: Ports } {
+export const portsOfService = ({
+  service: { spec },
+  currents,
+}: ServiceModel): { frontend: Ports; nodes: Ports } =>
+  knownPorts.get(currents, [spec], () => portsOf(spec, currents));
+
+const knownPorts = new Reuse<{ frontend: Ports; nodes: Ports }>();
+
+function portsOf(spec: ServiceSpec, currents: readonly Current[]) {
   const rules = currents.flatMap((current) => current.rules).map(({ properties }) => properties);
   const declared = (on: "port" | "nodePort") =>
-    new Set(service.spec.ports.map((port) => portKey(securityProtocol(port.protocol), port[on])));
+    new Set(spec.ports.map((port) => portKey(securityProtocol(port.protocol), port[on])));
   const direct = rules.filter(({ enableFloatingIP }) => !enableFloatingIP);
   return {
     frontend: {

@@ -6,7 +6,8 @@ import { familySuffix, publicIpStem } from "../../model/names.ts";
 import type { PublicIp, IpTag } from "../../model/resources.ts";
 import { retentionOf, type ClusterIdentity } from "../../model/ownership.ts";
 import type { PlanBuilder } from "../builder.ts";
-import type { Network } from "../current/network.ts";
+import { Reuse } from "../../model/reuse.ts";
+import type { IpIndex, Network } from "../current/network.ts";
 import type { ServiceModel } from "./service.ts";
 
 type Chooser = Pick<ServiceModel, "service" | "settings" | "namePrefix">;
@@ -34,16 +35,30 @@ export function isRetainedFor(identity: ClusterIdentity, ip: PublicIp, { key }: 
   return retention?.ours === true && retention.services.includes(key);
 }
 
-/** `id` is set when the controller may create the IP, or has. */
-export function chooseIp(
+interface Choice {
+  /** Set when the controller may create the IP, or has. */
+  readonly id?: string;
+  readonly current?: PublicIp;
+}
+
+const choices = { IPv4: new Reuse<Choice>(), IPv6: new Reuse<Choice>() };
+
+export function chooseIp(builder: PlanBuilder, network: Network, chooser: Chooser, family: Family): Choice {
+  const { service, settings } = chooser;
+  const index = network.ipsIn(builder.ids.publicIps(settings.pipGroup));
+  return choices[family].get(service, [index, settings, builder.config, builder.clusterName], () =>
+    chooseIn(index, builder, chooser, family),
+  );
+}
+
+function chooseIn(
+  { byId, byAddress, byClaim, retained }: IpIndex,
   builder: PlanBuilder,
-  network: Network,
   chooser: Chooser,
   family: Family,
-): { id?: string; current?: PublicIp } {
+): Choice {
   const { pipName, prefixId, pinned } = chooser.settings.address[family];
   const collection = builder.ids.publicIps(chooser.settings.pipGroup);
-  const { byId, byAddress, byClaim, retained } = network.ipsIn(collection);
   if (pipName) return { current: byId.get(keyOf(`${collection}/${pipName}`)) };
   if (pinned && !prefixId) return { current: byAddress.get(pinned) };
 

@@ -14,16 +14,34 @@ import {
 import type { Probe, Rule } from "../../model/resources.ts";
 import { poolsOf, targetOf, RULE_PROTOCOLS, type LoadBalancer } from "../../model/load-balancer.ts";
 import { hasSeveralLoadBalancers } from "../../model/load-balancer-config.ts";
+import { Reuse } from "../../model/reuse.ts";
 import { heldError, type PlanBuilder } from "../builder.ts";
 import type { ServiceModel, DesiredFrontend, Desired } from "./service.ts";
 import { lastGoodProbe } from "./last-good.ts";
+
+type Rules = Pick<Desired, "rules" | "probes" | "pools">;
+
+const known = new Reuse<Rules>();
 
 export function planRules(
   builder: PlanBuilder,
   model: ServiceModel,
   loadBalancer: LoadBalancer,
   frontends: readonly DesiredFrontend[],
-): Pick<Desired, "rules" | "probes" | "pools"> {
+): Rules {
+  const inputs = [
+    ...[builder.config, builder.clusterName, model.service, model.settings, loadBalancer],
+    ...frontends.flatMap(({ family, name }) => [family, name]),
+  ];
+  return known.get(model.currents, inputs, () => rulesOf(builder, model, loadBalancer, frontends));
+}
+
+function rulesOf(
+  builder: PlanBuilder,
+  model: ServiceModel,
+  loadBalancer: LoadBalancer,
+  frontends: readonly DesiredFrontend[],
+): Rules {
   const { service, settings, namePrefix } = model;
   const probes = new Map<string, Probe>();
   const pools = frontends.map(({ family }) => ({ family, name: poolName(builder, model, family) }));

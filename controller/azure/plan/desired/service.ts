@@ -6,6 +6,7 @@ import type { Settings } from "../../annotations/settings.ts";
 import type { Frontend, Probe, PublicIp, Rule } from "../../model/resources.ts";
 import { targetOf, type LoadBalancer } from "../../model/load-balancer.ts";
 import { namePrefixOf } from "../../model/names.ts";
+import { Reuse } from "../../model/reuse.ts";
 import type { Trail } from "../types.ts";
 import type { Blocker } from "../builder.ts";
 
@@ -75,7 +76,12 @@ export function isNamedOn(loadBalancer: LoadBalancer, namePrefix: string): boole
 }
 
 /** The frontends that carry the Service's rules, and so are `serving`, or bear its name. To pin one is not to have it. */
-export function ownFrontends({ currents, namePrefix }: Pick<ServiceModel, "currents" | "namePrefix">) {
+export const ownFrontends = ({ currents, namePrefix }: Pick<ServiceModel, "currents" | "namePrefix">) =>
+  knownFrontends.get(currents, [namePrefix], () => findOwnFrontends(currents, namePrefix));
+
+const knownFrontends = new Reuse<Readonly<ReturnType<typeof findOwnFrontends>>>();
+
+function findOwnFrontends(currents: readonly Current[], namePrefix: string) {
   return currents.flatMap(({ loadBalancer, frontends, rules }) =>
     frontends.flatMap((frontend) => {
       const key = keyOf(frontend.name);
