@@ -132,6 +132,9 @@ export class Writer {
       onChange();
       // The wait comes before the read, so that the next attempt has the freshest etag.
       await pause(wait, signal, clock);
+      // One of its public IPs may have failed.
+      if (kind === "load balancer" && failure.kind !== "race" && failure.kind !== "throttled")
+        this.#cache.refresh((scope) => same(nameOf(scope.id), "publicIPAddresses"));
     }
     this.#cache.end(write, { succeeded: outcome === "succeeded", newVersion });
     // What holds a load balancer in place, or was detached with it, may be any machine.

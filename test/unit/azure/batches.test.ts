@@ -59,6 +59,23 @@ test("a culprit is tried again apart from the others, and afresh once it has cha
   expect(batches.selectBatch("lb", ["bad", "new"])).toEqual(["bad", "new"]);
 });
 
+test("a body that keeps failing waits by itself, whoever asks for it", () => {
+  const batches = newBatches();
+  const isForegone = (requester, digest) => batches.isForegone("lb", [requester], () => digest);
+  for (const requester of ["a", "b", "c"]) {
+    expect(isForegone(requester, "same")).toBe(false);
+    batches.failed("lb", [requester], { kind: "rejection", message: "refused" }, "same");
+  }
+  expect([isForegone("d", "same"), isForegone("e", "other")]).toEqual([true, false]);
+  expect([batches.failure("lb", "d"), batches.selectBatch("lb", ["d"])]).toEqual(["refused", []]);
+  time.now = 4000;
+  expect([batches.selectBatch("lb", ["d"]), isForegone("d", "same")]).toEqual([["d"], false]);
+
+  batches.failed("lb", ["d"], { kind: "rejection", message: "refused" }, "same");
+  batches.succeeded("lb", ["e"]);
+  expect(isForegone("a", "same")).toBe(false);
+});
+
 test("an outage blames nobody", () => {
   const batches = newBatches();
   for (let count = 0; count < 9; count++)

@@ -607,7 +607,7 @@ test("each write has its own resource read again, and whatever else it changes",
     ),
   ).toEqual({
     "public IP": ["publicIPAddresses"],
-    "load balancer": ["loadBalancers", "publicIPAddresses"],
+    "load balancer": ["loadBalancers"],
     "security group": ["nsg"],
     subnet: ["nodes"],
     "Private Link service": ["privateLinkServices", "loadBalancers"],
@@ -615,4 +615,13 @@ test("each write has its own resource read again, and whatever else it changes",
   expect(writes.flatMap(({ createsPools = [] }) => createsPools)).toEqual([
     `${NETWORK}/loadBalancers/k8s/backendAddressPools/k8s`,
   ]);
+});
+
+test("public IPs are read again after a write that takes one off its frontend", () => {
+  const model = new Model();
+  model.services = [svc("stays"), svc("goes")];
+  model.settle();
+  model.remove("goes");
+  const { outdates } = model.settle().find(({ kind }) => kind === "load balancer");
+  expect(outdates.map(({ id }) => id.split("/").at(-1))).toEqual(["loadBalancers", "publicIPAddresses"]);
 });

@@ -152,7 +152,7 @@ export class Model {
   input;
   #versions = 0;
 
-  plan(history = {}, cluster = { services: this.services, nodes: this.nodes, departed: this.departed }) {
+  plan(history = {}, cluster = { services: this.services, nodes: [...this.nodes], departed: this.departed }) {
     const faultOf = (key) => Object.entries(this.reads).find(([end]) => key.endsWith(end.toLowerCase()))?.[1];
     for (;;) {
       const observed = new Map(this.cloud.observed);

@@ -1,6 +1,7 @@
 import * as fc from "fast-check";
 import { expect, test } from "vitest";
 import { namePrefixFor } from "../../../controller/azure/model/names.ts";
+import { plan } from "../../../controller/azure/plan/plan.ts";
 import { covers, GROUP_ID, isPrivate, Model, NETWORK, node, resource, service, userIp } from "./model.ts";
 
 const RUNS = { seed: Number(process.env.FAULT_SEED ?? 20), numRuns: Number(process.env.RUNS ?? 30) };
@@ -327,6 +328,20 @@ property("no write admits traffic that was neither admitted before nor is asked 
       expect(widened.map(({ key }) => key)).toEqual([]);
     };
   },
+});
+
+/** No copy is an object that a plan has seen, so nothing can be reused for it. */
+function expectSameFromScratch(model) {
+  const outcome = ({ network, models, pools, ...rest }) => rest;
+  const reusing = model.plan();
+  const { history, ...data } = model.input;
+  const copy = { ...structuredClone(data), history: { ...history, trails: structuredClone(history.trails) } };
+  expect(outcome(reusing)).toEqual(outcome(plan(copy)));
+}
+
+property("a plan that reuses earlier work equals one from scratch", {
+  check: expectSameFromScratch,
+  eachWrite: (model, { mirrored }) => (mirrored ? () => expectSameFromScratch(model) : undefined),
 });
 
 property("deleting every Service leaves nothing behind", {

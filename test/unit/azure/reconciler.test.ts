@@ -155,6 +155,48 @@ describe("the cache", () => {
     expect([shown(), cache.writing(id)]).toEqual(["v1", false]);
   });
 
+  test("asks for the one public IP that a write changed, and not for the list", async () => {
+    const { azure, cache, run, put, shown, entry } = open(resource(id));
+    await run();
+    const { asOf } = entry();
+    cache.begin(write());
+    put("v1");
+    cache.end(write(), DONE);
+    await run();
+    expect([shown(), entry().asOf, ...azure.calls]).toEqual(["v1", asOf, "LIST publicIPAddresses", "GET a"]);
+    await run(0, { since: asOf });
+    expect(azure.count("LIST publicIPAddresses")).toBe(2);
+  });
+
+  test.each([
+    ["a creation that has succeeded", true, "Succeeded", true],
+    ["no creation that still runs", true, "Updating", false],
+    ["no change, as the version may be an older one", false, "Succeeded", false],
+  ])("takes from a read the result of %s", async (_, create, provisioningState, ends) => {
+    const { azure, cache, run, put } = open(...(create ? [] : [resource(id)]));
+    await run();
+    const { shown, accepted } = cache.begin(write({ create }));
+    accepted();
+    put("v1", { provisioningState });
+    await run(0, { since: cache.tick() });
+    expect(shown.aborted).toBe(ends);
+    cache.end(write({ create }), DONE);
+    await run();
+    expect(azure.calls).toHaveLength(ends ? 2 : 3);
+  });
+
+  test("keeps the objects that a new read shows unchanged", async () => {
+    const { cache, run, put, entry } = open(resource(id));
+    await run();
+    const { items } = entry();
+    put("v0");
+    await run(0, { since: cache.tick() });
+    expect(entry().items).toBe(items);
+    put("v0", { ipAddress: "192.0.2.1" });
+    await run(0, { since: cache.tick() });
+    expect(entry().items.get(id.toLowerCase()).properties.ipAddress).toBe("192.0.2.1");
+  });
+
   test("does not wait for a new etag after a write that changed nothing", async () => {
     const { cache, run } = open(resource(id));
     await run();

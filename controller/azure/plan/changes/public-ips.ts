@@ -276,7 +276,6 @@ export function planIpRepairs(
 ): void {
   for (const { properties } of failing.flatMap(({ frontends }) => frontends)) {
     const ip = properties.publicIPAddress && network.ip(properties.publicIPAddress.id);
-    if (ip) builder.recheck(scopeOfIp(ip.id));
     if (ip && stateOf(ip) === "failed" && !changing.has(keyOf(ip.id)))
       builder.propose(ipWrite(ip.id, ip, ip, [REPAIR]));
   }
