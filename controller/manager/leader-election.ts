@@ -95,7 +95,13 @@ export class Election {
       await writeLease(this.#kube, this.#options, { ...lease, spec }, signal);
       this.#log.info("Released the Lease");
     };
-    await withTimeout(RELEASE_TIMEOUT_MS, this.#clock, release).catch((error: unknown) => {
+    // That renewal can also land between the read and the write.
+    const insist = (signal: AbortSignal) =>
+      release(signal).catch((error: unknown) => {
+        if (!isStatus(error, 409)) throw error;
+        return release(signal);
+      });
+    await withTimeout(RELEASE_TIMEOUT_MS, this.#clock, insist).catch((error: unknown) => {
       this.#log.warn(`Could not release the Lease, so it has to expire: ${describeError(error)}`);
     });
   }

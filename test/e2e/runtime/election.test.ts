@@ -1,6 +1,10 @@
 // Two replicas under the Go chart's RBAC. A route stands for the leader's work.
 import { writeFileSync } from "node:fs";
 import { afterAll, afterEach, beforeAll, beforeEach, expect, onTestFinished, test } from "vitest";
+import { Election } from "../../../controller/manager/leader-election.ts";
+import { connectKube } from "../../../shared/kube/connect.ts";
+import { createLogger } from "../../../shared/log.ts";
+import { systemClock } from "../../../shared/time.ts";
 import { faults } from "../../support/azure/simulator/index.ts";
 import { startWorld } from "../../support/azure/world.ts";
 import {
@@ -71,6 +75,24 @@ test("SIGTERM releases the Lease, so the standby need not wait for it to expire"
   await addNode().then(routed);
 });
 
+test("the Lease is released although a renewal that was cut short lands meanwhile", async () => {
+  const kube = await connectKube({ kubeconfig: account.kubeconfig, qps: -1, burst: 0, userAgent: "test" });
+  const late = [];
+  const get = (...args) => kube.get(...args).finally(() => late.pop()?.());
+  const options = { namespace: "kube-system", name: "cloud-controller-manager" };
+  const election = new Election(
+    { ...kube, get },
+    { ...options, leaseMs: 15_000, renewDeadlineMs: 10_000, retryMs: 100 },
+    createLogger({ format: "text", verbosity: 0 }, () => undefined),
+    // A busy machine must not use up the time that a release may take.
+    { ...systemClock, after: (ms, callback) => systemClock.after(20 * ms, callback) },
+  );
+  await election.acquire(new AbortController().signal);
+  late.push(() => cluster.patch(LEASE, { spec: { renewTime: "2001-01-01T00:00:00.000000Z" } }));
+  await election.release();
+  expect([late, (await lease()).holderIdentity]).toEqual([[], ""]);
+});
+
 test("the Go controller's term is waited out whatever its clock says, and a standby is ready and idle", async () => {
   const spec = {
     holderIdentity: "go_1",
@@ -111,11 +133,14 @@ test("a standby that stops leaves the Lease alone, and one that stays replaces a
 
 test("a leader paused past its lease exits, and never sends the write that was waiting", async () => {
   const [leader] = await pair();
-  world.azure.inject({ method: "PUT" }, faults.throttled(5), { times: 1 });
+  world.azure.inject({ method: "PUT" }, faults.throttled(6), { times: 1 });
   await addNode();
+  // The next attempt reads the table once and then waits, so that read is found by its place among the calls.
+  await world.waitFor("the next attempt", () => {
+    const calls = world.azure.calls.filter(({ type }) => type === "routeTables");
+    return calls.slice(0, -1).some(({ status }) => status === 429);
+  });
   await leader.waitForLog("throttling writes");
-  const reads = world.azure.reads({ type: "routeTables" }).length;
-  await world.waitFor("the next attempt", () => world.azure.reads({ type: "routeTables" }).length > reads);
   leader.signal("SIGSTOP");
   await routed();
   const writes = world.azure.writes().length;
