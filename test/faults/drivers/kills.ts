@@ -1,9 +1,11 @@
 // The controller is killed at the worst moments: just before a cloud write, and before it hears the reply.
 import assert from "node:assert/strict";
 import { guardAddresses } from "./addresses.ts";
-import { converge, type Subject } from "./subject.ts";
+import { converge, hasConverged, type Subject } from "./subject.ts";
 
 const NAME = "victim";
+/** For one step. Several times what any needs, so that only a controller that gets nowhere reaches it. */
+const MOST_KILLS = 80;
 
 function life(subject: Subject) {
   const { services } = subject;
@@ -50,6 +52,16 @@ export async function killAtEveryWrite(subject: Subject) {
   for (const [phase, step] of Object.entries(steps)) {
     const before = kills;
     await step();
+    // A start takes longer on a busy machine, so the time limit counts from the last one.
+    for (let seen = -1; seen < kills;) {
+      seen = kills;
+      assert.ok(
+        kills - before <= MOST_KILLS,
+        `${MOST_KILLS} starts did not get the controller through ${phase}.`,
+      );
+      const progress = () => kills > seen || hasConverged(subject);
+      await subject.services.waitFor("convergence or another write", progress, { intervalMs: 50 });
+    }
     await settle();
     assert.ok(kills >= before + 2, `The controller was not killed during ${phase}.`);
   }

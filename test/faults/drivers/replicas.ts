@@ -7,6 +7,21 @@ const flags = ["=true", "-lease-duration=7s", "-renew-deadline=6s", "-retry-peri
   (rest) => `--leader-elect${rest}`,
 );
 
+const LEASE = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/cloud-controller-manager";
+
+/**
+ * No process can take back a write that it has checked its lead for and is about to send. Writes begin in bursts,
+ * so this lets the burst arrive first: two renewals show that the leader has had its turn since.
+ */
+async function pauseBetweenRequests({ cluster }: Subject, leader) {
+  const renewals = new Set();
+  await leader.waitFor(
+    "two renewals",
+    async () => renewals.add((await cluster.get(LEASE)).spec.renewTime).size > 2,
+  );
+  leader.signal("SIGSTOP");
+}
+
 /** The standby also undoes part of the old leader's plan, so a late write from that one would show. */
 export async function pauseLeader(subject: Subject) {
   const { services } = subject;
@@ -18,13 +33,17 @@ export async function pauseLeader(subject: Subject) {
     await standby.waitForLog("Standing by");
 
     let writes = 0;
+    let pausing: Promise<void> | undefined;
     const stopCounting = subject.onWrite(
       async () => false,
-      async () => void (writes++ === 0 && leader.signal("SIGSTOP")),
+      async () => {
+        writes++;
+        await (pausing ??= pauseBetweenRequests(subject, leader));
+      },
     );
     await Promise.all(["kept", "dropped"].map((name) => services.create(name)));
     await standby.waitForLog("Became the leader");
-    await services.delete("dropped");
+    await services.remove("dropped");
     await converge(subject);
     await subject.expectQuiet();
 

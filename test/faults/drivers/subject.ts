@@ -24,20 +24,21 @@ export interface Subject {
   expectQuiet(): Promise<unknown>;
 }
 
-/** Waits until every Service is ready or gone and the cloud has exactly what they ask for. */
+/** True once every Service is ready or gone and the cloud has exactly what they ask for. Until then it throws. */
+export async function hasConverged(subject: Subject) {
+  const pending = subject.services.all().filter(({ metadata, spec, status }) => {
+    if (metadata.deletionTimestamp) return true;
+    return spec.type === "LoadBalancer" ? conditionOf({ status })?.status !== "True" : metadata.finalizers;
+  });
+  const left = [
+    ...pending.map(({ metadata }) => `${metadata.name} is pending`),
+    ...(await subject.differences()),
+  ];
+  if (left.length > 0) throw new Error(left.slice(0, 10).join("; "));
+  return true;
+}
+
 export async function converge(subject: Subject, timeoutMs = 90_000) {
-  const settled = async () => {
-    const pending = subject.services.all().filter(({ metadata, spec, status }) => {
-      if (metadata.deletionTimestamp) return true;
-      return spec.type === "LoadBalancer" ? conditionOf({ status })?.status !== "True" : metadata.finalizers;
-    });
-    const left = [
-      ...pending.map(({ metadata }) => `${metadata.name} is pending`),
-      ...(await subject.differences()),
-    ];
-    if (left.length > 0) throw new Error(left.slice(0, 10).join("; "));
-    return true;
-  };
-  await subject.services.waitFor("convergence", settled, { timeoutMs, intervalMs: 50 });
+  await subject.services.waitFor("convergence", () => hasConverged(subject), { timeoutMs, intervalMs: 50 });
   assert.deepEqual(await subject.violations(), []);
 }
