@@ -162,7 +162,7 @@ describe("on Azure", () => {
       ...{ sourceAddressPrefix: "Internet", destinationAddressPrefix: "*", destinationPortRange: "*" },
     };
     world.azure.put("networkSecurityGroups/nsg/securityRules/corporate-block", { properties });
-    await world.settle();
+    await shows(scrape, /^cloudprovider_services_with_broken_path 1$/m);
     expect(await alerts()).toEqual(["ServicePathBroken"]);
   });
 

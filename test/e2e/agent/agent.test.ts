@@ -108,6 +108,8 @@ describe.concurrent("the agent", () => {
       });
       expect(node.spec.taints).toContainEqual(own);
       await agent.waitForLog("Initialised");
+      await agent.waitFor("both writes in our watch", () => rig.versions.length >= 3);
+      // Time for a request too many to show.
       await sleep(1000);
       const [, tainted, untainted] = rig.versions;
       expect([isTainted(tainted), isTainted(untainted)]).toEqual([true, false]);

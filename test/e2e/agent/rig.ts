@@ -66,8 +66,10 @@ export async function agentRig(cluster: Cluster, context, name: string, options 
     /** The status and text of a path on the secure port. */
     ask: (route: string, headers = {}) =>
       new Promise<string>((resolve, reject) => {
-        get(`https://127.0.0.1:${port}${route}`, { rejectUnauthorized: false, headers }, (response) =>
-          resolve(text(response).then((body) => `${response.statusCode} ${body}`)),
+        get(
+          `https://127.0.0.1:${port}${route}`,
+          { rejectUnauthorized: false, agent: false, headers },
+          (response) => resolve(text(response).then((body) => `${response.statusCode} ${body}`)),
         ).on("error", reject);
       }),
   };

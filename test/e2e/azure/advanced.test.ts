@@ -80,7 +80,9 @@ describe("a private link service", () => {
     await services.change("owner", { annotations: { "azure-pls-name": "renamed" } });
     await services.warning("owner", /renamed/);
 
-    await Promise.all(["pushy", "owner"].map(services.remove));
+    // In this order, so that it is never left to ask without the owner.
+    await services.delete("pushy");
+    await Promise.all([services.remove("owner"), services.gone("pushy")]);
     await converged();
     expect(azure.list("privateLinkServices").map(({ id }) => id)).toEqual([azure.id(linkOf(owner))]);
     expect(azure.get(linkOf(owner)).properties.fqdns ?? []).toEqual([]);

@@ -24,6 +24,9 @@ const { runningWorld } = useWorlds();
 const scattered = (count: number, first = 100) =>
   Array.from({ length: count }, (_, at) => `${first}.${at >> 7}.${(at & 127) * 2}.0/24`);
 
+/** One plan for so many ranges or ports can take as long as the usual period. */
+const LARGE = { exposure: false, flags: ["--cloud-resync-period=1s"] };
+
 describe("the security group", () => {
   test("a rule goes with its last user, and a hand-made one never changes", async () => {
     const { azure, services, converged } = await runningWorld();
@@ -39,7 +42,7 @@ describe("the security group", () => {
   });
 
   test("1,200 ranges fit one rule, and more than Azure holds are refused for that Service alone", async () => {
-    const { azure, services, machines, converged } = await runningWorld({ exposure: false });
+    const { azure, services, machines, converged } = await runningWorld(LARGE);
     const many = await services.serve("many", { loadBalancerSourceRanges: scattered(1200) });
     expect(securityRules(azure)).toMatchObject([{ sources: scattered(1200).sort() }]);
     await expect.poll(() => reached(azure, many, { from: "100.9.2.7" })).toEqual(ipsOf(machines));
@@ -349,7 +352,7 @@ describe("bad input", () => {
   });
 
   test("beyond Azure's limits is found before a write", async () => {
-    const { azure, services, converged } = await runningWorld({ exposure: false });
+    const { azure, services, converged } = await runningWorld(LARGE);
     const ports = (count) => Array.from({ length: count }, (_, at) => 1000 + at);
     const tags = (count) => Array.from({ length: count }, (_, at) => `tag${at}=x`).join();
     await services.create("rules", { ports: ports(301) });

@@ -56,12 +56,14 @@ test("Services and nodes are spread, and a restart reads their places back from 
   const loose = await world.addScaleSet("loose", 2);
   await expect.poll(() => [reached(azure, a).length, reached(azure, later[0]).length]).toEqual([3, 3]);
   await services.remove("a").then(() => services.serve("d"));
-  await world.settle();
   const pools = () =>
     ["kubernetes", "second"].map((name) =>
       azure.poolAddresses(`loadBalancers/${name}/backendAddressPools/kubernetes`),
     );
-  expect(pools().flat().sort()).toEqual(ipsOf([...world.first, ...world.second, ...loose]));
+  const all = ipsOf([...world.first, ...world.second, ...loose]);
+  await expect.poll(() => pools().flat().sort()).toEqual(all);
+  await world.settle();
+  expect(pools().flat().sort()).toEqual(all);
   await world.expectNoWrite(() =>
     world.restartController({ config: world.entries({ allowServicePlacement: false }) }),
   );

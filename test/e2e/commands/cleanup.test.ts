@@ -1,7 +1,7 @@
 // cleanup: all that is the cluster's goes, and nothing else changes.
 import { describe, expect, test } from "vitest";
 import { faults } from "../../support/azure/simulator/index.ts";
-import { CLOSED_URL, tempFile } from "../../support/harness/index.ts";
+import { CLOSED_URL, sleep, tempFile } from "../../support/harness/index.ts";
 import { ROUTES, useShell } from "./shell.ts";
 
 let world, azure, cluster, services;
@@ -302,13 +302,17 @@ test("it refuses while the cluster has a leader, or may have one", async () => {
       },
     });
   await renew();
-  const timer = setInterval(renew, 200);
+  let leading = true;
+  const renewing = (async () => {
+    while (leading) await renew().then(() => sleep(200));
+  })();
   const args = [...CLEANUP, "--yes"];
   const refusals = await Promise.all([
     run(args),
     run(args, { kubeconfig: cluster.writeKubeconfig({ token: "expired" }) }),
     run([...args, "--kubeconfig=mistyped"]),
-  ]).finally(() => clearInterval(timer));
+  ]).finally(() => (leading = false));
+  await renewing;
   expect(refusals).toMatchObject(
     ["live leader, slow", "Cannot tell whether", "mistyped"].map((text) => ({
       code: 1,

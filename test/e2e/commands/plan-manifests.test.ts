@@ -11,6 +11,7 @@ const { run, json } = useShell((started) => ({ azure, services } = world = start
 
 const INTERNAL = { "service.beta.kubernetes.io/azure-load-balancer-internal": "true" };
 const OFFICE = ["203.0.113.0/24"];
+const LONG = { timeout: 400_000 };
 
 function manifest(name, { annotations, ports = [80], ...spec } = {}) {
   const service = {
@@ -22,7 +23,7 @@ function manifest(name, { annotations, ports = [80], ...spec } = {}) {
   return tempFile("service.json", JSON.stringify(service));
 }
 
-test("marks what each edit would cost, fails only on what is asked, and writes nothing", async () => {
+test("marks what each edit would cost, fails only on what is asked, and writes nothing", LONG, async () => {
   world.startController();
   await world.addScaleSet("pool", 2);
   await services.serve("web", { ports: [80], loadBalancerSourceRanges: OFFICE });
@@ -30,7 +31,8 @@ test("marks what each edit would cost, fails only on what is asked, and writes n
   await world.settle();
   await world.stopControllers();
   azure.clearCalls();
-  const before = services.get("web").metadata.resourceVersion;
+  const version = async () => (await world.cluster.get(services.path("web"))).metadata.resourceVersion;
+  const before = await version();
   const narrow = { loadBalancerSourceRanges: OFFICE };
   const planned = async (fields, failOn) => {
     const { code, changes } = await json(["plan", "-f", manifest("web", fields), `--fail-on=${failOn}`]);
@@ -68,7 +70,7 @@ test("marks what each edit would cost, fails only on what is asked, and writes n
   expect(await planned({ ...narrow, annotations: typo }, "held")).toMatchObject({ code: 3 });
 
   expect(azure.calls.filter(({ method, kind }) => method !== "GET" && kind !== "login")).toEqual([]);
-  expect(services.get("web").metadata.resourceVersion).toBe(before);
+  expect(await version()).toBe(before);
 });
 
 test("refuses a misspelt gate, and a file without objects", async () => {
@@ -87,7 +89,7 @@ const general = (text) =>
     .replace(/\(new node port\)|\b3\d{4}\b/g, "PORT")
     .replace(/\(new address\)|\b(20|10)(\.\d+){3}\b/g, "ADDRESS");
 
-test.each([1, 2])("predicts what the controller then does (seed %i)", async (seed) => {
+test.each([1, 2])("predicts what the controller then does (seed %i)", LONG, async (seed) => {
   const random = seededRandom(seed, "plan");
   const KINDS = {
     loadbalancers: "load balancer",

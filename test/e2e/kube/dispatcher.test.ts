@@ -36,4 +36,4 @@ test.each([
 test("a proxy that never answers CONNECT fails the call", async () => {
   const { url } = await startHttpProxy({ mute: true });
   await expect(call({ HTTPS_PROXY: url })).rejects.toMatchObject({ code: "UND_ERR_HEADERS_TIMEOUT" });
-}, 30_000);
+});

@@ -5,6 +5,7 @@ import { connectKube } from "../../../shared/kube/connect.ts";
 import { EventRecorder } from "../../../shared/kube/events.ts";
 import { Informer } from "../../../shared/kube/informer.ts";
 import { createLogger } from "../../../shared/log.ts";
+import { systemClock } from "../../../shared/time.ts";
 import {
   makeCertificate,
   rule,
@@ -188,6 +189,7 @@ describe("the informer", () => {
     failPages = true;
     proxy.refuse();
     await cluster.delete(`${SECRETS}/paged-0`);
+    await until("the watch to break", () => informer.problem);
     proxy.restore();
     await until("two broken lists", () => failed >= 2);
     expect(informer.values()).toHaveLength(130);
@@ -214,13 +216,16 @@ describe("the informer", () => {
     proxy.restore();
     await holds(informer, "n", "r");
     expect(changes.filter((change) => change.includes("r"))).toEqual(["r>undefined", "undefined>r"]);
-    await expect.poll(() => lines.at(-1)).toContain("again");
-    expect(informer.problem).toBeUndefined();
+    await expect
+      .poll(() => [lines.at(-1), informer.problem])
+      .toEqual([expect.stringContaining("again"), undefined]);
   });
 
   test("renews a quiet watch without a list or a warning", async () => {
     const { lines } = inform(await open((await cluster.user("quiet")).kubeconfig), "quiet", {
-      silenceMs: 6000,
+      // The server is then asked to end each watch after 5 s, which leaves it 4 s to be late.
+      silenceMs: 9000,
+      clock: { ...systemClock, random: () => 0 },
     });
     const count = (wanted) => cluster.audit("quiet").filter(({ verb }) => verb === wanted).length;
     await until("a second watch", () => count("watch") >= 2);
@@ -271,7 +276,7 @@ describe("the informer", () => {
     await cluster.delete(`${SECRETS}/gone-a`);
     await add("gone", "b", "2");
     await cluster.restartApiserver();
-    await cluster.list(`${SECRETS}?resourceVersion=0`);
+    await until("the watch cache", () => cluster.list(`${SECRETS}?resourceVersion=0`));
     restarted.resolve();
     await holds(informer, "2");
     expect(lists).toBe(2);

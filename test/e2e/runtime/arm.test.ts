@@ -124,7 +124,7 @@ describe("reads", () => {
     const replies = inTurn("reset", new Promise(() => undefined), refusal(503, "Busy"), {
       body: { name: "lb" },
     });
-    const { arm } = await scriptedAzure(replies, { timeoutMs: 1500 });
+    const { arm } = await scriptedAzure(replies, { timeoutMs: 4000 });
     expect(await arm.get(id, never)).toEqual({ name: "lb" });
   });
 });

@@ -7,7 +7,7 @@ import { metadataUrl } from "../../../shared/azure/auth/credentials.ts";
 import { findEndpoints } from "../../../shared/azure/config/endpoints.ts";
 import { directHttp } from "../../../shared/azure/http.ts";
 import { systemClock } from "../../../shared/time.ts";
-import { CLOSED_URL, makeCertificate, tempFile, until } from "../../support/harness/index.ts";
+import { CLOSED_URL, freePort, makeCertificate, tempFile, until } from "../../support/harness/index.ts";
 import { BALANCERS, inTurn, listen, MACHINES, never, refusal, scriptedAzure } from "./scripted-azure.ts";
 import { startHttpProxy, stopGoBetweens } from "../kube/go-between.ts";
 
@@ -163,8 +163,7 @@ describe("managed identity", () => {
   /** The library settles on one address for good, so every test uses one port. */
   let port;
   async function startMetadata(answer = issue) {
-    const metadata = await listen(answer, { secure: false, port });
-    port = Number(new URL(metadata.url).port);
+    const metadata = await listen(answer, { secure: false, port: (port ??= await freePort()) });
     vi.stubEnv("AZURE_POD_IDENTITY_AUTHORITY_HOST", metadata.url);
     return metadata;
   }

@@ -9,6 +9,7 @@ import { outputOf } from "./process.ts";
 import { ALL_RULES, grant } from "./rbac.ts";
 import { tempDir, tempFile } from "./reaper.ts";
 import { toolPath } from "./tools.ts";
+import { until } from "./wait.ts";
 
 export type Cluster = Awaited<ReturnType<typeof startCluster>>;
 
@@ -142,13 +143,22 @@ async function removeObjects(api: Api) {
     ["/api/v1", "events"],
   ];
   for (const [group, resource] of collections) {
-    const objects = await api.list(`${group}/${resource}?fieldSelector=metadata.name!=kubernetes`);
-    await Promise.all(
-      objects.map(async ({ metadata: { namespace, name, finalizers } }) => {
-        const path = `${group}${namespace ? `/namespaces/${namespace}` : ""}/${resource}/${name}`;
-        if (finalizers) await api.patch(path, { metadata: { finalizers: null } });
-        await api.delete(path);
-      }),
+    // A stopped program's last request can still land, and add a finalizer or take one off.
+    await until(
+      `the ${resource} to go`,
+      async () => {
+        const objects = await api.list(`${group}/${resource}?fieldSelector=metadata.name!=kubernetes`);
+        const removals = await Promise.allSettled(
+          objects.map(async ({ metadata: { namespace, name, finalizers } }) => {
+            const path = `${group}${namespace ? `/namespaces/${namespace}` : ""}/${resource}/${name}`;
+            if (finalizers) await api.patch(path, { metadata: { finalizers: null } });
+            await api.delete(path);
+          }),
+        );
+        for (const removal of removals) if (removal.status === "rejected") throw removal.reason;
+        return objects.length === 0;
+      },
+      { intervalMs: 5 },
     );
   }
 }

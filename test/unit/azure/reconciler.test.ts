@@ -7,9 +7,11 @@ import { Fetcher } from "../../../controller/azure/reconcile/fetch.ts";
 import { ClusterHistory } from "../../../controller/azure/reconcile/history.ts";
 import { runLoadBalancers } from "../../../controller/azure/reconcile/reconciler.ts";
 import { ArmError } from "../../../shared/azure/arm/arm.ts";
-import { systemClock as clock } from "../../../shared/time.ts";
+import { systemClock } from "../../../shared/time.ts";
 import { GROUP_ID, Model, NETWORK, resource } from "./model.ts";
 import { BY_ADDRESS, FRIENDS, gone, instance, LB, securityRule, svc, uidOf } from "./story.ts";
+
+const clock = { ...systemClock, random: () => 0.5 };
 
 let stop;
 beforeEach(() => {
