@@ -36,7 +36,8 @@ export class ReadSchedule {
 
   get dueAt(): number {
     const isOutdated = this.#tried <= this.#since;
-    if (this.setbacks > 0) return isOutdated || this.#written ? this.#endedAt + GAP_MS.perPage : this.#retryAt;
+    if (this.setbacks > 0)
+      return isOutdated || this.#written ? this.#endedAt + GAP_MS.perPage : this.#retryAt;
     // Writes pace themselves, so their results wait for no gap.
     if (this.#written || isOutdated) return this.#endedAt + (this.#written ? GAP_MS.min : this.#gap);
     if (this.#recheckingSince === undefined) return Infinity;

@@ -11,7 +11,7 @@ import { MINUTE, SECOND } from "../harness/time.ts";
 import type { World } from "../harness/world.ts";
 import { Judge, type Machines } from "./judge.ts";
 import { Neighbours } from "./neighbours.ts";
-import { attempted, checkPrecondition, connect, labelOf, pathOf } from "./requests.ts";
+import { attempted, checkPrecondition, connect, labelOf, noteContent, pathOf } from "./requests.ts";
 import { AZURE_STEPS } from "./steps.ts";
 import {
   PAIRS,
@@ -72,6 +72,7 @@ function followWrites(world: World, azure: SimulatedAzure, judge: Judge, neighbo
       (base) => judge.ownerOf(base)?.uid ?? [],
     );
   azure.beforeWrite((call) => checkPrecondition(world, azure, call));
+  azure.beforeWrite(noteContent);
   azure.afterWrite((call) => {
     world.trace(`${call.caller.name} ${labelOf(call)}: accepted${summaryOf(call, judge)}`);
     world.count("writes to the cloud");

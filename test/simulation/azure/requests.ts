@@ -77,12 +77,18 @@ export function connect(world: World, azure: SimulatedAzure, process: Process): 
 }
 
 /** What changes with every write, by Azure's doing or a policy's, makes no new difference. */
-export function attempted(world: World, call: Call) {
+function contentOf({ body }: Call): string {
   const volatile = ["etag", "provisioningState", "lastModified"];
-  const content = JSON.stringify(call.body ?? "", (key, value) =>
-    volatile.includes(key) ? undefined : value,
-  );
-  world.checker.attempted(call.caller, labelOf(call), content);
+  return JSON.stringify(body ?? "", (key, value) => (volatile.includes(key) ? undefined : value));
+}
+
+const asSent = new WeakMap<Call, string>();
+
+/** Call it before a policy can alter the body, which would make two different writes look alike. */
+export const noteContent = (call: Call) => void asSent.set(call, contentOf(call));
+
+export function attempted(world: World, call: Call) {
+  world.checker.attempted(call.caller, labelOf(call), asSent.get(call) ?? contentOf(call));
 }
 
 /** Call it when a write arrives. Only a public IP or a Private Link service can be one Service's alone. */

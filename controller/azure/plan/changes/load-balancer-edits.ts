@@ -1,6 +1,7 @@
 // What one Service wants changed on one load balancer, and the load balancer with such changes made.
 import { keyOf } from "../../../../shared/azure/resource-id.ts";
-import { namePrefixOf, SHARED_PROBE } from "../../model/names.ts";
+import { FAMILIES } from "../../../../shared/cidr.ts";
+import { localPoolName, namePrefixOf, SHARED_PROBE } from "../../model/names.ts";
 import type { Child, Frontend, LoadBalancerResource, Probe, Rule } from "../../model/resources.ts";
 import { poolsOf, targetOf, type LoadBalancer } from "../../model/load-balancer.ts";
 import { Reuse } from "../../model/reuse.ts";
@@ -131,7 +132,10 @@ export function undoOf(model: ServiceModel, loadBalancer: LoadBalancer, before: 
       ),
       rules: surplus(now.rules, rules),
       probes: surplus(now.probes, probes),
-      pools: [],
+      // Without its rules, nothing would lead back to a pool of its own.
+      pools: now.rules
+        .flatMap(poolsOf)
+        .filter((name) => FAMILIES.some((family) => name === localPoolName(model.service, family))),
     },
   };
 }

@@ -286,7 +286,8 @@ class LoadBalancerPlan {
     const properties = applyEdits(loadBalancer, edits);
     // An IP that loses its frontend gets a new etag, which its next write needs.
     const detaches = edits.some(
-      ({ drop, frontends }) => drop.frontends.length > 0 || frontends.some(({ name }) => loadBalancer.frontend(name)),
+      ({ drop, frontends }) =>
+        drop.frontends.length > 0 || frontends.some(({ name }) => loadBalancer.frontend(name)),
     );
     const common = {
       kind: "load balancer",
