@@ -1,4 +1,5 @@
 // "make bench": measures our commands, and optionally another provider's, on a simulated Azure.
+import { writeFileSync } from "node:fs";
 import { availableParallelism, cpus } from "node:os";
 import yargs from "yargs";
 import { commandPath, startCluster } from "../support/harness/index.ts";
@@ -12,13 +13,14 @@ const PROGRAMS = {
 };
 const NAMES = Object.entries(PROGRAMS).flatMap(([name, { benchmarks }]) => [
   name,
-  ...Object.keys(benchmarks),
+  ...Object.keys(benchmarks).filter((word) => word !== "tenth"),
 ]);
 
 const SIZES = {
-  services: [50, "Services in a burst; scale also runs ten times as many"],
+  services: [50, "Services in a burst"],
+  "large-services": [2000, "Services for scale, which also runs a tenth of them"],
   nodes: [20, "Nodes during a burst"],
-  "large-nodes": [5000, "Nodes for memory and scale; scale also runs a tenth of them"],
+  "large-nodes": [5000, "Nodes for memory and scale"],
   "latency-ms": [1000, "Time that each Azure write takes"],
   "idle-seconds": [60, "Length of the idle periods"],
   "outage-seconds": [20, "Length of the outages"],
@@ -38,6 +40,7 @@ const options = yargs(process.argv.slice(2))
     "other-controller": { string: true, describe: "Another provider's controller command, to compare with" },
     "other-agent": { string: true, describe: "The same for the agent. It must honour IMDS_ENDPOINT" },
     output: { choices: ["text", "json"], default: "text" },
+    save: { string: true, describe: "Also write the results to this file, as JSON" },
   })
   .options(
     Object.fromEntries(
@@ -59,6 +62,14 @@ const options = yargs(process.argv.slice(2))
 const show = (value = "") => String(value && Number(value.toFixed(value < 100 ? 2 : 0))).padStart(9);
 const say = (line) => options.output === "text" && console.log(line);
 
+const showRatio = (value, base) => (base > 0 ? `${(value / base).toFixed(1)}×` : "").padStart(9);
+
+function sayGrowth(tenth, whole) {
+  const bases = Object.values(tenth);
+  for (const [at, [label, value]] of Object.entries(whole).entries())
+    say(`  ${label.replace(/^.* Nodes/, "Ten times the size").padEnd(62)}${showRatio(value, bases[at])}`);
+}
+
 /** A cluster for each measurement, so that none pays for what an earlier one left in etcd. */
 async function measure(benchmark, subject, program) {
   const cluster = await startCluster({ audit: program === "agent" });
@@ -76,21 +87,25 @@ say(`${machine}. Azure is simulated: each write takes ${options.latencyMs} ms, a
 try {
   for (const [program, { command, benchmarks }] of Object.entries(PROGRAMS)) {
     const chosen = Object.keys(benchmarks).filter((name) =>
-      [program, name].some((word) => options.only.includes(word)),
+      [program, name === "tenth" ? "scale" : name].some((word) => options.only.includes(word)),
     );
     if (chosen.length === 0) continue;
     // Builds now, outside every timing.
     commandPath(command);
     const other = options[`other-${program}`];
-    say(`\n${program.padEnd(64)}${"ours".padStart(9)}${other ? "other".padStart(9) : ""}`);
+    say(
+      `\n${program.padEnd(64)}${"ours".padStart(9)}${other ? "other".padStart(9) + "ratio".padStart(9) : ""}`,
+    );
     for (const name of chosen) {
       const result = (results[name] = {
         ours: await measure(benchmarks[name], ours(command), program),
         other: other && (await measure(benchmarks[name], theirs(other), program)),
       });
       for (const [label, value] of Object.entries(result.ours)) {
-        say(`  ${label.padEnd(62)}${show(value)}${other ? show(result.other[label]) : ""}`);
+        const compared = other ? show(result.other[label]) + showRatio(result.other[label], value) : "";
+        say(`  ${label.padEnd(62)}${show(value)}${compared}`);
       }
+      if (name === "scale") sayGrowth(results.tenth.ours, result.ours);
     }
   }
 } catch (error) {
@@ -98,7 +113,8 @@ try {
   process.exit(1);
 }
 
-if (options.output === "json") {
-  const sizes = Object.fromEntries(Object.keys(SIZES).map((name) => [name, options[name]]));
-  console.log(JSON.stringify({ machine, sizes, results }, null, 2));
-}
+const sizes = Object.fromEntries(Object.keys(SIZES).map((name) => [name, options[name]]));
+const round = (_, value) => (typeof value === "number" ? Number(value.toFixed(2)) : value);
+const json = JSON.stringify({ machine, sizes, results }, round, 2);
+if (options.output === "json") console.log(json);
+if (options.save) writeFileSync(options.save, `${json}\n`);

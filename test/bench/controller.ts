@@ -1,4 +1,6 @@
 import { sleep } from "../support/harness/index.ts";
+import { seededRandom } from "../simulation/harness/random.ts";
+import { recordedTiming } from "../support/azure/simulator/timing.ts";
 import { startRig } from "./rig.ts";
 import { about, medians, secondsFor } from "./subject.ts";
 
@@ -23,6 +25,16 @@ async function burst(rig, { services, nodes }) {
     ...about("Restart, then one new", restarted),
     ...about("Deleting them", deleted),
   };
+}
+
+/** Operations take as long, and name the same Retry-Afters, as in recordings of real Azure. */
+async function recorded(rig, { services }) {
+  await warmUp(rig, 3);
+  Object.assign(rig.azure.settings, recordedTiming(seededRandom(1, "pace").fraction));
+  return about(
+    `${services} new Services at the recorded pace`,
+    await rig.cost(() => rig.serve(names(services), 1000)),
+  );
 }
 
 async function single(rig, { runs }) {
@@ -62,9 +74,9 @@ async function idle(rig, { idleSeconds }) {
   return about(`Idle for ${idleSeconds} s`, figures);
 }
 
-/** The Nodes in scale sets of up to 1,000, which is Azure's limit. Returns the names of the sets. */
-async function addFleet(rig, nodes) {
-  const count = Math.max(5, Math.ceil(nodes / 1000));
+/** The Nodes in scale sets of up to `size`. Returns the names of the sets. */
+async function addFleet(rig, nodes, size) {
+  const count = Math.ceil(nodes / size);
   const sets = Array.from({ length: count }, (_, index) => `set${index}x`);
   for (const [index, set] of sets.entries()) {
     await rig.addNodes(rig.azure.addScaleSet(set, Math.floor((nodes + index) / count)));
@@ -75,16 +87,19 @@ async function addFleet(rig, nodes) {
 const BY_ADDRESS = { loadBalancerBackendPoolConfigurationType: "nodeIP" };
 
 async function memory(rig, { largeNodes, idleSeconds }) {
-  await addFleet(rig, largeNodes);
+  await addFleet(rig, largeNodes, 1000);
   await rig.start({ config: BY_ADDRESS });
   await rig.serve(["resident"]);
   await sleep(Math.min(idleSeconds, 10) * 1000);
   return about(`${largeNodes} Nodes`, memoryOf(rig.usage()));
 }
 
-/** Services spread over one load balancer for each scale set, from a cold start and then after a restart. */
+/**
+ * Services spread over one load balancer for each scale set, from a cold start and then after a restart. With larger
+ * sets, frontends times pool members would pass Azure's limit of 500,000.
+ */
 async function scale(rig, services, nodes) {
-  const sets = await addFleet(rig, nodes);
+  const sets = await addFleet(rig, nodes, 200);
   const balancers = sets.map((set, index) => ({ name: index ? set : "kubernetes", primaryVMSet: set }));
   const options = { config: { ...BY_ADDRESS, multipleStandardLoadBalancerConfigurations: balancers } };
   const created = await rig.cost(() => rig.start(options).then(() => rig.serve(names(services), 1000)));
@@ -98,30 +113,25 @@ async function scale(rig, services, nodes) {
 }
 
 /** Each measurement gets a cloud of its own. */
-function withRigs(...measurements) {
-  return async (cluster, subject, sizes) => {
-    const figures = {};
-    for (const measure of measurements) {
-      const rig = await startRig(cluster, subject, sizes);
-      try {
-        Object.assign(figures, await measure(rig, sizes));
-      } finally {
-        await rig.stop();
-      }
-    }
-    return figures;
-  };
-}
+const withRig = (measure) => async (cluster, subject, sizes) => {
+  const rig = await startRig(cluster, subject, sizes);
+  try {
+    return await measure(rig, sizes);
+  } finally {
+    await rig.stop();
+  }
+};
 
 export const CONTROLLER_BENCHMARKS = {
-  burst: withRigs(burst),
-  single: withRigs(single),
-  route: withRigs(route),
-  handover: withRigs(handover),
-  idle: withRigs(idle),
-  memory: withRigs(memory),
-  scale: withRigs(
-    (rig, { services, largeNodes }) => scale(rig, services, Math.ceil(largeNodes / 10)),
-    (rig, { services, largeNodes }) => scale(rig, services * 10, largeNodes),
+  burst: withRig(burst),
+  recorded: withRig(recorded),
+  single: withRig(single),
+  route: withRig(route),
+  handover: withRig(handover),
+  idle: withRig(idle),
+  memory: withRig(memory),
+  tenth: withRig((rig, { largeServices, largeNodes }) =>
+    scale(rig, Math.ceil(largeServices / 10), Math.ceil(largeNodes / 10)),
   ),
+  scale: withRig((rig, { largeServices, largeNodes }) => scale(rig, largeServices, largeNodes)),
 };

@@ -1,11 +1,18 @@
 // A simulated Azure with slow writes, and a controller on it with all of its timers at their defaults.
 import { createHash } from "node:crypto";
+import pLimit from "p-limit";
 import { nodeOf, startWorld } from "../support/azure/world.ts";
 import { freePort, sleep } from "../support/harness/index.ts";
 import { secondsFor } from "./subject.ts";
 
 const LEASE = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/cloud-controller-manager";
 const PATIENCE = { timeoutMs: 3_600_000, intervalMs: 10 };
+
+const AT_ONCE = 50;
+/** Each port needs a security rule, of which Azure allows 1,000. It allows 800 public IPs in a resource group. */
+const PORTS = 50;
+const IPS_PER_GROUP = 700;
+const GROUP_ANNOTATION = "service.beta.kubernetes.io/azure-load-balancer-resource-group";
 
 // A kubelet lists up to 50 images, which make up most of a real Node's 8 KB.
 const IMAGES = Array.from({ length: 42 }, (_, index) => {
@@ -15,7 +22,7 @@ const IMAGES = Array.from({ length: 42 }, (_, index) => {
 });
 
 export async function startRig(cluster, subject, { latencyMs }) {
-  const world = await startWorld({ cluster, settings: { latencyMs, retryAfterSeconds: 1 } });
+  const world = await startWorld({ cluster, settings: { latencyMs, retryAfterSeconds: 1, refillSpeed: 1 } });
   const { azure, services } = world;
   let controller;
   let nodes = 0;
@@ -24,15 +31,13 @@ export async function startRig(cluster, subject, { latencyMs }) {
 
   /** Registers the machines, each with a pod range, which is returned. */
   async function addNodes(machines) {
-    return Promise.all(
-      machines.map(async (machine) => {
-        const index = nodes++;
-        const podCIDR = `10.${128 + (index >> 8)}.${index & 255}.0/24`;
-        const node = nodeOf(machine, { podCIDR });
-        await cluster.post("/api/v1/nodes", { ...node, status: { ...node.status, images: IMAGES } });
-        return podCIDR;
-      }),
-    );
+    return pLimit(AT_ONCE).map(machines, async (machine) => {
+      const index = nodes++;
+      const podCIDR = `10.${128 + (index >> 8)}.${index & 255}.0/24`;
+      const node = nodeOf(machine, { podCIDR });
+      await cluster.post("/api/v1/nodes", { ...node, status: { ...node.status, images: IMAGES } });
+      return podCIDR;
+    });
   }
 
   /** Only flags that cloud-provider-azure has too. */
@@ -88,19 +93,22 @@ export async function startRig(cluster, subject, { latencyMs }) {
     settle,
     usage: () => controller.usage(),
 
-    /** Creates the Services at once, and waits for every address. Each has a port of its own. */
+    /** Creates the Services at once, and waits for every address. */
     async serve(names: string[], firstPort = 80) {
-      const create = (name, index) =>
-        cluster.post("/api/v1/namespaces/default/services", {
-          metadata: { name },
-          spec: { type: "LoadBalancer", ports: [{ port: firstPort + index }] },
+      const create = (name, index) => {
+        const group = index >= IPS_PER_GROUP && `addresses-${Math.floor(index / IPS_PER_GROUP)}`;
+        if (group) azure.addGroup(group);
+        return cluster.post("/api/v1/namespaces/default/services", {
+          metadata: { name, ...(group && { annotations: { [GROUP_ANNOTATION]: group } }) },
+          spec: { type: "LoadBalancer", ports: [{ port: firstPort + (index % PORTS) }] },
         });
-      await Promise.all(names.map(create));
+      };
+      await pLimit(AT_ONCE).map(names, create);
       await waitFor("addresses", () => names.every((name) => services.addresses(name).length > 0));
     },
 
     async remove(names: string[]) {
-      await Promise.all(names.map(services.delete));
+      await pLimit(AT_ONCE).map(names, (name) => services.delete(name));
       await waitFor("deletions", () => !names.some(services.get));
     },
 
