@@ -176,7 +176,9 @@ describe("while the address is unclear", () => {
       body: other,
       outdates: [{ id: `${NETWORK}/loadBalancers` }],
     });
-    expect(standing(after(model, svc("web", BAD_ADDRESS, DUAL)), "web")).toBe("held 240.0.0.1");
+    model.put(svc("web", BAD_ADDRESS, DUAL));
+    expect(model.settle().find(({ id }) => id === LB).body.properties.loadBalancingRules).toHaveLength(1);
+    expect(standing(model, "web")).toBe("held 240.0.0.1");
   });
 
   const inSubnet = (name) => ({ ...INTERNAL, "azure-load-balancer-internal-subnet": name });

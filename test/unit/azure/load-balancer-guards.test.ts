@@ -228,12 +228,8 @@ describe("a load balancer's last Service", () => {
 
   test("does not wait for one of whose addresses has first to leave another load balancer", () => {
     const [K8S, EDGE] = [onLoadBalancer("k8s"), onLoadBalancer("edge")];
-    const model = upTo(
-      LB,
-      cluster(SEVERAL, svc("old", K8S), svc("web", { ...EDGE, ...on("x") })),
-      gone("old", K8S),
-    );
-    expect(due(model, svc("web", { ...K8S, ...on("x") }, DUAL))).toContain("DELETE k8s for old");
+    const model = upTo(LB, cluster(SEVERAL, svc("old", K8S), svc("web", EDGE)), gone("old", K8S));
+    expect(due(model, svc("web", K8S, DUAL))).toContain("DELETE k8s for old");
   });
 
   test("lets nodes join while it waits for a successor", () => {

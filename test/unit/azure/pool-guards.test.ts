@@ -2,12 +2,14 @@
 import { describe, expect, test } from "vitest";
 import { NETWORK, node, resource, SCALE_SETS, vm, vmNode, withVms } from "./model.ts";
 import {
+  access,
   after,
   BY_ADDRESS,
   cluster,
   DIRECT,
   DUAL,
   due,
+  FRIENDS,
   gone,
   instance,
   INTERNAL,
@@ -92,6 +94,34 @@ describe("node ports are opened for", () => {
   });
 });
 
+test("only a Service with rules at the nodes waits for the list of VMs", () => {
+  const model = cluster({ nodes: [node(0)] }, WEB, svc("inner", { ...INTERNAL, ...DIRECT }));
+  model.reads = { "Microsoft.Compute/virtualMachines": "slow" };
+  model.nodes.push(vmNode(4));
+  model.put(svc("new", { ...DIRECT, ...on("y") }, ports(81)));
+  expect(["inner", "new"].map((name) => standing(model, name))).toEqual(["ready 240.0.0.1", "waiting"]);
+});
+
+test.each([
+  ["a node's address", (model) => model.nodes.push(node(2)), "node node-2: load balancer k8s"],
+  [
+    "being cleared",
+    (model) => configure(model, { loadBalancerBackendPoolConfigurationType: "nodeIPConfiguration" }),
+    "backend pool k8s",
+  ],
+  [
+    "its load balancer",
+    (model) => model.setState(LB, "Deleting"),
+    "load balancer k8s, which is in the Deleting state",
+  ],
+])("a pool that has long waited for %s says so", (_, change, cause) => {
+  const model = cluster({ config: BY_ADDRESS }, WEB);
+  change(model);
+  expect(model.verdict("web", { waitedMs: () => Infinity }).notices).toMatchObject([
+    { message: `Still waiting for nodes to join backend pool k8s (${cause}).` },
+  ]);
+});
+
 describe("a new node does not join", () => {
   const withNewNode = (model, ...changes) => (model.nodes.push(node(2)), due(model, ...changes));
   const pointAt = (model, name) =>
@@ -135,24 +165,14 @@ test("a waiting Local Service that has no slice yet gets every node in its own p
   expect(due(model, waiting("ipv6-app", {}, LOCAL))).toEqual(["PUT default-ipv6-app for @nodes/10.0.0.6"]);
 });
 
-describe("a Service that moves keeps its old load balancer", () => {
-  test("while a node has yet to join the new one, whoever else is coming", () => {
-    const model = cluster({}, WEB);
-    model.history = holdingBack(instance(1));
-    after(model, svc("web", INTERNAL));
-    model.history = {
-      selectBatch: (id, asking) =>
-        holdingBack(instance(1)).selectBatch(
-          id,
-          asking.filter((uid) => uid !== uidOf("new")),
-        ),
-    };
-    expect([due(model, svc("new", INTERNAL)), model.find(LB).properties.loadBalancingRules.length]).toEqual([
-      [],
-      1,
-    ]);
-    expect(model.verdict("web").state).toBe("waiting");
-  });
+test("a Service that moves keeps its old address open until every node is behind the new one, whoever else is coming", () => {
+  const model = cluster({}, svc("web", INTERNAL, FRIENDS));
+  const { selectBatch } = holdingBack(instance(1));
+  model.history = {
+    selectBatch: (id, asking) => selectBatch(id, asking).filter((uid) => uid !== uidOf("new")),
+  };
+  after(model, svc("web", on("x"), FRIENDS), svc("new", on("y")));
+  expect(access(model)).toEqual(["Allow Tcp 80 from 192.0.2.0/24 to 203.0.113.1,240.0.0.1"]);
 });
 
 describe("a pool is good enough to serve from", () => {
@@ -213,10 +233,10 @@ describe("before a load balancer is deleted", () => {
     expect(reads(closed(options))).toEqual([]);
   });
 
-  test("an instance that is not reported is found by a Node in its scale set", () => {
+  test("an instance that is not reported is found by a Node in its scale set, even one that names another subscription", () => {
     const model = cluster({ nodes: [node(0)] }, WEB);
     join(model, 3);
-    model.nodes.push(node(1));
+    model.nodes.push({ ...node(1), providerId: node(1).providerId.replace("/sub/", "/other/") });
     model.put(GONE);
     expect(written(model)).toContain("PUT 3");
   });

@@ -380,6 +380,16 @@ describe("at the nodes", () => {
     expect(access(after(model))).toEqual([`Allow Tcp 30080 from Internet to ${NODE}`]);
   });
 
+  test("an address that is only in another Service's pool is not the Service's", () => {
+    const model = served(svc("web", DIRECT), svc("inner", INTERNAL));
+    const member = { name: "unknown", properties: { ipAddress: "10.0.0.9" } };
+    model.edit(ILB, ({ properties }) =>
+      properties.backendAddressPools[0].properties.loadBalancerBackendAddresses.push(member),
+    );
+    seedRules(model, [securityRule("k8s-azure-lb_theirs", "Internet", "10.0.0.9", 30080)]);
+    expect(useAt("10.0.0.9", model)).toBeUndefined();
+  });
+
   test("a deny rule is a Service's concern only until it is known not to be", () => {
     const model = served(svc("web", DIRECT));
     model.departed = [node(2)];
