@@ -1,19 +1,20 @@
 // What Azure's settings reader says about a Service, and what the Service would take from others.
 import type { AzureConfig } from "../../../shared/azure/config/config.ts";
-import { keyOf, same } from "../../../shared/azure/resource-id.ts";
+import { keyOf } from "../../../shared/azure/resource-id.ts";
 import type { Family } from "../../../shared/cidr.ts";
 import { quote } from "../../../shared/text.ts";
 import type { Claim, ManifestRules } from "../../cloud/manifest-rules.ts";
 import type { Service } from "../../cluster/service.ts";
-import { addresses, placement } from "../annotations/catalogue.ts";
+import { addresses } from "../annotations/catalogue.ts";
 import { readSettings, type Settings } from "../annotations/settings.ts";
+import { placementProblem } from "../annotations/placement.ts";
 
 export function azureManifestRules(config: AzureConfig | undefined): ManifestRules {
   const sharedProbe = config?.clusterServiceLoadBalancerHealthProbeMode === "shared";
   return (service) => {
     const settings = readSettings(service.spec, sharedProbe);
     const claims = service.spec.families.flatMap((family) => claimsOf(service, settings, family, config));
-    const unplaced = placementProblems(service, settings, config);
+    const unplaced = [(config && placementProblem(service.spec, settings, config)) ?? []].flat();
     return {
       notices: [
         ...settings.notices,
@@ -62,24 +63,4 @@ function claimsOf(
       remedy: "Give it one label.",
     },
   ];
-}
-
-/** The annotation has an effect only where the config lists load balancers. */
-function placementProblems({ spec }: Service, settings: Settings, config: AzureConfig | undefined) {
-  const names = config?.multipleStandardLoadBalancerConfigurations.map(({ name }) => name) ?? [];
-  const { configurations } = settings;
-  if (!configurations || names.length === 0) return [];
-  const subject = `Annotation ${placement.configurations.key}`;
-  if (spec.families.some((family) => settings.address[family].pinned ?? settings.address[family].pipName))
-    return [
-      {
-        holds: true,
-        message: `${subject} cannot be used with a pinned address or public IP name. Remove one.`,
-      },
-    ];
-  const unknown = configurations.filter((item) => !names.some((name) => same(item, name)));
-  return unknown.slice(0, 1).map((item) => ({
-    holds: unknown.length === configurations.length,
-    message: `${subject} has the bad value ${quote(item)}. Allowed: ${names.join(", ")}.`,
-  }));
 }

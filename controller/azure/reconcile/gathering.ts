@@ -3,7 +3,7 @@
 import type { Clock } from "../../../shared/time.ts";
 import type { Write } from "../plan/types.ts";
 
-const LONGEST_MS = 3000;
+const LONGEST_MS = 5000;
 /** Of the time that a write took, how much it may wait on top. A deletion has only a plan to share. */
 const PATIENCE = { PUT: 1, POST: 1, DELETE: 1 / 8 };
 

@@ -1,13 +1,11 @@
 // Which load balancer a Service belongs on. Nothing is stored: where it is now is read back from Azure.
 import type { LoadBalancerEntry } from "../../../../shared/azure/config/config.ts";
 import { nameOf, same } from "../../../../shared/azure/resource-id.ts";
-import { nearest } from "../../../../shared/spelling.ts";
-import { quote } from "../../../../shared/text.ts";
-import { placement } from "../../annotations/catalogue.ts";
 import { namePrefixOf, INTERNAL_SUFFIX } from "../../model/names.ts";
 import type { LoadBalancer } from "../../model/load-balancer.ts";
 import { selects } from "../../model/label-selector.ts";
 import { hasSeveralLoadBalancers } from "../../model/load-balancer-config.ts";
+import { placementProblem, pinsAddress } from "../../annotations/placement.ts";
 import { heldError, waitError, type PlanBuilder } from "../builder.ts";
 import type { Network } from "../current/network.ts";
 import type { Reservations } from "./reservations.ts";
@@ -23,6 +21,11 @@ export function place(
   const loadBalancerOf = (name: string) =>
     network.loadBalancer(name + (model.settings.internal ? INTERNAL_SUFFIX : ""));
   if (!hasSeveralLoadBalancers(config)) return loadBalancerOf(config.loadBalancerName || clusterName);
+
+  const problem = placementProblem(model.service.spec, model.settings, config);
+  if (problem && !pinsAddress(model.service.spec, model.settings))
+    builder.warn(model.uid, "InvalidAnnotation", problem.message);
+  if (problem?.holds) throw heldError(problem.message);
 
   const own = model.currents
     .filter(
@@ -59,15 +62,9 @@ function pinnedLoadBalancer(
   { service, settings, chosenIps }: ServiceModel,
   reservations: Reservations,
 ): LoadBalancer | undefined {
-  const choices = service.spec.families.map((family) => settings.address[family]);
-  if (!choices.some(({ pinned, pipName }) => pinned ?? pipName)) return undefined;
-  if (settings.configurations) {
-    throw heldError(
-      `Annotation ${placement.configurations.key} cannot be used with a pinned address or public IP name. Remove one.`,
-    );
-  }
+  if (!pinsAddress(service.spec, settings)) return undefined;
   const keys = settings.internal
-    ? choices.flatMap(({ pinned }) => pinned ?? [])
+    ? service.spec.families.flatMap((family) => settings.address[family].pinned ?? [])
     : chosenIps.map(({ id }) => id);
   return keys
     .map((key) => network.frontendAt(key)?.loadBalancer ?? reservations.loadBalancerFor(key))
@@ -77,19 +74,11 @@ function pinnedLoadBalancer(
 /** Never empty. */
 function eligibleEntries(
   builder: PlanBuilder,
-  { service, settings, uid }: ServiceModel,
+  { service, settings }: ServiceModel,
   isThere: (entry: LoadBalancerEntry) => boolean,
 ): LoadBalancerEntry[] {
   const all = builder.config.multipleStandardLoadBalancerConfigurations;
   const named = all.filter(({ name }) => settings.configurations?.some((item) => same(item, name)) ?? true);
-  const unknown = settings.configurations?.find((item) => !all.some(({ name }) => same(item, name)));
-  if (unknown !== undefined) {
-    const names = all.map(({ name }) => name);
-    const meant = nearest(unknown, names);
-    const message = `Annotation ${placement.configurations.key} has the bad value ${quote(unknown)}. Allowed: ${names.join(", ")}.${meant ? ` Did you mean ${quote(meant)}?` : ""}`;
-    builder.warn(uid, "InvalidAnnotation", message);
-    if (named.length === 0) throw heldError(message);
-  }
 
   const namespaceLabels = builder.cluster.namespaceLabels?.get(service.namespace);
   if (!namespaceLabels && named.some((entry) => entry.serviceNamespaceSelector)) {
