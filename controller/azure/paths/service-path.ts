@@ -204,7 +204,9 @@ export class ServicePaths {
     const current = sides.actual.pool(name);
     const [now, end] = [this.#pools.actual.get(key), this.#pools.wanted.get(key)];
     const label = `Backend pool ${sides.wanted.pool(name)?.name ?? name}`;
-    if (this.#shown.length === 0 && hasMembers(current)) return { label, state: "ok" };
+    // A machine shows that it has joined before the load balancer's list does.
+    if (this.#shown.length === 0 && (hasMembers(current) || now?.members?.length))
+      return { label, state: "ok" };
     const count = Math.max(addressMembers(current).length, attachedMembers(current).size);
     const [present, coming] = [new Set(now?.members), new Set(end?.members)];
     const drained = new Set(

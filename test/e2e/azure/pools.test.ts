@@ -1,6 +1,8 @@
 import { describe, expect, test } from "vitest";
 import { faults } from "../../support/azure/simulator/index.ts";
 import { nodeOf } from "../../support/azure/world.ts";
+import { sleep } from "../../support/harness/index.ts";
+import { conditionOf } from "../../support/harness/services.ts";
 import {
   computeWrites,
   DUAL_STACK,
@@ -84,6 +86,28 @@ describe("pools of NICs", () => {
     await expectPool(azure, [...others, d]);
     await converged();
     expect(await services.events("web", "Warning")).toEqual([]);
+  });
+
+  test("a pool is not called empty while the load balancer's list lags behind its machines", async () => {
+    const { azure, services, addScaleSet, startController } = await newWorld();
+    await addScaleSet("pool", 1);
+    const undo = azure.beforeWrite(async ({ type }) => {
+      if (type !== "virtualMachineScaleSets/virtualMachines") return;
+      undo();
+      // The list that is shown from here on is one from before the machine joined.
+      const lists = () => azure.reads({ type: "loadBalancers", status: 200 }).length;
+      const earlier = lists();
+      await services.waitFor("a list", () => lists() > earlier);
+      const before = Date.now();
+      await sleep(40);
+      azure.inject({ kind: "read", type: "loadBalancers" }, () => faults.staleRead(Date.now() - before));
+    });
+    startController();
+    await services.serve("web");
+    const path = await services.waitFor("a trace", () =>
+      conditionOf(services.get("web"), "LoadBalancerPath"),
+    );
+    expect(path).toMatchObject({ status: "True" });
   });
 
   test("a node joins as soon as it has a providerID", async () => {
