@@ -8,7 +8,7 @@ export default defineConfig({
     globalSetup: "test/support/harness/global-setup.ts",
     // End-to-end tests mostly wait, so more workers than cores still pays.
     maxWorkers: 4,
-    testTimeout: 120_000,
+    testTimeout: 300_000,
     hookTimeout: 180_000,
     expect: { poll: { timeout: 60_000, interval: 100 } },
   },

@@ -40,6 +40,9 @@ const FLAGS = [
 /** The controller reads 300 times as often as by default, so Azure's budgets refill faster too. */
 const REFILL_SPEED = 30;
 
+/** Three passes can take 400 ms, while the next write still waits a second for a read or a Retry-After. */
+const QUIET_MS = 1500;
+
 /** The labels and taints that can keep traffic off a Node. */
 const MAY_EXCLUDE = /exclude-from|node-role|kubernetes\.azure\.com|ToBeDeleted/;
 
@@ -92,15 +95,17 @@ export async function startWorld({ cluster: shared, settings, ...defaults }: Wor
   const passesSince = (index: number) =>
     azure.calls
       .slice(index)
-      .filter(({ kind, id, query }) => kind === "read" && /\/loadBalancers$/i.test(id) && !query.page).length;
+      .filter(({ kind, id, query }) => kind === "read" && /\/loadBalancers$/i.test(id) && !query.page);
 
   /** Waits until the controller has looked at Azure again and again without writing. */
   async function settle() {
     let since = azure.calls.length;
     await waitFor("the writes to end", () => {
-      if (azure.busy() || azure.calls.slice(since).some(({ kind }) => kind === "write"))
+      const writing = azure.busy() || azure.writes().some(({ status }) => status === undefined);
+      if (writing || azure.calls.slice(since).some(({ kind }) => kind === "write" || kind === "poll"))
         since = azure.calls.length;
-      return passesSince(since) >= 3;
+      const passes = passesSince(since);
+      return passes.length >= 3 && passes.at(-1).at - passes[0].at >= QUIET_MS;
     });
   }
 
@@ -109,7 +114,7 @@ export async function startWorld({ cluster: shared, settings, ...defaults }: Wor
     const before = azure.writes().length;
     await action();
     const since = azure.calls.length;
-    await waitFor("further passes", () => passesSince(since) >= 3 || azure.writes().length > before);
+    await waitFor("further passes", () => passesSince(since).length >= 3 || azure.writes().length > before);
     assert.deepEqual(azure.writes().slice(before).map(describeWrite), []);
   }
 
