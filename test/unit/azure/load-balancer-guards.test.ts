@@ -2,7 +2,13 @@
 import { describe, expect, test } from "vitest";
 import { LoadBalancer } from "../../../controller/azure/model/load-balancer.ts";
 import { SHARED_PROBE } from "../../../controller/azure/model/names.ts";
-import { applyEdits, NO_DROPS, undoOf } from "../../../controller/azure/plan/changes/load-balancer-edits.ts";
+import {
+  applyEdits,
+  editOf,
+  NO_DROPS,
+  undoOf,
+} from "../../../controller/azure/plan/changes/load-balancer-edits.ts";
+import { portsOfService } from "../../../controller/azure/plan/desired/allowed-traffic.ts";
 import { GROUP_ID, NETWORK, node, resource } from "./model.ts";
 import {
   after,
@@ -248,6 +254,19 @@ test("nodes do not wait for a write to the load balancer that is no deletion", (
   ]);
 });
 
+test.each([
+  ["is removed", gone("web", INTERNAL, DUAL), true],
+  ["is replaced, even beside one that is new", svc("web", AT, DUAL), true],
+  ["is only added", svc("web", INTERNAL, DUAL), false],
+])("the public IPs are read again after a write in which a frontend %s", (_, service, again) => {
+  const model = served(svc("web", INTERNAL));
+  for (const item of [service, svc("new", INTERNAL)]) model.put(item);
+  expect(model.plan().writes[0].outdates.map(({ id }) => id)).toEqual([
+    `${NETWORK}/loadBalancers`,
+    ...(again ? [`${NETWORK}/publicIPAddresses`] : []),
+  ]);
+});
+
 describe("on a load balancer that is given as it is", () => {
   const WEB = prefixOf("web");
   const ref = (name) => ({ id: `${LB}/part/${name}` });
@@ -282,6 +301,11 @@ describe("on a load balancer that is given as it is", () => {
     ).toEqual([]);
   });
 
+  test("it takes out the Service's own pool, and not the cluster's", () => {
+    const loadBalancingRules = [rule(80), rule(81, { backendAddressPool: ref("default-web") })];
+    expect(undo({}, { loadBalancingRules }).drop.pools).toEqual(["default-web"]);
+  });
+
   test("it leaves a new frontend that an outbound rule has come to use", () => {
     const outboundRules = [named("out", { frontendIPConfigurations: [ref(WEB)] })];
     expect(undo({ frontendIPConfigurations: [] }, { outboundRules }).drop.frontends).toEqual([]);
@@ -305,6 +329,25 @@ describe("on a load balancer that is given as it is", () => {
       probes: names.map((name) => named(name)),
     };
     expect(undo(only({ probe }), now).rules[0].properties.probe).toEqual(expected);
+  });
+
+  test("what is to go is worked out anew for new wishes, although the load balancer is the same", () => {
+    const loadBalancer = holding({});
+    const current = loadBalancer.namedFor(WEB);
+    const wishes = (...names) => ({
+      frontends: names.map((name) => ({ name })),
+      rules: current.rules,
+      probes: current.probes,
+      pools: current.probes,
+    });
+    expect(
+      [wishes(WEB), wishes()].map((desired) => editOf(model, loadBalancer, current, desired).drop.frontends),
+    ).toEqual([[], [WEB]]);
+    expect(
+      [80, 81].map((port) => [
+        ...portsOfService({ ...model, service: svc("web", {}, ports(port)) }).frontend.declared,
+      ]),
+    ).toEqual([["tcp 80"], ["tcp 81"]]);
   });
 
   test("no edit removes a frontend or a pool that a rule uses, or a shared probe that none of ours did", () => {
