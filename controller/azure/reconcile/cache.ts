@@ -116,7 +116,7 @@ export class Cache {
   /** Has the scopes that match read again. What is known stays in use meanwhile. */
   refresh(matches: (scope: ReadTarget) => boolean): void {
     for (const schedule of this.#schedules.values())
-      if (matches(schedule.scope)) schedule.outdate(this.tick());
+      if (matches(schedule.scope)) schedule.resync(this.tick());
   }
 
   hurry(): void {

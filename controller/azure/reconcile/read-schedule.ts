@@ -22,6 +22,8 @@ export class ReadSchedule {
   #tried = 0;
   /** Whether a write of ours has ended since a read last began. */
   #written = false;
+  /** The same for a resync. */
+  #resynced = false;
   #endedAt = -Infinity;
   #retryAt = Infinity;
   /** When reads began to follow closely on each other. The gap grows with that, so that a burst of Services shares them. */
@@ -38,8 +40,9 @@ export class ReadSchedule {
     const isOutdated = this.#tried <= this.#since;
     if (this.setbacks > 0)
       return isOutdated || this.#written ? this.#endedAt + GAP_MS.perPage : this.#retryAt;
-    // Writes pace themselves, so their results wait for no gap.
-    if (this.#written || isOutdated) return this.#endedAt + (this.#written ? GAP_MS.min : this.#gap);
+    // Writes and resyncs pace themselves.
+    if (this.#written || this.#resynced) return this.#endedAt + GAP_MS.min;
+    if (isOutdated) return this.#endedAt + this.#gap;
     if (this.#recheckingSince === undefined) return Infinity;
     const waitMs = (this.#endedAt - this.#recheckingSince) / 2;
     return this.#endedAt + Math.min(Math.max(waitMs, RECHECK_MS.first), RECHECK_MS.max);
@@ -60,6 +63,11 @@ export class ReadSchedule {
     this.#since = tick;
   }
 
+  resync(tick: number): void {
+    this.#since = tick;
+    this.#resynced = true;
+  }
+
   /** A write to something in the scope has ended. */
   written(): void {
     this.#written = true;
@@ -74,11 +82,11 @@ export class ReadSchedule {
   /** `tick` is unset for a read of only a part. */
   begin(tick: number | undefined): void {
     const now = this.#clock.now();
-    if (now - this.#endedAt > this.#gap + 200) this.#busySince = now;
+    if (this.#resynced || now - this.#endedAt > this.#gap + 200) this.#busySince = now;
     const longest = Math.min(this.pages * GAP_MS.perPage, GAP_MS.max);
     this.#gap = Math.min(Math.max((now - this.#busySince) / 2, GAP_MS.min), longest);
     this.#tried = tick ?? this.#tried;
-    this.#written = false;
+    this.#written = this.#resynced = false;
     this.reading = true;
   }
 

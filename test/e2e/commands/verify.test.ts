@@ -79,7 +79,7 @@ async function verifyBroken(world, sees) {
   world.startController({ kubeconfig: await distortedKubeconfig(world.cluster, sees) });
   await world.services.create("warm-up");
   await world.services.waitFor("an address", () => world.services.addresses("warm-up").length > 0);
-  return reportOf(world.start([...VERIFY, "--timeout=5s"]));
+  return reportOf(world.start([...VERIFY, "--timeout=10s"]));
 }
 
 const hideDeletions = (line) => (line.includes('"deletionTimestamp"') ? "" : line);

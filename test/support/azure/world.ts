@@ -33,14 +33,14 @@ const FLAGS = [
   "--leader-elect=false",
   "--configure-cloud-routes=false",
   "--secure-port=0",
-  "--cloud-resync-period=200ms",
+  "--cloud-resync-period=300ms",
   "--v=2",
 ];
 
-/** The controller reads 300 times as often as by default, so Azure's budgets refill faster too. */
+/** The controller reads 200 times as often as by default, so Azure's budgets refill faster too. */
 const REFILL_SPEED = 30;
 
-/** Three passes can take 400 ms, while the next write still waits a second for a read or a Retry-After. */
+/** Three passes can take 600 ms, while the next write still waits a second for a read or a Retry-After. */
 const QUIET_MS = 1500;
 
 /** The labels and taints that can keep traffic off a Node. */
