@@ -5,7 +5,7 @@ import base from "./vitest.config.ts";
 export default defineConfig({
   test: {
     ...base.test,
-    include: ["test/deploy/packaging/executables/*.test.ts", "test/e2e/{agent,kube}/*.test.ts"],
+    include: ["test/deploy/packaging/executables/*.test.ts", "test/{e2e,faults}/**/*.test.ts"],
     exclude: [],
   },
 });

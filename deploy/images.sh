@@ -50,5 +50,5 @@ build() {
 build agent cloud-node-manager "${AGENT_BASE_IMAGE:-${BASE_IMAGE:-$GLIBC_IMAGE}}" "${platforms:-$native}" \
   "Initialises the Kubernetes Node of the machine that it runs on"
 linux=$(tr , '\n' <<< "${platforms:-$native}" | sed '/^windows/d' | paste -sd , -)
-[ -z "$linux" ] || build controller cloud-controller-manager "${BASE_IMAGE:-$NODE_IMAGE}" "$linux" \
+[ -z "$linux" ] || build controller cloud-controller-manager "${CONTROLLER_BASE_IMAGE:-${BASE_IMAGE:-$GLIBC_IMAGE}}" "$linux" \
   "Reconciles a Kubernetes cluster's load balancers and routes"

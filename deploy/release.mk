@@ -22,8 +22,8 @@ binaries: $(MODULES) ## Build executables that need no Node into dist/release/ (
 release: $(MODULES) ## Build all that a release publishes into dist/release/
 	node deploy/release.mjs '$(EXECUTABLES)' '$(IMAGE_REGISTRY)' '$(TAG)'
 
-test-binaries: $(MODULES) ## Run the end-to-end tests on this machine's executable, after "make binaries"
-	COMMANDS=$(EXECUTABLES)/$(THIS_PLATFORM) $(TEST_EXECUTABLES) $(or $(ARGS),test/e2e executables/linux)
+test-binaries: $(MODULES) ## Run the end-to-end and fault tests on this machine's executable, after "make binaries"
+	COMMANDS=$(EXECUTABLES)/$(THIS_PLATFORM) $(TEST_EXECUTABLES) $(or $(ARGS),test/e2e test/faults executables/linux)
 
 test-release: $(MODULES) ## Check the files of a release, after "make release"
 	$(TEST_EXECUTABLES) executables/release $(ARGS)

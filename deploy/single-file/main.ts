@@ -21,6 +21,11 @@ const nameOf = (path: string) =>
     .toLowerCase()
     .replace(/\.exe$/, "");
 
+/** A link with a name of the user's own stands for the file that it leads to. */
+const isController = (name: string): boolean =>
+  /controller|^kubectl/.test(name) ||
+  (!name.includes("node-manager") && nameOf(process.execPath).includes("controller"));
+
 function start(name: string): unknown {
   if (name.includes("credential-provider")) return import("../../agent/azure/acr-credential-provider.ts");
   if (name === "install") return import("./install.ts");
@@ -28,7 +33,7 @@ function start(name: string): unknown {
   // An image's cloud-node-manager is a link, and only the file that it leads to names a cloud.
   const named = [name, nameOf(process.execPath)].flatMap((each) => each.split(/[-_]/)).find(isCloud);
   const cloud = wantedProvider(process.argv.slice(2)) ?? named ?? "azure";
-  if (isCloud(cloud)) return CLOUDS[cloud][/controller|^kubectl/.test(name) ? "controller" : "agent"]();
+  if (isCloud(cloud)) return CLOUDS[cloud][isController(name) ? "controller" : "agent"]();
   const problem = `--cloud-provider is ${quote(cloud)}, but must be ${Object.keys(CLOUDS).join(" or ")}`;
   console.error(`${name}: ${new CommandLineError([problem]).message}`);
   return (process.exitCode = 2);

@@ -25,6 +25,7 @@ describe.skipIf(!canBuild)("the images", () => {
     await buildah("build", "--tag=localhost/bare", bareImageContext());
     const settings = [
       "AGENT_BASE_IMAGE=localhost/bare",
+      "CONTROLLER_BASE_IMAGE=localhost/bare",
       "CONTAINER_TOOL=buildah",
       "BASE_IMAGE=localhost/base",
       "IMAGE_REGISTRY=registry.example/cloud",
@@ -62,17 +63,20 @@ describe.skipIf(!canBuild)("the images", () => {
     );
   });
 
-  test("the chart's init container can copy a file in the agent's, which has no shell", async () => {
-    const dir = tempDir();
-    tempFile("azure.json", "{}", dir);
-    await run(
-      "agent",
-      ["install", "-m", "0444", "/files/azure.json", "/files/copy"],
-      [`--volume=${dir}:/files`],
-    );
-    expect(readFileSync(join(dir, "copy"), "utf8")).toBe("{}");
-    await expect(run("agent", ["sh", "-c", ":"])).rejects.toThrow(/not found/);
-  });
+  test.each(["agent", "controller"])(
+    "the chart's init container can copy a file in the %s's, which has no shell",
+    async (container) => {
+      const dir = tempDir();
+      tempFile("azure.json", "{}", dir);
+      await run(
+        container,
+        ["install", "-m", "0444", "/files/azure.json", "/files/copy"],
+        [`--volume=${dir}:/files`],
+      );
+      expect(readFileSync(join(dir, "copy"), "utf8")).toBe("{}");
+      await expect(run(container, ["sh", "-c", ":"])).rejects.toThrow(/not found/);
+    },
+  );
 
   test("for Windows, the agent's has the two programs that the charts start", async () => {
     const native = `linux/${process.arch.replace("x64", "amd64")}`;
