@@ -108,7 +108,12 @@ describe("the Service's own group", () => {
   });
 
   test.each([
-    ["is not held back by an older Service that is yet to be created with it", [balancer()], {}, /^$/],
+    [
+      "is not held back by an older Service that is yet to be created with it",
+      [balancer()],
+      { "security-group": "sg-foo" },
+      /^$/,
+    ],
     [
       "is free for a new Service although an older one, which has another, names it",
       [theirs({ groupIds: [] })],
