@@ -67,6 +67,8 @@ export async function execute(
   async function register(write: Registration): Promise<void> {
     const refused = new Map<string, string>();
     const attempt = async (vmIds: readonly string[]): Promise<void> => {
+      // The search can be long, and a Service that is to be closed waits behind it.
+      if (vmIds !== write.vmIds && !proceed(write)) return;
       try {
         await make({ ...write, vmIds });
       } catch (error) {

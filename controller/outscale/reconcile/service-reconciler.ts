@@ -113,6 +113,11 @@ export class ServiceReconciler {
     if (job && !sameExposure(before, service)) {
       const giveUp = () => job.abort(new Error("The call was given up for a newer version of the Service"));
       this.#dependencies.outscale.clock.after(OUTDATED_JOB_MS, giveUp);
+      this.#dependencies.host.report(service, {
+        state: "waiting",
+        message: "an earlier change to finish",
+        notices: [],
+      });
     }
     this.#askForReading();
   }
