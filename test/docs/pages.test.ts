@@ -68,15 +68,12 @@ test("the index lists every page", () => {
   expect(PAGES.filter((path) => /^docs\/(?!README)/.test(path) && !listed.includes(path))).toEqual([]);
 });
 
-test.each(PAGES.filter((path) => path !== "docs/simulation.md"))(
-  "%s has no table that is too wide for a terminal",
-  async (path) => {
-    const tables = (await nodesOf(path)).filter(({ type }) => type === "table");
-    const lines = readFileSync(join(ROOT, path), "utf8").split("\n");
-    const rows = tables.flatMap(({ position: { start, end } }) => lines.slice(start.line - 1, end.line));
-    expect(
-      rows.filter((row) => row.length > 120),
-      "shorten the cells, or make it a list",
-    ).toEqual([]);
-  },
-);
+test.each(PAGES)("%s has no table that is too wide for a terminal", async (path) => {
+  const tables = (await nodesOf(path)).filter(({ type }) => type === "table");
+  const lines = readFileSync(join(ROOT, path), "utf8").split("\n");
+  const rows = tables.flatMap(({ position: { start, end } }) => lines.slice(start.line - 1, end.line));
+  expect(
+    rows.filter((row) => row.length > 120),
+    "shorten the cells, or make it a list",
+  ).toEqual([]);
+});
