@@ -131,7 +131,9 @@ export class Cache {
     // So that nothing is planned onto a resource that is on its way out.
     if (current && isDeletion(write))
       this.#show(write, { ...current, properties: { ...current.properties, provisioningState: "Deleting" } });
-    const accepted = () => void (write.create && (pending.acceptedAt = this.tick()));
+    const accepted = () => {
+      if (write.create) pending.acceptedAt = this.tick();
+    };
     return { shown: pending.shown.signal, accepted };
   }
 

@@ -11,7 +11,9 @@ export class Gathering {
   readonly #clock: Clock;
   /** When each write of a public IP that is still running began. */
   readonly #running = new Map<Write, number>();
-  #round: (PromiseWithResolvers<void> & { readonly cancel: () => void }) | undefined;
+  /** The ends of the waits in this round, and what cancels its timer. */
+  readonly #waiting: (() => void)[] = [];
+  #cancel: (() => void) | undefined;
 
   constructor(clock: Clock) {
     this.#clock = clock;
@@ -34,16 +36,13 @@ export class Gathering {
   }
 
   #wait(ms: number): Promise<void> {
-    this.#round ??= {
-      ...Promise.withResolvers<void>(),
-      cancel: this.#clock.after(Math.min(ms, LONGEST_MS), () => this.#endRound()),
-    };
-    return this.#round.promise;
+    this.#cancel ??= this.#clock.after(Math.min(ms, LONGEST_MS), () => this.#endRound());
+    return new Promise((resolve) => this.#waiting.push(resolve));
   }
 
   #endRound(): void {
-    this.#round?.cancel();
-    this.#round?.resolve();
-    this.#round = undefined;
+    this.#cancel?.();
+    this.#cancel = undefined;
+    for (const resolve of this.#waiting.splice(0)) resolve();
   }
 }
