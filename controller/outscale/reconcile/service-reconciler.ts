@@ -319,7 +319,8 @@ export class ServiceReconciler {
       const name = nameCreatedBy(write);
       if (name && !isRefusal(error) && !isKind(error, "throttled", "conflict")) this.#expect(name);
     }
-    version.carriedOut ||= failures.size + skipped === 0 && !signal.aborted;
+    // A plan that did not see the machines lacks their rules.
+    version.carriedOut ||= failures.size + skipped === 0 && !signal.aborted && !snapshot.unreadable.machines;
     this.wroteAt = outscale.clock.now();
     this.#askForReading();
     if (drifted && made.length > 0 && this.#service.spec === spec) {
