@@ -1,5 +1,5 @@
 // "make bench": measures our commands, and optionally another provider's, on a simulated Azure.
-import { writeFileSync } from "node:fs";
+import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { availableParallelism, cpus } from "node:os";
 import yargs from "yargs";
 import { commandPath, startCluster } from "../support/harness/index.ts";
@@ -40,7 +40,7 @@ const options = yargs(process.argv.slice(2))
     "other-controller": { string: true, describe: "Another provider's controller command, to compare with" },
     "other-agent": { string: true, describe: "The same for the agent. It must honour IMDS_ENDPOINT" },
     output: { choices: ["text", "json"], default: "text" },
-    save: { string: true, describe: "Also write the results to this file, as JSON" },
+    save: { string: true, describe: "A JSON file in which to replace the results that were measured" },
   })
   .options(
     Object.fromEntries(
@@ -115,6 +115,11 @@ try {
 
 const sizes = Object.fromEntries(Object.keys(SIZES).map((name) => [name, options[name]]));
 const round = (_, value) => (typeof value === "number" ? Number(value.toFixed(2)) : value);
-const json = JSON.stringify({ machine, sizes, results }, round, 2);
-if (options.output === "json") console.log(json);
-if (options.save) writeFileSync(options.save, `${json}\n`);
+if (options.output === "json") console.log(JSON.stringify({ machine, sizes, results }, undefined, 2));
+if (options.save) {
+  const earlier = existsSync(options.save) && JSON.parse(readFileSync(options.save, "utf8")).results;
+  writeFileSync(
+    options.save,
+    `${JSON.stringify({ machine, sizes, results: { ...earlier, ...results } }, round, 2)}\n`,
+  );
+}

@@ -79,6 +79,11 @@ export class LoadBalancer {
     return same(this.current?.sku?.name, "Basic");
   }
 
+  /** What `frontendAt` finds a frontend for. */
+  get addresses(): Iterable<string> {
+    return this.#frontendsByAddress.keys();
+  }
+
   idOf(part: Part, name: string): string {
     return `${this.id}/${part}/${name}`;
   }

@@ -45,6 +45,7 @@ export class Network {
   readonly namePrefixes: ReadonlySet<string>;
   readonly #builder: PlanBuilder;
   readonly #loadBalancers = new Map<string, LoadBalancer>();
+  readonly #holders = new Map<string, LoadBalancer[]>();
   readonly #ips = new Map<string, IpIndex>();
   readonly #usualIps: IpIndex | undefined;
 
@@ -66,6 +67,9 @@ export class Network {
     this.existing = [...this.#loadBalancers.values()].sort((a, b) =>
       keyOf(a.name) < keyOf(b.name) ? -1 : 1,
     );
+    for (const loadBalancer of this.existing)
+      for (const key of loadBalancer.addresses)
+        this.#holders.set(key, [...this.holdersOf(key), loadBalancer]);
     [this.securityGroup] = builder.read<SecurityGroup>(this.scopes.securityGroup).items.values();
     this.rulesAt = this.securityGroup ? rulesByAddress(this.securityGroup) : new Map();
     this.#usualIps = this.ipsIn(ids.publicIps());
@@ -132,9 +136,14 @@ export class Network {
     return address && canonicalAddress(address);
   }
 
+  /** The load balancers with a frontend at a public IP (by ID) or a private address. */
+  holdersOf(ipOrAddress: string): readonly LoadBalancer[] {
+    return this.#holders.get(keyOf(ipOrAddress)) ?? [];
+  }
+
   /** The frontend that has a public IP (by ID) or a private address. Another network may have the same private one. */
   frontendAt(ipOrAddress: string): { loadBalancer: LoadBalancer; frontend: Frontend } | undefined {
-    for (const loadBalancer of this.existing) {
+    for (const loadBalancer of this.holdersOf(ipOrAddress)) {
       const frontend = loadBalancer.frontendAt(ipOrAddress);
       const subnet = frontend?.properties.subnet;
       const near =

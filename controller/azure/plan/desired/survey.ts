@@ -89,12 +89,14 @@ function find(
   const pins = settings.internal
     ? service.spec.families.flatMap((family) => settings.address[family].pinned ?? [])
     : chosenIps.map(({ id }) => id);
+  const holders = pins.flatMap((pin) => network.holdersOf(pin));
   const currents = network.existing.flatMap((loadBalancer): Current[] => {
     const { frontends, rules, probes } = loadBalancer.namedFor(namePrefix);
     const carrying = rules.map(({ properties }) =>
       loadBalancer.frontend(targetOf(properties.frontendIPConfiguration)),
     );
-    const pinned = network.isOurs(loadBalancer) ? pins.map((pin) => loadBalancer.frontendAt(pin)) : [];
+    const isPinned = holders.includes(loadBalancer) && network.isOurs(loadBalancer);
+    const pinned = isPinned ? pins.map((pin) => loadBalancer.frontendAt(pin)) : [];
     const all = [...frontends, ...carrying, ...pinned].filter((item) => item !== undefined);
     return all.length + probes.length > 0
       ? [{ loadBalancer, frontends: [...new Set(all)], rules, probes }]
