@@ -50,6 +50,7 @@ test-recorded: $(MODULES) ## Hold the clients and simulators to real clouds' tra
 
 mutate: $(MODULES) ## Plant faults in a planner and count those that the unit tests catch (CLOUD=osc)
 	CLOUD=$(CLOUD) $(BIN)/stryker run .config/stryker.config.mjs $(ARGS)
+	CLOUD=$(CLOUD) node test/mutation/survivors.ts
 
 test-packaging: $(MODULES) ## Install the package and build the images, and run what is in them
 	$(BIN)/vitest run -c .config/vitest.packaging.config.ts $(ARGS)
