@@ -13,6 +13,7 @@ import { planSecurityGroup } from "./changes/security-group.ts";
 import { planLoadBalancers } from "./changes/load-balancers.ts";
 import { planPrivateLinks } from "./changes/private-links.ts";
 import { planReleasedIps, planRetainedIps } from "./changes/released-ips.ts";
+import { mayExpose } from "./desired/last-good.ts";
 import { nextTrail } from "./desired/trail.ts";
 
 /** A plan with its working, for commands that explain it. */
@@ -94,7 +95,7 @@ function awaitAddresses(builder: PlanBuilder, network: Network, pools: Pools, mo
 }
 
 function progressOf(
-  { desired, settings }: ServiceModel,
+  { desired, settings, service }: ServiceModel,
   blocker: Blocker | undefined,
   found: readonly string[] = [],
 ): Progress {
@@ -103,7 +104,8 @@ function progressOf(
   const addresses = [...desired.frontends.flatMap(({ address }) => address ?? []), ...settings.additionalIps];
   const ingress = Array.from(new Set(addresses), (ip) => ({ ip }));
   const holds = [...settings.holds, ...found];
-  return holds.length > 0
-    ? { state: "held", message: holds.join(" "), ingress }
-    : { state: "ready", ingress };
+  if (holds.length === 0) return { state: "ready", ingress };
+  // An earlier version may have got as far as a frontend. Nobody is told of it while it is unclear who may reach it.
+  const withheld = mayExpose(settings) && service.ingress.length === 0;
+  return { state: "held", message: holds.join(" "), ...(!withheld && { ingress }) };
 }

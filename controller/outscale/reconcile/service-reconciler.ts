@@ -79,10 +79,11 @@ export class ServiceReconciler {
     this.#inherited = inherited;
     this.#goodNewsAt = inherited ? dependencies.outscale.clock.now() + dependencies.host.resyncMs / 2 : 0;
     this.#setbacks = new Setbacks(dependencies.outscale.clock, dependencies.host.resyncMs);
-    this.#version = { polls: 0, trusted: service.ingress.length > 0 };
+
     const wasUnderWay = service.conditions.some(
       ({ type, reason }) => type === READY && !["Held", "Ready"].includes(reason),
     );
+    this.#version = { polls: 0, trusted: service.ingress.length > 0 && !wasUnderWay };
     // The last leader may have been killed between a creation and the list that shows it.
     if (inherited && wasUnderWay && service.ingress.length === 0)
       for (const name of settingsOf(service).names) this.#expect(name);
@@ -357,7 +358,7 @@ export class ServiceReconciler {
 interface Version {
   /** Readings in a row that left it waiting. */
   polls: number;
-  /** It was served before we started. */
+  /** It was served, with no change under way, before we started. */
   trusted?: boolean;
   /** A plan for it has been carried out whole. */
   carriedOut?: boolean;
