@@ -4,6 +4,7 @@ import { same } from "../../../shared/azure/resource-id.ts";
 import { BITS, familyOf, overlaps, parseCidr, type Cidr } from "../../../shared/cidr.ts";
 import { destinationsOf, portsOf, sourcesOf, readManaged } from "../model/security-rules.ts";
 import type { SecurityRule } from "../model/resources.ts";
+import { perObject } from "../model/reuse.ts";
 
 export const PROBE_SOURCE = "AzureLoadBalancer";
 export const VNET_SOURCE = "VirtualNetwork";
@@ -55,23 +56,34 @@ function coversPort(ports: string, port: number): boolean {
   return ports === "*" || (first <= port && port <= last);
 }
 
+/** Every Service's probes go to the same nodes, so the rules for each destination are picked once. */
+const byDestination = perObject<readonly SecurityRule[], Map<string, SecurityRule[]>>(() => new Map());
+
+function inboundAt(rules: readonly SecurityRule[], destination: string): SecurityRule[] {
+  const applies = (rule: SecurityRule) => {
+    // Ours can have thousands, and nearly all are single addresses.
+    const prefixes =
+      readManaged(rule)?.destinations.filter((prefix) => prefix === destination || prefix === "*") ??
+      destinationsOf(rule);
+    return prefixes.some((prefix) => coverage(prefix, destination, destination) === "all");
+  };
+  const found =
+    byDestination(rules).get(destination) ??
+    rules
+      .filter((rule) => same(rule.properties.direction, "Inbound") && applies(rule))
+      .sort((a, b) => a.properties.priority - b.properties.priority);
+  byDestination(rules).set(destination, found);
+  return found;
+}
+
 /** The inbound rules for the flow's destination, protocol and port, in Azure's order. */
 export function rulesFor(
   rules: readonly SecurityRule[],
   { destination, protocol, port }: Flow,
 ): SecurityRule[] {
-  return rules
-    .filter(({ properties }) => same(properties.direction, "Inbound"))
+  return inboundAt(rules, destination)
     .filter(({ properties }) => properties.protocol === "*" || same(properties.protocol, protocol))
-    .filter((rule) => portsOf(rule).some((ports) => coversPort(ports, port)))
-    .filter((rule) => {
-      // Ours can have thousands, and nearly all are single addresses.
-      const prefixes =
-        readManaged(rule)?.destinations.filter((prefix) => prefix === destination || prefix === "*") ??
-        destinationsOf(rule);
-      return prefixes.some((prefix) => coverage(prefix, destination, destination) === "all");
-    })
-    .sort((a, b) => a.properties.priority - b.properties.priority);
+    .filter((rule) => portsOf(rule).some((ports) => coversPort(ports, port)));
 }
 
 export function trace(rules: readonly SecurityRule[], flow: Flow): Trace {

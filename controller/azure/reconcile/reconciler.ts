@@ -38,7 +38,7 @@ export async function runLoadBalancers(
 
 /** Changes that come together are planned together. The dearer a plan and the longer they keep coming, the more share one. */
 const gapBetweenPlans = (spentMs: number, busyMs: number): number =>
-  Math.max(5, spentMs, Math.min(busyMs / 8, 8 * spentMs), 5 * (spentMs - 40));
+  Math.max(5, spentMs, Math.min(busyMs / 8, 8 * spentMs), 3 * (spentMs - 40));
 
 /** VMs and zones hardly change by themselves, and their lists are long. */
 const isSlowToChange = ({ id }: ReadTarget): boolean =>
@@ -90,13 +90,16 @@ class Reconciler {
     const { clock } = this.#azure;
     await this.#host.watch(this.#trigger.fire, extrasFor(this.#azure));
     this.#resync.at = clock.now() + this.#host.resyncMs;
-    for (let busySince = clock.now(); !this.#signal.aborted;) {
+    for (let busySince = clock.now(), last = 0; !this.#signal.aborted;) {
       const began = clock.now();
       const { dueAt, writesDue } = this.#step(began);
-      const spent = clock.now() - began;
+      const took = clock.now() - began;
+      // One slow step, such as the first or a resync's, says nothing of the next.
+      const spent = Math.min(took, last);
+      last = took;
       const lockerAt = await this.#locker.follow({ due: writesDue, running: this.#cache.writes.length > 0 });
       await this.#trigger.wait(this.#signal, Math.min(dueAt, lockerAt) - clock.now());
-      const idle = clock.now() - began - spent;
+      const idle = clock.now() - began - took;
       if (idle > Math.max(8 * spent, 50)) busySince = clock.now();
       await pause(gapBetweenPlans(spent, clock.now() - busySince) - idle, this.#signal, clock);
     }
