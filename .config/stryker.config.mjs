@@ -11,11 +11,9 @@ export default {
   mutate: [`controller/${cloud}/plan/**/*.ts`],
   testRunner: "resident",
   plugins: ["./test/mutation/runner.ts"],
-  // The others try no planner, or draw so many cases that each survivor would take seconds.
+  // The others try no planner, or are so slow that each survivor would take seconds.
   plannerTests: globSync(`test/unit/${cloud}/*.test.ts`)
-    .filter(
-      (file) => !/(reconciler|batches|properties|annotations|parsers|upgrade)\.test/.test(file),
-    )
+    .filter((file) => !/(reconciler|batches|annotations|parsers|upgrade)\.test/.test(file))
     .sort(),
   warnings: { unknownOptions: false },
   ignorePatterns: ["/dist", "/.tools", "/docs", "/.mutation"],

@@ -7,11 +7,9 @@ export default defineConfig({
     // Loading the source again for each file would cost more than the tests do.
     isolate: false,
     maxWorkers: 1,
-    // Node runs the source as it is, and collects garbage less often.
+    // Node runs the source as it is, and spends less on collecting garbage and on optimising what runs briefly.
     experimental: { viteModuleRunner: false, nodeLoader: false },
-    execArgv: ["--min-semi-space-size=64"],
-    // Random stories are the dearest test. `make test` plays more of them.
-    env: { RUNS: process.env.RUNS ?? "10" },
+    execArgv: ["--min-semi-space-size=64", "--single-threaded-gc", "--max-opt=2"],
     testTimeout: 60_000,
   },
 });

@@ -2,7 +2,17 @@ import * as fc from "fast-check";
 import { expect, test } from "vitest";
 import { namePrefixFor } from "../../../controller/azure/model/names.ts";
 import { plan } from "../../../controller/azure/plan/plan.ts";
-import { covers, GROUP_ID, isPrivate, Model, NETWORK, node, resource, service, userIp } from "./model.ts";
+import {
+  covers,
+  GROUP_ID,
+  isPrivate,
+  Model,
+  NETWORK,
+  node,
+  resource,
+  service,
+  userIp,
+} from "../../unit/azure/model.ts";
 
 const RUNS = { seed: Number(process.env.FAULT_SEED ?? 20), numRuns: Number(process.env.RUNS ?? 30) };
 const NAMES = ["a", "b", "c", "d"];
@@ -332,7 +342,7 @@ property("no write admits traffic that was neither admitted before nor is asked 
 
 /** No copy is an object that a plan has seen, so nothing can be reused for it. */
 function expectSameFromScratch(model) {
-  const outcome = ({ network, models, pools, ...rest }) => rest;
+  const outcome = (result) => ({ ...result, network: undefined, models: undefined, pools: undefined });
   const reusing = model.plan();
   const { history, ...data } = model.input;
   const copy = { ...structuredClone(data), history: { ...history, trails: structuredClone(history.trails) } };
