@@ -313,6 +313,8 @@ export class ServiceReconciler {
     };
 
     version.goneAt = undefined;
+    // It has changed since it was served, perhaps in its attributes too.
+    if (!writes.every(followsNodes)) version.trusted = false;
     const failures = await execute(outscale, cache, { writes, author: uid, proceed, onDone }, signal);
     for (const [write, error] of failures) {
       outscale.log.debug({ service: key }, describeError(error));
