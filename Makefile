@@ -61,8 +61,9 @@ test-simulation: $(MODULES) ## Run the simulation on the seeds that every change
 soak: $(MODULES) ## Run the simulation on 10,000 seeds (ARGS=--help for options)
 	@node test/simulation/soak.ts $(ARGS)
 
-bench: $(MODULES) ## Measure time, calls and memory (ARGS=--help for options)
-	@node test/bench/bench.ts $(ARGS)
+bench: $(MODULES) ## Measure the executable's time, calls and memory (ARGS=--help for options)
+	$(if $(COMMANDS),,node deploy/binaries.mjs '$(EXECUTABLES)' $(THIS_PLATFORM))
+	@COMMANDS='$(or $(COMMANDS),$(EXECUTABLES)/$(THIS_PLATFORM))' node test/bench/bench.ts $(ARGS)
 
 docs: $(MODULES) ## Regenerate the reference pages
 	$(VITEST) $$(grep -rlE 'expectGenerated|toMatchFileSnapshot' --include='*.test.ts' test) --update
