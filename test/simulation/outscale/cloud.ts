@@ -87,7 +87,8 @@ function create(world: World): SimulatedCloud {
   const outscale = createCloud({ now: time.now });
   const { account } = outscale;
   const judge = new Judge(world, account);
-  const [faults, busyNames, machines] = [new Set<(call) => unknown>(), new Set<string>(), new Map()];
+  const { machines } = judge;
+  const [faults, busyNames] = [new Set<(call) => unknown>(), new Set<string>()];
   outscale.pageSize = layout.pageSize;
   if (layout.slow)
     Object.assign(account.delays, { addressMs: 20 * SECOND, deleteMs: 30 * SECOND, releaseMs: 20 * SECOND });
@@ -100,20 +101,26 @@ function create(world: World): SimulatedCloud {
   const rulesNow = () =>
     account.groups.flatMap(({ SecurityGroupId: id }) => account.rules(id).map((rule) => `${id} ${rule}`));
   const foreign = { rules: rulesNow(), resources: [...account.balancers, ...account.groups] };
-  const foreignState = () => {
-    const present = [...account.balancers, ...account.groups].filter((item) =>
-      foreign.resources.includes(item),
-    );
-    const rules = rulesNow().filter((rule) => foreign.rules.includes(rule));
-    return JSON.stringify([present.map((item) => ({ ...item, InboundRules: [] })), rules]);
-  };
+  const foreignRules = account.groups.flatMap((group) => group.InboundRules.map((rule) => ({ group, rule })));
+  const foreignState = () =>
+    JSON.stringify([
+      foreign.resources.map(
+        (item) =>
+          (account.balancers.includes(item) || account.groups.includes(item)) && {
+            ...item,
+            InboundRules: [],
+          },
+      ),
+      foreignRules.filter(({ group, rule }) => group.InboundRules.includes(rule)).map(({ rule }) => rule),
+    ]);
   const before = foreignState();
 
-  outscale.intercept = (call) =>
-    faults
-      .values()
-      .map((fault) => fault(call))
-      .find(Boolean);
+  outscale.intercept = (call) => {
+    for (const inject of faults) {
+      const fault = inject(call);
+      if (fault) return fault;
+    }
+  };
   outscale.afterWrite = (call) => {
     const { operation, request } = call;
     const text = JSON.stringify(request);

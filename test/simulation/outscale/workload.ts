@@ -78,17 +78,20 @@ export const whileUnclear = (wish: OutscaleWish, { ranges }: OutscaleWish): Outs
   { ...wish, ranges },
 ];
 
-const known = new Map<string, boolean>();
+const sendersByRange = new Map<string, string[]>();
 
 export function inRange(range: string, sender: string): boolean {
-  if (!known.has(range + sender)) {
+  if (!sendersByRange.has(range)) {
     const [network, length] = range.split("/");
     const list = new BlockList();
     list.addSubnet(network, Number(length));
-    known.set(range + sender, list.check(sender));
+    sendersByRange.set(
+      range,
+      SENDERS.filter((item) => list.check(item)),
+    );
   }
-  return known.get(range + sender);
+  return sendersByRange.get(range).includes(sender);
 }
 
-export const admits = ({ ranges }: OutscaleWish, sender: string) =>
+export const admits = ({ ranges }: { ranges: string[] }, sender: string) =>
   ranges.some((range) => inRange(range, sender));

@@ -57,7 +57,9 @@ export function createAccount(clusterId: string, now = () => Date.now()) {
     nextNumber: () => ++serial,
     newId: (prefix: string) => `${prefix}-${(0x10000000 + ++serial).toString(16)}`,
     group: (idOrName: string) =>
-      account.groups.find((group) => [group.SecurityGroupId, group.SecurityGroupName].includes(idOrName)),
+      account.groups.find(
+        (group) => group.SecurityGroupId === idOrName || group.SecurityGroupName === idOrName,
+      ),
     balancer: (name: string) => account.balancers.find((balancer) => balancer.LoadBalancerName === name),
 
     addSubnet(id: string, { net = "net-foo", subregion = `${REGION}a`, tags = clusterTag as object } = {}) {

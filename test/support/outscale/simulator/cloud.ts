@@ -20,7 +20,8 @@ export function createCloud({ clusterId = "foo", now = () => Date.now() } = {}) 
   const account = createAccount(clusterId, now);
   const oapi = oapiOperations(account);
   const elb = elbActions(account);
-  const previous = new Map();
+  /** By request, the last answer to each read. */
+  const previous = new Map<string, string>();
   /** The account as it was just before each recent write. */
   const past = [];
 
@@ -36,7 +37,7 @@ export function createCloud({ clusterId = "foo", now = () => Date.now() } = {}) 
   function listed(viaElb: boolean) {
     while (past[0]?.at <= now() - cloud.lagMs) past.shift();
     if (!past[0]) return viaElb ? elb : oapi;
-    const old = { ...account, ...JSON.parse(past[0].lists) };
+    const old = { ...account, ...(past[0].parsed ??= JSON.parse(past[0].lists)) };
     old.balancer = (name) => old.balancers.find(({ LoadBalancerName }) => LoadBalancerName === name);
     return viaElb ? elbActions(old) : oapiOperations(old);
   }
@@ -50,18 +51,16 @@ export function createCloud({ clusterId = "foo", now = () => Date.now() } = {}) 
     if (write) {
       const { groups, balancers, extras } = account;
       if (cloud.lagMs > 0) past.push({ at: now(), lists: JSON.stringify({ groups, balancers, extras }) });
-      return handler(structuredClone(request));
+      return handler(JSON.parse(JSON.stringify(request)));
     }
 
-    const key = JSON.stringify([operation, request]);
-    if (fault === "stale" && previous.has(key)) return JSON.parse(previous.get(key));
     let reply = listed(viaElb)[operation](request);
     if (operation === "DescribeLoadBalancers") reply = page(reply, request.Marker, 400, "NextMarker", fault);
     if (PAGED.includes(operation) && request.ResultsPerPage) {
       if (request.ResultsPerPage > 1000) throw new Refusal(400, "4045", "ResultsPerPage is too large.");
       reply = page(reply, request.NextPageToken, request.ResultsPerPage, "NextPageToken", fault);
     }
-    previous.set(key, JSON.stringify(reply));
+
     return reply;
   }
 
@@ -84,7 +83,7 @@ export function createCloud({ clusterId = "foo", now = () => Date.now() } = {}) 
   /** The reply, or undefined if the connection is closed without one. `authenticate` may throw a Refusal. */
   async function answer({ service, operation: named, body }, { headers = {}, authenticate = () => {} } = {}) {
     const viaElb = service !== "api";
-    const { Action, Version, ...form } = Object.fromEntries(new URLSearchParams(viaElb ? body : ""));
+    const { Action, Version, ...form } = viaElb ? Object.fromEntries(new URLSearchParams(body)) : {};
     const operation = viaElb ? Action : named;
     const request = viaElb ? form : JSON.parse(body);
     const write = !/^(Read|Describe)/.test(operation) && !request.DryRun;
@@ -111,6 +110,10 @@ export function createCloud({ clusterId = "foo", now = () => Date.now() } = {}) 
       retryAfter: outcome.retryAfter,
       body: render(operation, viaElb, outcome),
     };
+    if (!write && call.status === 200) {
+      if (fault === "stale") reply.body = previous.get(operation + body) ?? reply.body;
+      previous.set(operation + body, reply.body);
+    }
     cloud.onReply?.(call, reply);
     if (write && call.status === 200) await cloud.afterWrite?.(call);
     return fault === "lose-reply" ? undefined : reply;

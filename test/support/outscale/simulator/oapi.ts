@@ -39,13 +39,15 @@ function select(items, filters = {}, fields) {
     const read = readers[name];
     check(read, `The simulator has no filter ${name}.`);
     const wanted = new Set(values);
-    const valuesOf = (item) => (typeof read === "string" ? [item[read]] : read(item));
-    return kept.filter((item) => wanted.size === 0 || valuesOf(item).some((value) => wanted.has(value)));
+    if (wanted.size === 0) return kept;
+    return kept.filter((item) =>
+      typeof read === "string" ? wanted.has(item[read]) : read(item).some((value) => wanted.has(value)),
+    );
   }, items);
 }
 
 function showGroup(group) {
-  const kindOf = ({ protocol, from, to, source }) => [protocol, from, to, source.includes("/")].join();
+  const kindOf = ({ protocol, from, to, source }) => `${protocol} ${from} ${to} ${source.includes("/")}`;
   const InboundRules = [...Map.groupBy(group.InboundRules, kindOf).values()].map((rules, at) => {
     const sources = rules.map(({ source }) => source);
     return {
@@ -109,7 +111,7 @@ export function oapiOperations(account: Account) {
       return [...ranges, ...members].map((source) => ({ protocol, from, to, source }));
     });
   }
-  const ruleKey = ({ protocol, from, to, source }) => [protocol, from, to, source].join();
+  const ruleKey = ({ protocol, from, to, source }) => `${protocol} ${from} ${to} ${source}`;
 
   function checkCertificate(orn) {
     check(/^orn:.*:server-certificate\//.test(orn), "A secure listener needs a certificate.");
@@ -330,7 +332,7 @@ export function oapiOperations(account: Account) {
 
     RegisterVmsInLoadBalancer({ LoadBalancerName, BackendVmIds: ids }) {
       const balancer = balancerOf(LoadBalancerName);
-      const vms = new Map(account.vms.map((vm) => [vm.VmId, vm]));
+      const vms = new Map(select(account.vms, { ids }, { ids: "VmId" }).map((vm) => [vm.VmId, vm]));
       check(ids.length > 0, "VMs are required.");
       for (const id of ids) {
         found(vms.has(id) && vms.get(id).State !== "terminated", "VM", id);
