@@ -52,7 +52,7 @@ export interface Rule {
 }
 
 export const keyOfRule = ({ protocol, from, to, source }: Rule): string =>
-  [protocol, from, to, source].join();
+  `${protocol},${from},${to},${source}`;
 
 export const isRange = (source: string): boolean => source.includes("/");
 

@@ -64,6 +64,8 @@ const requestIdOf = (document: unknown): string | undefined =>
     .map((part) => identified.safeParse(part).data?.RequestId)
     .find(Boolean);
 
+const withoutRequestId = (body: string): string => body.replace(/("RequestId":"|<RequestId>)[\w-]+/, "$1");
+
 /** The document in either API's format, or undefined for anything else, such as a proxy's error page. */
 function decode(body: string): unknown {
   try {
@@ -94,6 +96,8 @@ export class Transport {
   readonly #options: TransportOptions;
   readonly #patienceMs: number;
   readonly #pace: Pace;
+  /** By operation, the last reply to a read. Most say the same as the one before, and are not parsed again. */
+  readonly #lastRead = new Map<string, { content: string; schema: z.ZodType; value: unknown }>();
 
   constructor(options: TransportOptions, patienceMs = Infinity, pace?: Pace) {
     this.#options = options;
@@ -185,6 +189,14 @@ export class Transport {
     });
     log.debug({ action, status: reply.status }, "Called OUTSCALE");
 
+    const isPlainRead = call.effect === "read" && reply.status === 200 && !call.onRequestId;
+    const content = isPlainRead ? withoutRequestId(reply.body) : undefined;
+    const last = this.#lastRead.get(call.operation);
+    if (last?.schema === call.reply && last.content === content) {
+      finish("ok");
+      return last.value as T;
+    }
+
     const document = decode(reply.body);
     if (reply.status !== 200) {
       const said = { ...refusal.safeParse(document).data, retryAfterMs: retryAfterMs(reply, clock) };
@@ -195,6 +207,8 @@ export class Transport {
     call.onRequestId?.(requestIdOf(document));
     const parsed = call.reply.safeParse(document);
     finish(parsed.success ? "ok" : "no-answer");
+    if (parsed.success && content)
+      this.#lastRead.set(call.operation, { content, schema: call.reply, value: parsed.data });
     if (parsed.success) return parsed.data;
     const where = parsed.error.issues[0]?.path.join(".");
     throw new NetworkError(

@@ -1,5 +1,5 @@
 // What a security group's rules admit.
-import { aggregate, parseCidr } from "../../../shared/cidr.ts";
+import { aggregate, parseCidr, type Cidr } from "../../../shared/cidr.ts";
 import { isRange, type Group, type Listener, type Rule } from "../api/resources.ts";
 import type { Write } from "../api/writes.ts";
 
@@ -23,8 +23,11 @@ export const admittedOn = ({ rules }: Group, port: number): string[] =>
 
 /** Returns a test of whether a range lies wholly inside `ranges`. */
 export function insideOf(ranges: readonly string[]): (range: string) => boolean {
-  const merged = aggregate(ranges.flatMap((text) => parseCidr(text) ?? []));
+  let merged: Cidr[] | undefined;
   return (range) => {
+    // As a rule it is one of them, which takes no parsing.
+    if (isRange(range) && ranges.includes(range)) return true;
+    merged ??= aggregate(ranges.flatMap((text) => parseCidr(text) ?? []));
     const inner = parseCidr(range);
     return merged.some(
       ({ family, first, last }) => inner?.family === family && first <= inner.first && inner.last <= last,

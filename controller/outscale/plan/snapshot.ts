@@ -90,8 +90,11 @@ export type Index<T> = (key: string | undefined) => readonly T[];
 export function index<T>(items: Iterable<T>, keysOf: (item: T) => readonly (string | undefined)[]): Index<T> {
   const lists = new Map<string | undefined, T[]>();
   for (const item of items) {
-    for (const key of new Set(keysOf(item).filter(Boolean))) {
-      if (!lists.get(key)?.push(item)) lists.set(key, [item]);
+    for (const key of keysOf(item)) {
+      if (!key) continue;
+      const list = lists.get(key);
+      if (!list) lists.set(key, [item]);
+      else if (list.at(-1) !== item) list.push(item);
     }
   }
   return (key) => lists.get(key) ?? [];
