@@ -72,10 +72,16 @@ export async function observe(
   return { snapshot, identity, policy };
 }
 
-/** `services` is asked once the lists are in, so that a Service which keeps changing still gets a current plan. */
+/**
+ * `services` is asked once the lists are in, so that a Service which keeps changing still gets a current plan.
+ * The `expected` extras are read before the first plan, which then need not be a draft.
+ */
 export async function readCloud(
   outscale: OutscaleContext,
-  request: Request & { readonly services: () => ClusterState["services"] },
+  request: Request & {
+    readonly services: () => ClusterState["services"];
+    readonly expected?: readonly Extra[];
+  },
   cache: Cache,
   signal: AbortSignal,
 ): Promise<Reading> {
@@ -83,11 +89,7 @@ export async function readCloud(
   const observation = await observe(outscale, request, cache, signal);
   let listed = observation.snapshot;
   const isUnread = (extra: Extra) => !listed[extra] && !listed.unreadable[extra];
-  for (;;) {
-    const seen = { ...observation, snapshot: cache.confirmed.overlay(listed) };
-    const plan = planCloud({ services: request.services(), nodes: request.nodes }, seen);
-    const needed = [...plan.needs].filter(isUnread);
-    if (needed.length === 0) return { ...seen, plan, listed };
+  for (let needed = request.expected ?? []; ;) {
     for (const extra of needed) {
       try {
         listed = { ...listed, [extra]: await reads[extra](signal) };
@@ -97,5 +99,9 @@ export async function readCloud(
         listed = { ...listed, unreadable: { ...listed.unreadable, [extra]: describeError(error) } };
       }
     }
+    const seen = { ...observation, snapshot: cache.confirmed.overlay(listed) };
+    const plan = planCloud({ services: request.services(), nodes: request.nodes }, seen);
+    needed = [...plan.needs].filter(isUnread);
+    if (needed.length === 0) return { ...seen, plan, listed };
   }
 }

@@ -132,7 +132,13 @@ class Reconciler {
       isLeaving,
     ))
       this.#services.get(author)?.undone(write);
-    const request = { nodes, services: () => this.#follow().services, fallback: this.#reading?.listed ?? {} };
+    const request = {
+      nodes,
+      services: () => this.#follow().services,
+      fallback: this.#reading?.listed ?? {},
+      // The other extras are seldom needed twice in a row.
+      expected: [...(this.#reading?.plan.needs ?? [])].filter((extra) => extra === "backendPolicies"),
+    };
     let failure: { error: unknown } | undefined;
     try {
       const reading = await readCloud(outscale, request, cache, signal);
