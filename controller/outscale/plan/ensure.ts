@@ -1,9 +1,9 @@
 // Everything between what a Service has and what it asks for, as one ordered list of writes.
 import { summarise } from "../../../shared/text.ts";
-import type { Notice, Progress } from "../../cloud/load-balancers.ts";
+import type { Progress } from "../../cloud/load-balancers.ts";
 import { placement } from "../annotations/catalogue.ts";
 import { DEFAULT_ATTRIBUTES, type LoadBalancer, type Group } from "../api/resources.ts";
-import { withRole, type Write } from "../api/writes.ts";
+import { NEW_GROUP, withRole, type Write } from "../api/writes.ts";
 import { withoutRefused, type Backends } from "./backends.ts";
 import { groupWarning, planClientRules, sharingConflicts, type Guarded } from "./client-rules.ts";
 import type { PlanContext, ServicePlan } from "./context.ts";
@@ -18,7 +18,7 @@ import {
   planProxyProtocol,
 } from "./load-balancer.ts";
 import type { ServiceModel } from "./models.ts";
-import { chooseNodeGroups, planNodeRules } from "./node-rules.ts";
+import { chooseNodeGroups, planNodeRules, type NodeRules } from "./node-rules.ts";
 import { planSpares } from "./release.ts";
 import { planReturn } from "./retention.ts";
 import { insideOf } from "./rules.ts";
@@ -71,6 +71,7 @@ export function planEnsure(model: ServiceModel, context: PlanContext): ServicePl
       ...planTuning(item, desired, undefined),
       ...planMembers(item, backends.vmIds),
     ]),
+    ...rules.afterCheck,
   ];
 
   const { accepted, problem } = withoutRefused(backends, existing, snapshot);
@@ -142,14 +143,11 @@ function guard(
     loadBalancers,
     group,
     sharers,
-    exclusive: groups.includes(group) && sharers.length === 0,
+    exclusive: (groups.includes(group) || group.id === NEW_GROUP) && sharers.length === 0,
   };
 }
 
-interface Rules {
-  readonly before: readonly Write[];
-  readonly after: readonly Write[];
-  readonly notices: readonly Notice[];
+interface Rules extends NodeRules {
   readonly overexposed: boolean;
   readonly nodeGroups: readonly Group[];
 }
@@ -171,6 +169,7 @@ function planRules(
   return {
     before: [...clients.before, ...nodes.before],
     after: [...clients.after, ...nodes.after],
+    afterCheck: nodes.afterCheck,
     notices: [...clients.notices, ...nodes.notices],
     overexposed: clients.overexposed,
     nodeGroups: [...nodeGroups.chosen.keys()],
@@ -185,6 +184,7 @@ function unguarded({ sourceRanges }: Desired, existing: readonly LoadBalancer[])
   return {
     before: [],
     after: [],
+    afterCheck: [],
     notices: overexposed ? [groupWarning(message)] : [],
     overexposed,
     nodeGroups: [],

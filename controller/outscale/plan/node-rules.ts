@@ -82,6 +82,8 @@ export interface NodeRules {
   /** To come before any listener changes, and after that. */
   readonly before: readonly Write[];
   readonly after: readonly Write[];
+  /** To come after the health check has changed. */
+  readonly afterCheck: readonly Write[];
   readonly notices: readonly Notice[];
 }
 
@@ -125,13 +127,20 @@ export function planNodeRules(
         .get(target)
         ?.some((pool) => !isOpen(pool, port) && (isGoRule(target, port) || !isReachable(pool, port))),
     );
-  const additions = (live: boolean) =>
+  // Where the source is not the Service's alone, only the load balancer's ports say which rules are ours.
+  const stageOf = (port: number) => {
+    if (former.includes(port)) return "before";
+    return exclusive || settings.listeners.some(({ backendPort }) => backendPort === port)
+      ? "after"
+      : "afterCheck";
+  };
+  const additions = (stage: ReturnType<typeof stageOf>) =>
     [...chosen.keys()].flatMap((target) =>
       ruleWrites(
         "CreateSecurityGroupRule",
         target,
         missingIn(target)
-          .filter((port) => former.includes(port) === live)
+          .filter((port) => stageOf(port) === stage)
           .map((port) => tcp(port, group.id)),
       ),
     );
@@ -149,8 +158,9 @@ export function planNodeRules(
   );
   const message = `The load balancer cannot reach node ${summarise(closed.flatMap(({ nodes }) => nodes))}. Give the VM a security group with the tag ${ROLE_TAG}${settings.role} and none of another role, or leave the node out with annotation ${traffic.nodeLabels.key}.`;
   return {
-    before: [...withRole("follow", additions(true)), ...withRole("close", stale)],
-    after: additions(false),
+    before: [...withRole("follow", additions("before")), ...withRole("close", stale)],
+    after: additions("after"),
+    afterCheck: additions("afterCheck"),
     notices: closed.length > 0 ? [groupWarning(message)] : [],
   };
 }

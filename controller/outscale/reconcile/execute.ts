@@ -34,6 +34,8 @@ const isGone = (write: Write, { code }: OutscaleError) =>
 /** Whether `write` has to wait because of an earlier one that was not made. */
 function dependsOn(write: Write, earlier: Write): boolean {
   if (write.role === "close") return false;
+  if ("healthCheck" in earlier && write.call === "CreateSecurityGroupRule")
+    return write.rules.some(({ from }) => from === earlier.healthCheck.port);
   if (write.role !== "follow") return earlier.role === undefined || earlier.role === "close";
   return earlier.role === "follow" && "group" in write && "group" in earlier && write.group === earlier.group;
 }

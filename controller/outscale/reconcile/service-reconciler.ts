@@ -14,6 +14,7 @@ import { explainService } from "../paths.ts";
 import type { ServicePlan } from "../plan/context.ts";
 import { describeWrite, inOneLine } from "../plan/describe.ts";
 import { settingsOf } from "../plan/models.ts";
+import { backendPortsOf } from "../plan/rules.ts";
 import type { Snapshot } from "../plan/snapshot.ts";
 import { namesToResolve } from "../plan/status.ts";
 import type { Cache } from "./cache.ts";
@@ -71,6 +72,8 @@ export class ServiceReconciler {
   #version: Version;
   /** By name, what may have been created though no reply said so, and until when it may turn up. */
   readonly #unconfirmed = new Map<string, number>();
+  /** Until when a rule for the nodes may turn up that no reply told of. */
+  #rulesUnsureUntil = -Infinity;
 
   /** An `inherited` Service was there when this process took the lead. */
   constructor(service: Service, dependencies: Dependencies, inherited: boolean) {
@@ -86,7 +89,8 @@ export class ServiceReconciler {
     this.#version = { polls: 0, trusted: service.ingress.length > 0 && !wasUnderWay };
     // The last leader may have been killed between a creation and the list that shows it.
     if (inherited && wasUnderWay && service.ingress.length === 0)
-      for (const name of settingsOf(service).names) this.#expect(name);
+      for (const name of settingsOf(service).names) this.#unconfirmed.set(name, this.#listedBy());
+    if (inherited && wasUnderWay) this.#rulesUnsureUntil = this.#listedBy();
     this.#askForReading();
   }
 
@@ -164,7 +168,9 @@ export class ServiceReconciler {
       this.#scheduleAfter(progress, from, unlisted.length > 0);
     }
 
-    const writing = canProceed(writes, (write) => this.#setbacks.isDue(differenceOf(write)));
+    const isDue = (write: Write) =>
+      !this.#awaitsRules(write, plan, from) && this.#setbacks.isDue(differenceOf(write));
+    const writing = canProceed(writes, isDue);
     const looking = lookup && this.#setbacks.isDue(LOOKUP) ? lookup : undefined;
     if (!writing && !looking) return undefined;
     const closes = writing && writes.some(closesToClients);
@@ -173,11 +179,22 @@ export class ServiceReconciler {
       run: async () => {
         this.#job = new AbortController();
         const signal = AbortSignal.any([this.#dependencies.signal, this.#job.signal]);
-        if (writing) await this.#write(plan, snapshot, signal);
+        if (writing) await this.#write(plan, snapshot, isDue, signal);
         if (!signal.aborted) await looking?.run(signal);
         this.#job = undefined;
       },
     };
+  }
+
+  /** A rule from a group of the user's is known as ours only by its port, so the port stays until the rule can be seen. */
+  #awaitsRules(write: Write, { model, serving }: ServicePlan, from: number): boolean {
+    if (from >= this.#rulesUnsureUntil || write.role === "close" || write.role === "follow") return false;
+    const wanted = serving ? backendPortsOf(serving.desired) : [];
+    return model.loadBalancers.some(
+      (item) =>
+        !model.groups.some(({ id }) => item.groupIds.includes(id)) &&
+        backendPortsOf(item).some((port) => !wanted.includes(port)),
+    );
   }
 
   #progressOf(plan: ServicePlan, { snapshot, from, unlisted }: Observed, lacksLookup: boolean): Progress {
@@ -212,6 +229,8 @@ export class ServiceReconciler {
       const message = `OUTSCALE accepts ${version.undone}, but the change does not show. Check whether something else undoes it.`;
       return { state: "failed", message };
     }
+    if (pending[0] && this.#awaitsRules(pending[0], plan, from))
+      return { state: "waiting", message: "OUTSCALE's lists to show which of the nodes' rules were created" };
     if (pending[0])
       return {
         state: "waiting",
@@ -288,7 +307,12 @@ export class ServiceReconciler {
     return { needed, run };
   }
 
-  async #write(plan: ServicePlan, snapshot: Snapshot, signal: AbortSignal): Promise<void> {
+  async #write(
+    plan: ServicePlan,
+    snapshot: Snapshot,
+    isDue: (write: Write) => boolean,
+    signal: AbortSignal,
+  ): Promise<void> {
     const { writes, model, serving } = plan;
     const { outscale, host, cache } = this.#dependencies;
     const { key, uid, spec } = model.service;
@@ -301,7 +325,7 @@ export class ServiceReconciler {
     const proceed = (write: Write) => {
       // An edit that leaves alone who reaches what is for the next plan. Any other stops all but closing.
       const isWanted = write.role === "close" || sameExposure(this.#service, model.service);
-      if (isWanted && this.#setbacks.isDue(differenceOf(write))) return true;
+      if (isWanted && isDue(write)) return true;
       skipped++;
       return false;
     };
@@ -319,8 +343,11 @@ export class ServiceReconciler {
     for (const [write, error] of failures) {
       outscale.log.debug({ service: key }, describeError(error));
       this.#setbacks.note(differenceOf(write), error);
+      if (isRefusal(error) || isKind(error, "throttled", "conflict")) continue;
       const name = nameCreatedBy(write);
-      if (name && !isRefusal(error) && !isKind(error, "throttled", "conflict")) this.#expect(name);
+      if (name) this.#unconfirmed.set(name, this.#listedBy());
+      if (write.call === "CreateSecurityGroupRule" && !isForClients(write))
+        this.#rulesUnsureUntil = this.#listedBy();
     }
     // A plan that did not see the machines lacks their rules.
     version.carriedOut ||= failures.size + skipped === 0 && !signal.aborted && !snapshot.unreadable.machines;
@@ -341,10 +368,10 @@ export class ServiceReconciler {
     this.readAt = this.#mayAct ? this.#dependencies.outscale.clock.now() : Infinity;
   }
 
-  #expect(name: string): void {
+  /** When the lists will show all that has been done so far. */
+  #listedBy(): number {
     const { outscale, host } = this.#dependencies;
-    const lagMs = Math.min(Math.max(host.resyncMs, LIST_LAG_MS.min), LIST_LAG_MS.max);
-    this.#unconfirmed.set(name, outscale.clock.now() + lagMs);
+    return outscale.clock.now() + Math.min(Math.max(host.resyncMs, LIST_LAG_MS.min), LIST_LAG_MS.max);
   }
 
   #forgetListed({ model }: ServicePlan, { snapshot: { loadBalancers, groups }, from }: Observed): void {

@@ -2,22 +2,15 @@
 import { describe, expect, test } from "vitest";
 import { CLUSTER_EXTRAS } from "../../../controller/outscale/annotations/settings.ts";
 import { addGoBalancer, nodeOf } from "../../support/outscale/objects.ts";
-import { contentsOf, newRig, refuse, saying } from "../../support/outscale/rig.ts";
-
-const NARROW = { loadBalancerSourceRanges: ["192.0.2.0/24"] };
-const numbered = (at, more = {}) => ({
-  name: `svc-${at}`,
-  uid: `uid-${at}`,
-  ports: { 80: 30000 + at },
-  annotations: { name: `lb-${at}` },
-  ...more,
-});
-const narrowed = (rig, withinMs, name = "lb-foo") =>
-  rig.waitFor(
-    "the narrowing",
-    () => String(rig.account.rules(`k8s-elb-${name}`)) === "tcp 80 192.0.2.0/24",
-    withinMs,
-  );
+import {
+  contentsOf,
+  NARROW,
+  narrowed,
+  newRig,
+  numbered,
+  refuse,
+  saying,
+} from "../../support/outscale/rig.ts";
 
 describe("while something changes during every reading", () => {
   const duringReadings = (rig, change) => {

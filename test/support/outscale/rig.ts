@@ -168,3 +168,20 @@ export const contentsOf = ({ account }) => [
 ];
 
 export const warningsOf = ({ notices }) => notices.map(({ message }) => message).join("\n");
+
+export const NARROW = { loadBalancerSourceRanges: ["192.0.2.0/24"] };
+
+export const numbered = (at, more = {}) => ({
+  name: `svc-${at}`,
+  uid: `uid-${at}`,
+  ports: { 80: 30000 + at },
+  annotations: { name: `lb-${at}` },
+  ...more,
+});
+
+export const narrowed = (rig, withinMs, name = "lb-foo") =>
+  rig.waitFor(
+    "the narrowing",
+    () => String(rig.account.rules(`k8s-elb-${name}`)) === "tcp 80 192.0.2.0/24",
+    withinMs,
+  );

@@ -1,23 +1,17 @@
 // What a Service waits for and what it does not, and what it is told meanwhile.
 import { describe, expect, test } from "vitest";
 import { addGoBalancer, makeNode, nodeOf } from "../../support/outscale/objects.ts";
-import { contentsOf, newRig, refuse, saying, warningsOf } from "../../support/outscale/rig.ts";
+import {
+  contentsOf,
+  NARROW,
+  narrowed,
+  newRig,
+  numbered,
+  refuse,
+  saying,
+  warningsOf,
+} from "../../support/outscale/rig.ts";
 import { toTags } from "../../support/outscale/simulator/account.ts";
-
-const NARROW = { loadBalancerSourceRanges: ["192.0.2.0/24"] };
-const numbered = (at, more = {}) => ({
-  name: `svc-${at}`,
-  uid: `uid-${at}`,
-  ports: { 80: 30000 + at },
-  annotations: { name: `lb-${at}` },
-  ...more,
-});
-const narrowed = (rig, withinMs, name = "lb-foo") =>
-  rig.waitFor(
-    "the narrowing",
-    () => String(rig.account.rules(`k8s-elb-${name}`)) === "tcp 80 192.0.2.0/24",
-    withinMs,
-  );
 
 describe("narrowing does not wait", () => {
   test("for new Services whose writes hang", async () => {
@@ -92,6 +86,27 @@ test("no client is admitted to a listener whose node port was given up", async (
   rig.cloud.intercept = refuse("DeleteLoadBalancerListeners");
   await rig.apply({ ports: { 80: 9090, 81: 8081 } });
   expect(rig.account.rules("k8s-elb-lb-foo")).toEqual(["tcp 81 0.0.0.0/0"]);
+});
+
+test.each([
+  ["deleted", (rig) => rig.remove(), []],
+  ["edited", (rig, annotations) => rig.serve({ annotations, ports: { 80: 9090 } }), ["tcp 9090 sg-users"]],
+])("a rule from the user's group whose reply was lost goes when the Service is %s", async (_, act, left) => {
+  const rig = await newRig();
+  const annotations = { "security-group": "sg-users" };
+  let isLost = false;
+  rig.account.addGroup("sg-users");
+  rig.cloud.lagMs = 20_000;
+  rig.cloud.intercept = ({ request }) => {
+    if (isLost || request.SecurityGroupId !== "sg-worker") return;
+    isLost = true;
+    return "lose-reply";
+  };
+  rig.put({ annotations });
+  await rig.waitFor("the rule", () => isLost);
+  await act(rig, annotations);
+  await rig.passes();
+  expect(rig.account.rules("sg-worker")).toEqual(left);
 });
 
 test("no listener is added behind a wide rule that cannot be removed", async () => {
