@@ -203,10 +203,14 @@ export function planGarbage(context: PlanContext): Garbage {
       !spokenFor.has(group) &&
       ((isOver(group) && keptBy(group).length > 0) || context.userOf(group) === undefined),
   );
+  // A Service that is a LoadBalancer again still has the UID with which it marked its old group.
+  const uids = new Set(models.map(({ service }) => service.uid));
   // A mark with no UID says that nobody waits for the group, so it does not matter which twin collects it.
-  const isOurs = (group: Group) =>
-    (!(tag.UID_TAG in group.tags) && tag.inCluster(group, [identity.clusterIds[0]])) ||
-    ownership.ofGroup(group).ours;
+  const isOurs = (group: Group) => {
+    const uid = group.tags[tag.UID_TAG];
+    const isShown = uid === undefined ? tag.inCluster(group, [identity.clusterIds[0]]) : uids.has(uid);
+    return isShown || ownership.ofGroup(group).ours;
+  };
   const writesFor = (group: Group) =>
     keptBy(group).length === 0
       ? removeGroup(group, context)
