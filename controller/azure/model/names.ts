@@ -68,6 +68,10 @@ export function allowRuleName(
 
 export const denyRuleName = (family: Family): string => `k8s-azure-lb_deny-all_${family}`;
 
+/** What `cleanup` renames a deny rule to, for as long as nothing else may show that it is this cluster's. */
+export const markedDenyRuleName = (family: Family, mark: string): string =>
+  `${denyRuleName(family)}_cleanup_${createHash("sha256").update(mark.toLowerCase()).digest("hex").slice(0, 16)}`;
+
 export function privateLinkAddressName(subnet: string, link: string, tail: string): string {
   return `${subnet}-${link}`.slice(0, 79 - tail.length) + `-${tail}`;
 }

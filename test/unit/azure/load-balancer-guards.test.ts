@@ -312,11 +312,12 @@ describe("on a load balancer that is given as it is", () => {
   });
 
   test.each([
-    ["restores a rule for HA ports that does not float", { enableFloatingIP: false, backendPort: 0 }, 1],
-    ["restores none whose frontend has gone", { frontendIPConfiguration: ref("gone") }, 0],
-    ["restores none that has lost one of its pools", { backendAddressPools: [ref("gone")] }, 0],
-  ])("it %s", (_, fields, count) => {
-    expect(undo(only(fields), {}).rules).toHaveLength(count);
+    ["restores a rule for HA ports that does not float", { enableFloatingIP: false, backendPort: 0 }, true],
+    ["keeps the new frontend if the old has gone", { frontendIPConfiguration: ref("gone") }, false],
+    ["keeps the new pool if the old has gone", { backendAddressPools: [ref("gone")] }, false],
+    ["goes back to no node port that was given up", { enableFloatingIP: false, backendPort: 31999 }, false],
+  ])("it %s", (_, fields, restores) => {
+    expect(undo(only(fields), {}).rules).toEqual([rule(80, restores ? fields : {})]);
   });
 
   test.each([

@@ -624,18 +624,17 @@ test("a new Service is taken out whole, and a node port that was given up does n
       ),
     ),
   ).toMatchInlineSnapshot(`
-  1. PUT load balancer k8s-internal for @repair
-       - frontend <new>: 240.0.0.2 in subnet nodes
-       ~ frontend <pinned>: privateIPAddress 10.0.5.6 -> 10.0.5.5
-       - rule <direct>-TCP-80: Tcp 80 to port 31000 of pool k8s
-       - rule <new>-TCP-80: Tcp 80 to port 80 of pool k8s, floating IP
-       - probe <new>-TCP-80: Tcp 30080 every 5 s
-       ~ probe <direct>-TCP-80: port 31000 -> 30080
-  direct is failed: Azure refused.
-  pinned is failed: Azure refused.
-    its address changes because its settings now choose another address, subnet, prefix or resource group
-  new is failed: Azure refused.
-`);
+    1. PUT load balancer k8s-internal for @repair
+         - frontend <new>: 240.0.0.2 in subnet nodes
+         ~ frontend <pinned>: privateIPAddress 10.0.5.6 -> 10.0.5.5
+         - rule <new>-TCP-80: Tcp 80 to port 80 of pool k8s, floating IP
+         - probe <new>-TCP-80: Tcp 30080 every 5 s
+         ~ probe <direct>-TCP-80: port 31000 -> 30080
+    direct is failed: Azure refused.
+    pinned is failed: Azure refused.
+      its address changes because its settings now choose another address, subnet, prefix or resource group
+    new is failed: Azure refused.
+  `);
 });
 
 test("without the version from before a failure, no served Service loses anything", () => {

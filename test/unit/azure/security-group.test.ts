@@ -94,15 +94,15 @@ test("a deny rule is there before traffic is forwarded, and until it no longer i
   1. PUT security group nsg for web: + rule Deny * * from * to 240.0.0.2
 `);
   expect(play(model, gone("web"))).toMatchInlineSnapshot(`
-  1. PUT security group nsg for web: - rule Allow Tcp 80 from 192.0.2.0/24 to 240.0.0.2
-  2. PUT load balancer k8s-internal for web
-       - frontend <web>: 240.0.0.2 in subnet nodes
-       - rule <web>-TCP-80: Tcp 80 to port 80 of pool k8s, floating IP
-       - probe <web>-TCP-80: Tcp 30080 every 5 s
-  3. PUT security group nsg for web: - rule Deny * * from * to 240.0.0.2
-  web is released
-  resident is ready at 240.0.0.1
-`);
+    1. PUT security group nsg for web: - rule Allow Tcp 80 from 192.0.2.0/24 to 240.0.0.2
+    2. PUT load balancer k8s-internal for web
+         - rule <web>-TCP-80: Tcp 80 to port 80 of pool k8s, floating IP
+         - probe <web>-TCP-80: Tcp 30080 every 5 s
+    3. PUT security group nsg for web: - rule Deny * * from * to 240.0.0.2
+    4. PUT load balancer k8s-internal for web: - frontend <web>: 240.0.0.2 in subnet nodes
+    web is released
+    resident is ready at 240.0.0.1
+  `);
 });
 
 test("narrowing waits a moment for reads, and then for nothing", () => {
@@ -216,31 +216,32 @@ test("a Service that turns internal is closed at once, even if it cannot have it
 
 test("a Service that turns public keeps its private address until the public one serves", () => {
   expect(play(cluster({}, svc("web", { ...INTERNAL, ...DENY }, FRIENDS)), svc("web"))).toMatchInlineSnapshot(`
-  1. PUT public IP k8s-<web> for web: + 240.0.0.2, for default/web
-  2. PUT security group nsg for web: + rule Allow Tcp 80 from Internet to 240.0.0.2
-  2. PUT load balancer k8s for web
-       + frontend <web>: public IP k8s-<web>
-       + rule <web>-TCP-80: Tcp 80 to port 80 of pool k8s, floating IP
-       + probe <web>-TCP-80: Tcp 30080 every 5 s
-       + backend pool k8s
-  3. PUT scale set set0 for @nodes: + backend pool k8s/k8s
-  3. PUT scale set set1 for @nodes: + backend pool k8s/k8s
-  4. PUT scale set instance 0 for @nodes: + backend pool k8s/k8s
-  4. PUT scale set instance 1 for @nodes: + backend pool k8s/k8s
-  5. PUT security group nsg for web: - rule Allow Tcp 80 from 192.0.2.0/24 to 240.0.0.1
-  6. PUT scale set set0 for @nodes: - backend pool k8s-internal/k8s
-  6. PUT scale set set1 for @nodes: - backend pool k8s-internal/k8s
-  7. PUT scale set instance 0 for @nodes: - backend pool k8s-internal/k8s
-  7. PUT scale set instance 1 for @nodes: - backend pool k8s-internal/k8s
-  8. DELETE load balancer k8s-internal for web
-       - frontend <web>: 240.0.0.1 in subnet nodes
-       - rule <web>-TCP-80: Tcp 80 to port 80 of pool k8s, floating IP
-       - probe <web>-TCP-80: Tcp 30080 every 5 s
-       - backend pool k8s
-  9. PUT security group nsg for web: - rule Deny * * from * to 240.0.0.1
-  web is ready at 240.0.0.2
-    its address changes because it now asks to be public
-`);
+    1. PUT public IP k8s-<web> for web: + 240.0.0.2, for default/web
+    2. PUT security group nsg for web: + rule Allow Tcp 80 from Internet to 240.0.0.2
+    2. PUT load balancer k8s for web
+         + frontend <web>: public IP k8s-<web>
+         + rule <web>-TCP-80: Tcp 80 to port 80 of pool k8s, floating IP
+         + probe <web>-TCP-80: Tcp 30080 every 5 s
+         + backend pool k8s
+    3. PUT scale set set0 for @nodes: + backend pool k8s/k8s
+    3. PUT scale set set1 for @nodes: + backend pool k8s/k8s
+    4. PUT scale set instance 0 for @nodes: + backend pool k8s/k8s
+    4. PUT scale set instance 1 for @nodes: + backend pool k8s/k8s
+    5. PUT security group nsg for web: - rule Allow Tcp 80 from 192.0.2.0/24 to 240.0.0.1
+    6. PUT load balancer k8s-internal for web
+         - rule <web>-TCP-80: Tcp 80 to port 80 of pool k8s, floating IP
+         - probe <web>-TCP-80: Tcp 30080 every 5 s
+    7. PUT security group nsg for web: - rule Deny * * from * to 240.0.0.1
+    8. PUT scale set set0 for @nodes: - backend pool k8s-internal/k8s
+    8. PUT scale set set1 for @nodes: - backend pool k8s-internal/k8s
+    9. PUT scale set instance 0 for @nodes: - backend pool k8s-internal/k8s
+    9. PUT scale set instance 1 for @nodes: - backend pool k8s-internal/k8s
+    10. DELETE load balancer k8s-internal for web
+         - frontend <web>: 240.0.0.1 in subnet nodes
+         - backend pool k8s
+    web is ready at 240.0.0.2
+      its address changes because it now asks to be public
+  `);
 });
 
 test("on node ports, new sources wait until the old frontend has gone", () => {

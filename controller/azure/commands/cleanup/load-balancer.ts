@@ -25,6 +25,8 @@ export interface Stripped {
   readonly services: readonly string[];
   /** The addresses on which no Service is left. */
   readonly vacated: Destinations;
+  /** The private addresses on which one is. */
+  readonly forwarding: readonly string[];
   /** As `portKey`s, the node ports that are no longer forwarded to. */
   readonly nodePorts: readonly string[];
   /** The IDs of the frontends and pools that go. */
@@ -177,6 +179,11 @@ export function stripLoadBalancer(
     kept,
     services: [...dead],
     vacated,
+    forwarding: frontendIPConfigurations
+      .filter(({ name }) => current.get(keyOf(name))?.some((rule) => namePrefixOf(rule.name)))
+      .flatMap(({ properties: { privateIPAddress } }) =>
+        privateIPAddress ? canonicalAddress(privateIPAddress) : [],
+      ),
     nodePorts: rules.flatMap(({ properties: rule }) =>
       rule.enableFloatingIP ? [] : portKey(rule.protocol, rule.backendPort ?? 0),
     ),

@@ -4,9 +4,9 @@ import { keyOf, nameOf, parentOf } from "../../../../shared/azure/resource-id.ts
 import { canonicalAddress } from "../../../../shared/cidr.ts";
 import { namePrefixOf } from "../../model/names.ts";
 import { bodyOf, interfacesIn, kindOf, laneOf, type PoolMember } from "../../model/pool-members.ts";
-import type { Frontend, LoadBalancerResource } from "../../model/resources.ts";
+import { stateOf, type Frontend, type LoadBalancerResource } from "../../model/resources.ts";
 import { poolsHeldBy } from "../../model/memberships.ts";
-import { isOurLoadBalancer, clusterPools, type ClusterIdentity } from "../../model/ownership.ts";
+import { addressOfIp, isOurLoadBalancer, clusterPools, type ClusterIdentity } from "../../model/ownership.ts";
 import { stripLoadBalancer } from "./load-balancer.ts";
 import { isInstanceInterface, type ClusterResources } from "./cluster-resources.ts";
 import { releaseIps } from "./public-ips.ts";
@@ -46,7 +46,17 @@ export function planCleanup(scope: CleanupScope, resources: ClusterResources): C
     ...stripped.flatMap(({ vacated }) => [...vacated]),
     ...released.addresses.map((address) => [address, "all"] as const),
   ]);
-  const security = stripSecurityGroup(scope, resources.securityGroup, addresses);
+  const security = stripSecurityGroup(scope, resources.securityGroup, addresses, {
+    forwarding: new Set([
+      ...stripped.flatMap(({ forwarding }) => forwarding),
+      ...(scope.living?.mentions ?? []),
+    ]),
+    publicAddresses: new Set(resources.publicIps.map(addressOfIp)),
+  });
+  // After a failed write, a load balancer goes on forwarding what it no longer shows.
+  const repairs = ours
+    .filter((item, at) => security.last.length > 0 && !stripped[at]?.step && stateOf(item) !== "succeeded")
+    .map((item) => ({ ...update("load balancer", item, [], item), unlisted: true }));
   const routes = stripRouteTable(scope, resources.routeTable, nodeAddresses);
   const connections = links.flatMap(({ properties }) => properties.privateEndpointConnections ?? []);
   const { models, members } = leavePools(scope, resources, pools);
@@ -60,8 +70,8 @@ export function planCleanup(scope: CleanupScope, resources: ClusterResources): C
       // The models go before their instances, so that no new instance joins a pool meanwhile.
       [...links.map((link) => deletion("Private Link service", link)), ...models],
       members,
-      stripped.flatMap(({ step }) => step ?? []),
-      released.deletions,
+      [...stripped.flatMap(({ step }) => step ?? []), ...repairs],
+      [...security.last, ...released.deletions],
     ],
     kept: [
       ...stripped.flatMap(({ kept }) => kept),

@@ -94,25 +94,9 @@ export function undoOf(model: ServiceModel, loadBalancer: LoadBalancer, before: 
         present.privateIPAddress !== properties.privateIPAddress)
     );
   });
-  const { nodes } = portsOfService(model);
-  const kept = then.rules.filter((rule) => {
-    const { protocol, backendPort = 0, enableFloatingIP, frontendIPConfiguration } = rule.properties;
-    return (
-      namesOf(now.rules).includes(keyOf(rule.name)) &&
-      // A node port that the Service has given up may be another's by now.
-      (enableFloatingIP === true ||
-        backendPort === 0 ||
-        nodes.declared.has(portKey(protocol, backendPort))) &&
-      loadBalancer.frontend(targetOf(frontendIPConfiguration)) !== undefined &&
-      poolsOf(rule).every((name) => loadBalancer.pool(name))
-    );
-  });
-  // A probe is replaced when the traffic policy changes, and the nodes no longer answer the old one.
-  const rules = kept.map((rule) => {
-    const { probe } = rule.properties;
-    const isGone = probe && !namesOf(loadBalancer.probes).includes(targetOf(probe));
-    const present = now.rules.find(({ name }) => keyOf(name) === keyOf(rule.name));
-    return { ...rule, properties: { ...rule.properties, probe: isGone ? present?.properties.probe : probe } };
+  const rules = then.rules.flatMap((old) => {
+    const present = now.rules.find(({ name }) => keyOf(name) === keyOf(old.name));
+    return present ? restored(model, loadBalancer, old, present) : [];
   });
   const probes = then.probes.filter(({ name }) => namesOf(now.probes).includes(keyOf(name)));
   const surplus = (present: readonly { name: string }[], kept: readonly { name: string }[]) =>
@@ -138,6 +122,31 @@ export function undoOf(model: ServiceModel, loadBalancer: LoadBalancer, before: 
         .filter((name) => FAMILIES.some((family) => name === localPoolName(model.service, family))),
     },
   };
+}
+
+/** A rule that served goes on doing so. Where it cannot be as it was, it stays as it is. */
+function restored(model: ServiceModel, loadBalancer: LoadBalancer, old: Rule, present: Rule): Rule {
+  const { protocol, backendPort = 0, enableFloatingIP, frontendIPConfiguration, probe } = old.properties;
+  const now = present.properties;
+  // A node port that the Service has given up may be another's by now.
+  const hasPort =
+    enableFloatingIP === true ||
+    backendPort === 0 ||
+    portsOfService(model).nodes.declared.has(portKey(protocol, backendPort));
+  const properties = {
+    ...old.properties,
+    // A probe is replaced when the traffic policy changes, and the nodes no longer answer the old one.
+    probe: probe && !loadBalancer.probe(targetOf(probe)) ? now.probe : probe,
+    ...(!hasPort && { backendPort: now.backendPort, enableFloatingIP: now.enableFloatingIP }),
+    ...(!loadBalancer.frontend(targetOf(frontendIPConfiguration)) && {
+      frontendIPConfiguration: now.frontendIPConfiguration,
+    }),
+    ...(!poolsOf(old).every((name) => loadBalancer.pool(name)) && {
+      backendAddressPool: now.backendAddressPool,
+      backendAddressPools: now.backendAddressPools,
+    }),
+  };
+  return { ...old, properties };
 }
 
 export function isEmpty({ frontends, rules, probes, pools, drop }: Edit): boolean {

@@ -3,6 +3,7 @@ import { keyOf, same } from "../../../../shared/azure/resource-id.ts";
 import { FAMILIES } from "../../../../shared/cidr.ts";
 import { namePrefixOf, clusterPoolName, localPoolName } from "../../model/names.ts";
 import { stateOf, type Frontend } from "../../model/resources.ts";
+import { isDeny } from "../../model/security-rules.ts";
 import { withClusterTags, tagChanges } from "../../model/tags.ts";
 import { poolsOf, targetOf, LoadBalancer } from "../../model/load-balancer.ts";
 import { hasMembers } from "../../model/backend-pool.ts";
@@ -218,7 +219,7 @@ class LoadBalancerPlan {
     const [builder, loadBalancer] = [this.#builder, this.#loadBalancer];
     return drop.frontends.filter((name) => {
       const frontend = loadBalancer.frontend(name);
-      if (!frontend || this.#kept.frontends.has(name)) return false;
+      if (!frontend || this.#kept.frontends.has(name) || this.#accountsForDeny(model, frontend)) return false;
       const others = loadBalancer
         .rulesOn(name)
         .filter((rule) => namePrefixOf(rule.name) !== model.namePrefix);
@@ -238,6 +239,18 @@ class LoadBalancerPlan {
         );
       return !keeper && (others.length === 0 || (!link && drop.rules.length + rules.length > 0));
     });
+  }
+
+  /** Only its frontend shows whose a deny rule at a private address is. So the rules go, then that, then the frontend. */
+  #accountsForDeny({ uid, namePrefix, desired }: ServiceModel, frontend: Frontend): boolean {
+    const { network, security } = this.#context;
+    const address = frontend.properties.subnet && network.addressOf(frontend);
+    if (!address || !network.rulesAt.get(address)?.some(isDeny)) return false;
+    if (desired?.frontends.some((next) => next.address === address)) return false;
+    const forwards = this.#loadBalancer
+      .rulesOn(frontend.name)
+      .some(({ name }) => namePrefixOf(name) === namePrefix);
+    return forwards || !this.#loadBalancer.confirmed || security.unsettled.has(uid);
   }
 
   /** A Local Service's own pools, once it has no use for them. */

@@ -157,12 +157,14 @@ function frontendUses(builder: PlanBuilder, network: Network, model: ServiceMode
   return [...all].flatMap((address): Placed[] => {
     const holder = address ? holderOf(builder, network, address, ips) : "another";
     if (!address || (holder === "another" && !wanted.includes(address))) return [];
-    const serving = frontends.find((item) => item.address === address && item.serving);
+    const here = frontends.filter((item) => item.address === address);
+    const serving = here.find((item) => item.serving);
+    const idle = !serving && here.some(({ loadBalancer }) => loadBalancer.confirmed);
     const there = serving !== undefined || reported.includes(address);
     const use = {
       uid,
       requester: uid,
-      needsDeny: (there || model.doubted.length > 0) && forwardsOldPort(model),
+      needsDeny: !idle && (there || model.doubted.length > 0) && forwardsOldPort(model),
       forwarded: there ? ports.forwarded : NONE,
       declared: there || mode !== "unchanged" ? ports.declared : NONE,
       earlier: trail.ports,

@@ -20,6 +20,7 @@ import { regionZones } from "../current/zones.ts";
 import { privateLinkOn } from "../current/private-link.ts";
 import type { Reservations } from "./reservations.ts";
 import type { ServiceModel, DesiredFrontend, WantedIp } from "./service.ts";
+import { reportedBy } from "./trail.ts";
 import { chooseIp, familyOfIp, isRetainedFor, sameIpTags } from "./public-ip.ts";
 
 interface Context {
@@ -183,16 +184,15 @@ function newInternalFrontend(context: Context, family: Family, kept: readonly Fr
         !item.properties.publicIPAddress &&
         familyOfFrontend(item) === family,
     );
-  const reported = model.service.ingress
-    .map(({ ip = "" }) => canonicalAddress(ip))
-    .filter(
-      (ip) =>
-        !model.settings.additionalIps.includes(ip) &&
+  // An address that nobody was told of is not worth moving, and nothing would remember it between two writes.
+  const reported = reportedBy(model.service).filter(
+    (ip) =>
+      own.some((item) => network.addressOf(item) === ip) ||
+      (!model.settings.additionalIps.includes(ip) &&
         !network.frontendAt(ip) &&
-        !reservations.frontendFor(ip),
-    );
-  const address =
-    pinned ?? [...own.flatMap((item) => network.addressOf(item) ?? []), ...reported].find(inSubnet);
+        !reservations.frontendFor(ip)),
+  );
+  const address = pinned ?? reported.find(inSubnet);
   const zones = own[0] ? own[0].zones : regionZones(builder);
   const missing: Frontend = {
     name: newName(context, family, kept),
