@@ -144,7 +144,9 @@ function create(world: World): SimulatedCloud {
       if (wasBoundFor || judge.hasPartsOn(service, name))
         return {
           named:
-            layout.pools === "several" ? undefined : new RegExp(`${name}.*(${state}|fail|in progress)`, "i"),
+            layout.pools === "several"
+              ? undefined
+              : new RegExp(`${name}.*(${state}|fail|in progress|Azure refused)`, "i"),
         };
     }
   }

@@ -130,7 +130,13 @@ export class Progress {
       silent(`and has had no Warning in ${seconds(WARNS_MS)}`);
     if (!obstacle?.named || problem) return;
     const blocked = this.#wait(`blocked ${uid} ${versions.length} ${obstacle.named}`);
-    if (world.steady.since(blocked.began) > SAYS_MS + RECOVERY_MS && !obstacle.named.test(says))
+    if (obstacle.named.test(says)) return;
+    // It may be waiting for something else too, and name that for a while.
+    const unnamed = this.#wait(`unnamed ${uid} ${versions.length} ${obstacle.named}`);
+    if (
+      world.steady.since(blocked.began) > SAYS_MS + RECOVERY_MS &&
+      world.steady.since(unnamed.began) > SAYS_MS
+    )
       silent(`but does not name ${obstacle.named.source}. It says ${says}`);
   }
 }
