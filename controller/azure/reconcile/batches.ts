@@ -17,7 +17,7 @@ interface Setback {
   readonly retryAt: number | undefined;
 }
 
-/** A body that has failed since the resource's last good write. */
+/** A body that has failed lately. */
 interface Attempts {
   readonly failure: Failure;
   readonly count: number;
@@ -28,8 +28,7 @@ interface State {
   /** Parts of a rejected batch, to be tried in this order before anything else. */
   trials: ReadonlySet<string>[];
   readonly setbacks: Map<string, Setback>;
-  /** By digest. */
-  readonly attempts: Map<string, Attempts>;
+
   streak: number;
   lastWasRetry: boolean;
   unprovisioned: string | undefined;
@@ -41,6 +40,8 @@ const mentionOf = (requester: string): string =>
 
 export class Batches {
   readonly #states = new Map<string, State>();
+  /** By resource and digest. They outlast requesters and other writes, which come and go while the body stays. */
+  readonly #attempts = new Map<string, Map<string, Attempts>>();
   readonly #clock: Clock;
   readonly #longestWaitMs: number;
 
@@ -80,11 +81,12 @@ export class Batches {
     return [...this.#states.values()].flatMap(({ unprovisioned }) => unprovisioned ?? []);
   }
 
-  succeeded(resource: string, requesters: readonly string[]): void {
+  succeeded(resource: string, requesters: readonly string[], digest: () => string = () => ""): void {
+    this.#attempts.get(resource)?.delete(digest());
     const state = this.#states.get(resource);
     if (!state) return;
     Object.assign(state, { streak: 0, lastWasRetry: false, unprovisioned: undefined });
-    state.attempts.clear();
+
     this.#forget(state, requesters);
   }
 
@@ -93,8 +95,7 @@ export class Batches {
    * Failed resource all ask for the same body, and their retries must not add up.
    */
   isForegone(resource: string, requesters: readonly string[], digest: () => string): boolean {
-    const attempts = this.#states.get(resource)?.attempts;
-    const known = attempts?.size ? attempts.get(digest()) : undefined;
+    const known = this.#attempts.get(resource)?.get(digest());
     if (!known || known.count < PATIENCE.unclear || known.retryAt <= this.#clock.now()) return false;
     this.blame(resource, requesters, known.failure, known.retryAt);
     return true;
@@ -107,7 +108,7 @@ export class Batches {
     if (kind === "throttled") return backoff(1, 400, 400, this.#clock);
     state.streak++;
     state.unprovisioned = failure.unprovisioned;
-    if (kind !== "race" && kind !== "outage") this.#count(state, digest, failure);
+    if (kind !== "race" && kind !== "outage") this.#count(resource, digest, failure);
 
     const suspected =
       requesters.every((requester) => state.setbacks.get(requester)?.rejections) || state.trials.length > 0;
@@ -165,6 +166,11 @@ export class Batches {
       if (wanting ?? done.length < known.length) this.#forget(state, done);
       else this.#states.delete(resource);
     }
+    const stale = this.#clock.now() - 2 * this.#longestWaitMs;
+    for (const [resource, attempts] of this.#attempts) {
+      for (const [digest, { retryAt }] of attempts) if (retryAt < stale) attempts.delete(digest);
+      if (attempts.size === 0) this.#attempts.delete(resource);
+    }
   }
 
   /** When the next requester's wait ends, by the clock. */
@@ -180,7 +186,7 @@ export class Batches {
     const state = this.#states.get(resource) ?? {
       trials: [],
       setbacks: new Map(),
-      attempts: new Map(),
+
       streak: 0,
       lastWasRetry: false,
       unprovisioned: undefined,
@@ -193,7 +199,9 @@ export class Batches {
     return this.#clock.now() + backoff(failures, 2000, this.#longestWaitMs, this.#clock);
   }
 
-  #count({ attempts }: State, digest: string, failure: Failure): void {
+  #count(resource: string, digest: string, failure: Failure): void {
+    const attempts = this.#attempts.get(resource) ?? new Map<string, Attempts>();
+    this.#attempts.set(resource, attempts);
     const count = (attempts.get(digest)?.count ?? 0) + 1;
     attempts.delete(digest);
     attempts.set(digest, { failure, count, retryAt: this.#retryAt(count - 1) });

@@ -180,7 +180,7 @@ export class Writer {
     const { undone = [], kept = [] } = Object.groupBy(requesters, (requester) =>
       (changes.get(requester)?.repeats ?? 0) < MAX_REPEATS ? "kept" : "undone",
     );
-    this.batches.succeeded(key, kept);
+    this.batches.succeeded(key, kept, () => digestOf(write, before));
     if (undone.length === 0) return;
     const what = undone.includes(UPKEEP) && undone.length === 1 ? "the tags of" : "the change to";
     const message = `Azure accepts ${what} ${kind} ${nameOf(id)}, but does not keep it so. Look for a policy or another program that undoes it.`;

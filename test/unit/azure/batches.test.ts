@@ -72,7 +72,10 @@ test("a body that keeps failing waits by itself, whoever asks for it", () => {
   expect([batches.selectBatch("lb", ["d"]), isForegone("d", "same")]).toEqual([["d"], false]);
 
   batches.failed("lb", ["d"], { kind: "rejection", message: "refused" }, "same");
-  batches.succeeded("lb", ["e"]);
+  batches.succeeded("lb", ["e"], () => "other");
+  batches.retain(new Map());
+  expect(isForegone("a", "same")).toBe(true);
+  batches.succeeded("lb", ["a"], () => "same");
   expect(isForegone("a", "same")).toBe(false);
 });
 
