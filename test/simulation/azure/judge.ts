@@ -181,7 +181,7 @@ export class Judge {
         const belongs =
           pools !== "several" ||
           (isOwnPool(pool) ? this.#hasEndpoints(node) : PAIRS[machine.group] === pairOf(loadBalancer));
-        if (!node.eligible && member)
+        if (!node.eligible && member && !(node.unnoticed && pools === "interfaces"))
           facts.push({ node, text: `be out of ${name}`, holds: false, obstructed, mayLapse: true });
         if (!node.eligible || !belongs) continue;
         facts.push({ node, text: `be in ${name}`, holds: member, obstructed });

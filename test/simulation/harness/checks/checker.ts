@@ -1,4 +1,5 @@
 // Follows every change to the cluster and the cloud, and holds each to the invariants.
+import { gunzipSync } from "node:zlib";
 import { conditionOf } from "../../../support/harness/services.ts";
 import type { Change } from "../api-server.ts";
 import type { NodeFact, Opening } from "../cloud.ts";
@@ -195,6 +196,12 @@ export class Checker {
     if (kind === "leases" && name === "cloud-controller-manager" && by?.name === object.spec.holderIdentity) {
       this.#renewedAt.set(by.name, world.time.now());
       if (previous?.spec.holderIdentity !== by.name) this.outcomeUnseenAt = world.time.now();
+    }
+    const packed = kind === "leases" && object.metadata.annotations?.["cloud-controller-manager/nodes"];
+    if (packed) {
+      const list = gunzipSync(Buffer.from(packed, "base64")).toString();
+      for (const node of this.nodes.values())
+        node.listed ||= list.includes(`${node.object.spec.providerID} `);
     }
     if (kind === "events" && object.type === "Warning") {
       const warning = { at: world.time.now(), text: `${object.reason}: ${object.message}` };

@@ -104,10 +104,16 @@ export class NodeRecord {
   eligible: boolean;
   at: number;
   began: number;
+  /** Whether a leader has stored it in its list of Nodes. */
+  listed = false;
+  #fleeting = false;
   #world: World;
+  /** On the `steady` clock. */
+  #registered: number;
 
   constructor(world: World, { metadata }) {
     this.#world = world;
+    this.#registered = world.steady.now();
     this.name = metadata.name;
   }
 
@@ -119,7 +125,13 @@ export class NodeRecord {
     }
     this.eligible = eligible;
     this.exists = Boolean(object);
+    this.#fleeting = !object && this.#world.steady.now() - this.#registered < SECOND;
     this.object = object ?? this.object;
+  }
+
+  /** It came and went before any leader could list it, so its machine looks like one that has yet to register. */
+  get unnoticed(): boolean {
+    return this.#fleeting && !this.listed;
   }
 
   /** Whether the controller knew that it should get traffic by the time of `version`. */
