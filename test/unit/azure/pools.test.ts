@@ -121,6 +121,7 @@ test("a machine that cannot join now is left out, and looked at again", () => {
   );
   model.edit(nic(4), ({ properties }) => (properties.provisioningState = "Failed"));
   model.edit(`${SCALE_SETS}/set1`, ({ properties }) => (properties.provisioningState = "Deleting"));
+  model.history = refusing(nic(4), "@nodes");
   expect(play(model, web())).toMatchInlineSnapshot(`
   1. PUT security group nsg for web: + rule Allow Tcp 80 from Internet to 203.0.113.1
   1. PUT load balancer k8s for web
@@ -136,6 +137,15 @@ test("a machine that cannot join now is left out, and looked at again", () => {
     node-4 has a network interface in the Failed state (repair interface nic4)
   rechecks virtualMachineScaleSets/set0/virtualMachines/0, virtualMachineScaleSets/set1/virtualMachines/1, virtualMachineScaleSets/set0/virtualMachines/2, networkInterfaces/nic4
 `);
+});
+
+test("a Failed interface is repaired, and then joins", () => {
+  const model = cluster({ nodes: [node(0), vmNode(4)], resources: vm(4) });
+  model.edit(nic(4), ({ properties }) => (properties.provisioningState = "Failed"));
+  expect(play(model, web()).story.match(/nic4.*/g)).toEqual([
+    "nic4 for @nodes: as it is",
+    "nic4 for @nodes: + backend pool k8s/k8s",
+  ]);
 });
 
 test("an interface may be behind one public and one internal load balancer", () => {

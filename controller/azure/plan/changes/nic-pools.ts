@@ -216,6 +216,8 @@ export class InterfacePools {
         reason: "has a network interface in the Failed state",
         remedy: `repair interface ${poolMember.name}`,
       });
+      // Our own write may have left it so. It joins once repaired, as a failed member would stop the load balancer.
+      this.#change(poolMember).again = true;
       builder.recheck(scopeOf(builder.config, poolMember.id));
     } else {
       const change = this.#change(poolMember, machine.scaleSetId);

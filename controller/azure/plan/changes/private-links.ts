@@ -14,6 +14,7 @@ import {
   CLUSTER_TAG,
   clusterTags,
   LINK_OWNER_TAG,
+  tagChanges,
   tagValue,
   withOnlyTags,
   withTags,
@@ -22,6 +23,7 @@ import type { LoadBalancer } from "../../model/load-balancer.ts";
 import { listOf, single } from "../../model/read-targets.ts";
 import { isMade, type ServiceModel } from "../desired/service.ts";
 import { attempt, heldError, type PlanBuilder } from "../builder.ts";
+import { UPKEEP } from "../types.ts";
 import { requireSubnet } from "../current/subnets.ts";
 import { placeOf } from "../current/zones.ts";
 import { privateLinkOn, linkedFrontends } from "../current/private-link.ts";
@@ -133,15 +135,13 @@ function planLink(
   const tags = withTags(withOnlyTags(builder.config, current?.tags, clusterTags(builder.config)), ownership);
   const addresses = addressesFor(wanted, subnet, nameOf(id));
   const keepsAddresses = describe(current?.properties.ipConfigurations ?? []) === describe(addresses);
-  if (
+  const serves =
     current &&
     stateOf(current) === "succeeded" &&
-    tags === current.tags &&
+    withTags(current.tags, ownership) === current.tags &&
     keepsAddresses &&
-    hasOptions(current, wanted)
-  )
-    return;
-  if (!allowsLinks(builder, uid, subnet)) return;
+    hasOptions(current, wanted);
+  if (serves ? tags === current.tags : !allowsLinks(builder, uid, subnet)) return;
 
   const properties = {
     ...current?.properties,
@@ -164,9 +164,12 @@ function planLink(
     etag: current?.etag,
     create: !current,
     body,
-    requesters: [uid],
+    // Tags never hold an address.
+    requesters: [serves ? UPKEEP : uid],
+    changes: serves ? new Map([[UPKEEP, tagChanges(current.tags, tags)]]) : undefined,
     outdates,
   });
+  builder.warnOfFailure(uid, id, UPKEEP);
 }
 
 /** Azure wants the subnet's policies off first. That is never undone. */
