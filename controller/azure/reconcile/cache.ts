@@ -16,6 +16,9 @@ const NAMES_WHILE_BEHIND = 5;
 
 const PAGE_SIZE = 100;
 
+/** A Retry-After begins and ends inside the client, so it is looked for this often. */
+export const THROTTLE_POLL_MS = 1000;
+
 type Items = Map<string, ArmResource>;
 
 /** A resource that is being written. Reads keep showing it as it was. */
@@ -37,6 +40,7 @@ export interface CacheContext {
   readonly log: Logger;
   readonly clock: Clock;
   readonly signal: AbortSignal;
+  /** Called when a plan could come out otherwise. Most reads show what was known, and are no reason to plan. */
   readonly onChange: () => void;
 }
 
@@ -50,11 +54,15 @@ export class Cache {
   readonly #fetcher: Fetcher;
   readonly #context: CacheContext;
   #ticks = 0;
+  /** By scope, what the last plan asked for. */
+  #needs = new Map<string, ReadRequest>();
+  #cancelTimer: (() => void) | undefined;
 
   constructor(context: CacheContext) {
     this.#context = context;
     this.#facts = new WriteFacts(context.clock);
     this.#fetcher = new Fetcher(context, context.signal);
+    context.signal.addEventListener("abort", () => this.#cancelTimer?.());
   }
 
   get observed(): Observed {
@@ -64,10 +72,6 @@ export class Cache {
   /** The writes that are running, or whose result has yet to be read. */
   get writes(): Write[] {
     return Array.from(this.#pending.values(), ({ write }) => write);
-  }
-
-  get reading(): boolean {
-    return this.#schedules.values().some(({ reading }) => reading);
   }
 
   tick(): number {
@@ -92,25 +96,11 @@ export class Cache {
     return this.#entries.get(keyOf(scope.id))?.items?.get(keyOf(resource));
   }
 
-  /** Starts the reads that are due and forgets what is no longer needed. Returns when the next is due, by the clock. */
-  satisfy(needs: readonly ReadRequest[]): number {
-    const now = this.#context.clock.now();
-    const needed = new Set(
-      [...this.writes.map(({ outdates }) => outdates[0]), ...needs.map(({ scope }) => scope)].map(({ id }) =>
-        keyOf(id),
-      ),
-    );
+  /** Keeps these read, each when it is due, and forgets what is no longer needed. */
+  satisfy(needs: readonly ReadRequest[]): void {
+    this.#needs = new Map(needs.map((need) => [keyOf(need.scope.id), need]));
     for (const need of needs) this.#scheduleOf(need.scope).need(need);
-    let next = Infinity;
-    for (const [key, schedule] of this.#schedules) {
-      if (schedule.reading) continue;
-      if (!needed.has(key)) {
-        this.#schedules.delete(key);
-        this.#entries.delete(key);
-      } else if (schedule.dueAt <= now) void this.#read(key, schedule);
-      else next = Math.min(next, schedule.dueAt);
-    }
-    return next;
+    this.#readDue();
   }
 
   /** Has the scopes that match read again. What is known stays in use meanwhile. */
@@ -177,6 +167,30 @@ export class Cache {
     );
   }
 
+  #readDue(): void {
+    const { arm, clock, signal, onChange } = this.#context;
+    this.#cancelTimer?.();
+    if (signal.aborted) return;
+    const now = clock.now();
+    const written = new Set(this.writes.map(({ outdates }) => keyOf(outdates[0].id)));
+    let next = Infinity;
+    for (const [key, schedule] of this.#schedules) {
+      if (!schedule.reading && !this.#needs.has(key) && !written.has(key)) {
+        this.#schedules.delete(key);
+        this.#entries.delete(key);
+        continue;
+      }
+      if (!schedule.reading && schedule.dueAt <= now) void this.#read(key, schedule);
+      next = Math.min(next, schedule.reading ? now + THROTTLE_POLL_MS : schedule.dueAt);
+    }
+    const wake = () => {
+      if (this.#schedules.values().some(({ reading, scope }) => reading && arm.pausedUntil("GET", scope.id)))
+        onChange();
+      this.#readDue();
+    };
+    this.#cancelTimer = next < Infinity ? clock.after(next - now, wake) : undefined;
+  }
+
   async #read(key: string, schedule: ReadSchedule): Promise<void> {
     const { log, signal, onChange } = this.#context;
     const { scope } = schedule;
@@ -197,7 +211,11 @@ export class Cache {
       else if (scope.list && /\/Microsoft\.Network\//i.test(scope.id))
         await this.#readInto(items, this.#contradicted(key, items, asOf, schedule.setbacks === 0));
       schedule.pages = Math.ceil(items.size / PAGE_SIZE) || 1;
+      const known = this.#entries.get(key);
+      const isAwaited = !known || known.error || known.asOf <= (this.#needs.get(key)?.since ?? 0);
       schedule.end(this.#store(key, items, asOf, part ? (entry?.asOf ?? 0) : asOf));
+      const isNews = isAwaited || ended.length > 0 || this.#entries.get(key)?.items !== known.items;
+      if (!isNews) return this.#readDue();
     } catch (cause) {
       if (signal.aborted) return;
       const error = readError(cause, asOf);

@@ -1,4 +1,4 @@
-// Observe, plan, apply, report: again whenever the cluster changes, a read returns or a write ends.
+// Observe, plan, apply, report: again whenever the cluster changes, a read has news or a write ends.
 import { Trigger, pause } from "../../../shared/time.ts";
 import type { LoadBalancerHost } from "../../cloud/load-balancers.ts";
 import type { Service } from "../../cluster/service.ts";
@@ -13,8 +13,7 @@ import type { LoadBalancerResource } from "../model/resources.ts";
 import { plan } from "../plan/plan.ts";
 import { forNodes, NODES, type History, type Write } from "../plan/types.ts";
 import { countLeaks } from "../plan/current/leaks.ts";
-import { Cache } from "./cache.ts";
-
+import { Cache, THROTTLE_POLL_MS } from "./cache.ts";
 import { ClusterHistory } from "./history.ts";
 import { PlanMemory } from "./plan-memory.ts";
 import { Writer } from "./writer.ts";
@@ -23,8 +22,6 @@ import { Reports } from "./reports.ts";
 import { extrasFor } from "./extras.ts";
 import { PathChecks } from "./path-checks.ts";
 
-/** A Retry-After begins and ends inside the client, so it is looked for this often. */
-const THROTTLE_POLL_MS = 1000;
 /** However short the resync period is. */
 const MIN_LONGEST_WAIT_MS = 30_000;
 
@@ -150,17 +147,10 @@ class Reconciler {
     );
     this.#reports.send(cluster.services, { ...next, verdicts }, quiet);
     if (quiet && next.network.complete) leaks.set(countLeaks(next.network));
-    const readAt = cache.satisfy(next.needs);
-    const pollAt = paused || cache.reading ? now + THROTTLE_POLL_MS : Infinity;
+    cache.satisfy(next.needs);
+    const pollAt = paused ? now + THROTTLE_POLL_MS : Infinity;
     return {
-      dueAt: Math.min(
-        readAt,
-        pollAt,
-        this.#resync.at,
-        writer.batches.nextRetryAt,
-        history.dueAt,
-        memory.dueAt,
-      ),
+      dueAt: Math.min(pollAt, this.#resync.at, writer.batches.nextRetryAt, history.dueAt, memory.dueAt),
       writesDue: ready.length > 0,
     };
   }
