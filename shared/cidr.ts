@@ -1,6 +1,7 @@
 // Addresses and ranges as numbers, for comparing and for arithmetic.
 import { isIPv4, isIPv6 } from "node:net";
 import ipaddr from "ipaddr.js";
+import { perText } from "./memo.ts";
 
 export const FAMILIES = ["IPv4", "IPv6"] as const;
 
@@ -16,15 +17,17 @@ export interface Cidr {
 export const BITS = { IPv4: 32, IPv6: 128 } as const;
 
 /** Undefined unless `text` is one plain address: no zone, mask, or octal form. */
-export function familyOf(text: string): Family | undefined {
+export const familyOf = perText((text): Family | undefined => {
   // Node's pattern for IPv6 takes milliseconds to compile, which a host name should not cost.
   if (!text.includes(":")) return isIPv4(text) ? "IPv4" : undefined;
   return !text.includes("%") && isIPv6(text) ? "IPv6" : undefined;
-}
+});
+
+const canonicalIPv6 = perText((text) => ipaddr.IPv6.parse(text).toRFC5952String());
 
 /** One spelling for each address. Other text comes back unchanged. */
 export function canonicalAddress(text: string): string {
-  return familyOf(text) === "IPv6" ? ipaddr.IPv6.parse(text).toRFC5952String() : text;
+  return text.includes(":") && familyOf(text) ? canonicalIPv6(text) : text;
 }
 
 export function cidrAt(family: Family, address: bigint, length: number): Cidr {

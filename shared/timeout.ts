@@ -11,9 +11,14 @@ export async function withTimeout<T>(
   const cancel = clock.after(ms, () =>
     timer.abort(new DOMException("The operation was aborted due to timeout", "TimeoutError")),
   );
+  // AbortSignal.any costs several times as much, and leaves a weak reference on `stop` for each call.
+  const onStop = () => timer.abort(stop?.reason);
+  if (stop?.aborted) onStop();
+  stop?.addEventListener("abort", onStop);
   try {
-    return await work(stop ? AbortSignal.any([stop, timer.signal]) : timer.signal);
+    return await work(timer.signal);
   } finally {
     cancel();
+    stop?.removeEventListener("abort", onStop);
   }
 }

@@ -6,6 +6,8 @@ import { lastGoodRead, registry, signInFailures } from "../metrics.ts";
 /** Shorter waits are the event loop's, not a rate limit's. */
 const NOTICEABLE_SECONDS = 0.05;
 
+const REMAINING = "x-ms-ratelimit-remaining-";
+
 const common = {
   labelNames: ["subscription_id", "resource_group", "resource", "method"],
   registers: [registry],
@@ -52,12 +54,13 @@ const remaining = new Gauge({
 
 function recordBudgets({ request, reply }: Exchange): void {
   if (!reply) return;
-  const general = Object.entries(reply.headers).flatMap(([name, left]) => {
-    const budget = /^x-ms-ratelimit-remaining-(subscription-.+)/.exec(name)?.[1];
-    return budget && /^\d+$/.test(left ?? "") ? [[budget, Number(left)] as const] : [];
-  });
-  for (const [budget, left] of [...general, ...budgetsOf(reply)])
-    remaining.set({ subscription_id: request.target.subscription, budget }, left);
+  const { subscription: subscription_id } = request.target;
+  for (const name of Object.keys(reply.headers)) {
+    const left = name.startsWith(`${REMAINING}subscription-`) ? reply.headers[name] : undefined;
+    if (left && /^\d+$/.test(left))
+      remaining.set({ subscription_id, budget: name.slice(REMAINING.length) }, Number(left));
+  }
+  for (const [budget, left] of budgetsOf(reply)) remaining.set({ subscription_id, budget }, left);
 }
 
 export function recordExchange(exchange: Exchange): void {

@@ -3,7 +3,7 @@
 export const keyOf = (id: string): string => id.toLowerCase();
 
 export function same(a: string | undefined, b: string | undefined): boolean {
-  return a !== undefined && b !== undefined && keyOf(a) === keyOf(b);
+  return a !== undefined && b !== undefined && (a === b || keyOf(a) === keyOf(b));
 }
 
 export const nameOf = (id: string): string => id.slice(id.lastIndexOf("/") + 1);

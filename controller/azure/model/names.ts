@@ -1,6 +1,7 @@
 // Names of Azure resources. They are the Go controller's, and are how either one recognises the other's work.
 import { createHash } from "node:crypto";
 import type { Family } from "../../../shared/cidr.ts";
+import { perText } from "../../../shared/memo.ts";
 import type { Service } from "../../cluster/service.ts";
 
 /** Azure allows 80, and "-IPv6" may follow. */
@@ -10,9 +11,7 @@ export const SHARED_PROBE = "cluster-service-shared-health-probe";
 export const INTERNAL_SUFFIX = "-internal";
 
 /** Starts the name of everything that a Service owns on a load balancer. */
-export function namePrefixFor(uid: string): string {
-  return `a${uid.replaceAll("-", "")}`.slice(0, 32).toLowerCase();
-}
+export const namePrefixFor = perText((uid) => `a${uid.replaceAll("-", "")}`.slice(0, 32).toLowerCase());
 
 /** The base name that a frontend, rule or probe starts with, if it is some Service's. */
 export function namePrefixOf(name: string): string | undefined {

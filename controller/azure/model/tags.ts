@@ -64,18 +64,19 @@ export function withTags<T extends Tags | undefined>(
   tags: T,
   wanted: Readonly<Record<string, string | undefined>>,
 ): Tags | T {
+  const changes = Object.entries(wanted).filter(([name, value]) => {
+    const current = tagValue(tags, name);
+    return value === undefined ? current !== undefined : !same(current, value);
+  });
+  if (changes.length === 0) return tags;
   const result = new Map(
     Object.entries<string>(tags ?? {}).map(([name, value]) => [keyOf(name), [name, value] as const]),
   );
-  let changed = false;
-  for (const [name, value] of Object.entries(wanted)) {
-    const current = result.get(keyOf(name));
-    if (value === undefined ? current === undefined : same(current?.[1], value)) continue;
-    changed = true;
+  for (const [name, value] of changes) {
     if (value === undefined) result.delete(keyOf(name));
-    else result.set(keyOf(name), [current?.[0] ?? name, value]);
+    else result.set(keyOf(name), [result.get(keyOf(name))?.[0] ?? name, value]);
   }
-  return changed ? Object.fromEntries(result.values()) : tags;
+  return Object.fromEntries(result.values());
 }
 
 /** Reads "a=b,c=d". `dropped` has the items that are not one name and one value. */
@@ -109,8 +110,9 @@ export function withOnlyTags<T extends Tags | undefined>(config: TagConfig, tags
     .split(",")
     .map((prefix) => keyOf(prefix.trim()))
     .filter(Boolean);
+  if (prefixes.length === 0) return withTags(tags, wanted);
   const kept = new Set([...Object.keys(wanted).map(keyOf), ...OWNERSHIP_TAGS, ...Object.values(LEGACY_TAGS)]);
-  const unwanted = Object.keys(prefixes.length > 0 ? (tags ?? {}) : {}).filter(
+  const unwanted = Object.keys(tags ?? {}).filter(
     (name) => !kept.has(keyOf(name)) && !prefixes.some((prefix) => keyOf(name).startsWith(prefix)),
   );
   return withTags(tags, { ...Object.fromEntries(unwanted.map((name) => [name, undefined])), ...wanted });

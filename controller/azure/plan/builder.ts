@@ -31,7 +31,11 @@ export class BlockedError extends Error {
   readonly blocker: Blocker;
 
   constructor(blocker: Blocker) {
+    // Each waiting Service throws one in every plan, and a stack trace would be most of what that costs.
+    const { stackTraceLimit } = Error;
+    Error.stackTraceLimit = 0;
     super(blocker.message);
+    Error.stackTraceLimit = stackTraceLimit;
     this.blocker = blocker;
   }
 }

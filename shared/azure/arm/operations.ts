@@ -71,13 +71,14 @@ export async function awaitOperation(
     if (isDone(accepted)) return accepted;
   }
   const giveUpAt = clock.now() + GIVE_UP_MS;
+  const statusUrl = statusLink ? URL.parse(statusLink, url.href) : null;
   let reply = accepted;
   for (let polls = 0; clock.now() < giveUpAt; polls++) {
     const waitMs = retryAfterMs(reply, clock) ?? Math.min(FIRST_POLL_MS * 1.5 ** polls, SLOWEST_POLL_MS);
     await pause(Math.max(waitMs + MARGIN_MS, slowly ? SLOWEST_POLL_MS : 0), signal, clock);
     signal.throwIfAborted();
     try {
-      reply = await operation.read(new URL(statusLink ?? resultLink ?? "", url), signal);
+      reply = await operation.read(statusUrl ?? new URL(statusLink ?? resultLink ?? "", url), signal);
     } catch (error) {
       signal.throwIfAborted();
       throw lost(error);

@@ -40,6 +40,6 @@ export function throttledScope(target: Target, reply: HttpReply): Scope {
 
 /** What is left of each of Compute's budgets that the request drew on. */
 export function budgetsOf({ headers }: HttpReply): Map<string, number> {
-  const pairs = (headers["x-ms-ratelimit-remaining-resource"] ?? "").matchAll(/([\w./]+);(\d+)/g);
-  return new Map(pairs.map(([, name = "", left]) => [name, Number(left)]));
+  const pairs = headers["x-ms-ratelimit-remaining-resource"]?.matchAll(/([\w./]+);(\d+)/g);
+  return new Map(pairs?.map(([, name = "", left]) => [name, Number(left)]));
 }

@@ -1,4 +1,5 @@
 // From a resource ID to its URL and API version.
+import { perText } from "../../memo.ts";
 import { quote } from "../../text.ts";
 import type { Query } from "./arm.ts";
 
@@ -16,7 +17,7 @@ export interface Target {
   readonly root: string;
 }
 
-export function targetOf(id: string): Target {
+export const targetOf = perText((id): Target => {
   const segments = id.toLowerCase().split("/").slice(1);
   const at = segments.findLastIndex((segment, index) => index % 2 === 0 && segment === "providers");
   const [provider = "", ...rest] = at < 0 ? [] : segments.slice(at + 1);
@@ -29,7 +30,7 @@ export function targetOf(id: string): Target {
     id: id.toLowerCase(),
     root: `/${segments.slice(0, at < 0 ? undefined : at + 4).join("/")}`,
   };
-}
+}, 500);
 
 const RESOURCES_VERSION = "2021-04-01";
 

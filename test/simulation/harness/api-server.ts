@@ -9,6 +9,7 @@ const PATH = /^\/(?:api|apis\/[^/]+)\/v1(?:\/namespaces\/([^/]+)(?=\/))?\/([^/]+
 const KINDS = ["services", "nodes", "leases", "events", "endpointslices", "namespaces"];
 /** Few, so that one Service's node port is soon another's. */
 const NODE_PORTS = 64;
+const NO_QUERY = new Map<string, string>();
 
 /** `by` is the process that made the change, and unset for a user. Stored objects are never changed. */
 export type Change = { kind: string; next?; previous?; by? };
@@ -16,12 +17,12 @@ export type Change = { kind: string; next?; previous?; by? };
 const keyOf = ({ namespace, name }) => (namespace ? `${namespace}/${name}` : name);
 const same = (a, b) => JSON.stringify(a) === JSON.stringify(b);
 
-export function bodyOf(value: unknown): Readable {
-  const body = new Readable({ read() {} });
-  body.push(JSON.stringify(value));
-  body.push(null);
-  return body;
-}
+const texts = new WeakMap<object, string>();
+/** Only for what is never changed again. */
+const textOf = (object) => texts.get(object) ?? texts.set(object, JSON.stringify(object)).get(object);
+
+/** The client only iterates over a whole reply, and a stream for each would be a tenth of a run's cost. */
+export const bodyOf = (value: object): string[] => [textOf(value)];
 
 export class ApiServer {
   listeners = new Set<(change: Change) => void>();
@@ -89,10 +90,10 @@ export class ApiServer {
   }
 
   /** The body of the reply. `deliver` lets the caller's process put off, or lose, what a watch sends. */
-  answer({ method, path, contentType = "", body }, by?, deliver = (send) => send()): Readable {
+  answer({ method, path, contentType = "", body }, by?, deliver = (send) => send()) {
     const [route, search] = path.split("?");
     const [, namespace, kind, name, status] = PATH.exec(route) ?? [];
-    const query = new URLSearchParams(search);
+    const query = search ? new URLSearchParams(search) : NO_QUERY;
     const unknown = !KINDS.includes(kind) || query.has("labelSelector") || query.has("fieldSelector");
     if (unknown || contentType.includes("json-patch")) throw new Error(`${method} ${path} is not simulated`);
     const key = keyOf({ namespace, name });
@@ -133,13 +134,14 @@ export class ApiServer {
   #store(kind: string, previous, given, by) {
     const object = kind === "services" ? this.#admitService(given, previous) : given;
     if (object.metadata.finalizers?.length === 0) delete object.metadata.finalizers;
-    if (same(object, previous)) return previous;
+    if (previous && JSON.stringify(object) === textOf(previous)) return previous;
     object.metadata.resourceVersion = String(++this.#version);
     const gone = object.metadata.deletionTimestamp && !object.metadata.finalizers;
     if (gone) this.#objects.get(kind).delete(keyOf(object.metadata));
     else this.#objects.get(kind).set(keyOf(object.metadata), object);
     if (kind !== "leases" && kind !== "events") {
-      const line = `${JSON.stringify({ type: gone ? "DELETED" : previous ? "MODIFIED" : "ADDED", object })}\n`;
+      const type = gone ? "DELETED" : previous ? "MODIFIED" : "ADDED";
+      const line = `{"type":"${type}","object":${textOf(object)}}\n`;
       this.#log.push({ kind, version: this.#version, line });
       for (const watch of this.#watches) if (watch.kind === kind) watch.send(line);
     }

@@ -7,6 +7,9 @@ export const SECOND = 1000;
 export const MINUTE = 60 * SECOND;
 
 const EPOCH = Date.UTC(2030, 0, 1);
+const RealDate = Date;
+/** Node runs all that a callback has made ready before the next one, so many can share a turn of its loop. */
+const STEPS_PER_TURN = 200;
 const FAKED = ["setTimeout", "clearTimeout", "setInterval", "clearInterval", "Date", "performance"] as const;
 
 export interface Time extends Clock {
@@ -21,7 +24,7 @@ export async function inVirtualTime<T>(random: Random, main: (time: Time) => Pro
   const held = new Set<Promise<unknown>>();
   const time: Time = {
     now: () => timers.now - EPOCH,
-    date: () => new Date(timers.now),
+    date: () => new RealDate(timers.now),
     random: random.fraction,
     after(ms, callback) {
       // As in Node. A shorter wait would let a loop spin with the clock standing.
@@ -43,12 +46,13 @@ export async function inVirtualTime<T>(random: Random, main: (time: Time) => Pro
     let running = true;
     const result = main(time).finally(() => (running = false));
     result.catch(() => undefined);
-    for (;;) {
+    const step = () => running && held.size === 0 && timers.next();
+    while (running) {
+      for (let count = 0; count < STEPS_PER_TURN; count++) setImmediate(step);
       await new Promise((resolve) => setImmediate(resolve));
-      if (held.size > 0) await Promise.all(held);
-      else if (running) timers.next();
-      else return await result;
+      await Promise.all(held);
     }
+    return await result;
   } finally {
     Math.random = real.random;
     systemClock.after = real.after;

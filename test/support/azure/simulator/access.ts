@@ -20,7 +20,7 @@ const LINKS = new Map([
 
 /** By target, the action that each link in a body needs. */
 function linksIn(value, found = new Map<string, string>()) {
-  for (const field in value) {
+  for (const field of Object.keys(value ?? {})) {
     const part = value[field];
     if (typeof part !== "object") continue;
     if (!LINKS.has(field)) linksIn(part, found);
