@@ -72,6 +72,8 @@ export interface History {
   isFilling(pool: string): boolean;
   /** By lower-case ID, the resources for whose state Azure has refused a write that is still due. */
   readonly unprovisioned: readonly string[];
+  /** By lower-case ID, the Failed resources that Azure rejects as they stand, so that their content is at fault. */
+  readonly unsound?: readonly string[];
   /** For how long every plan has had this timer. */
   waitedMs(timer: string): number;
   /** From the last plan. */

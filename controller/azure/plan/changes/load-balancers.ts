@@ -131,10 +131,10 @@ class LoadBalancerPlan {
     if (builder.busy(current, this.#context.network.scopes.loadBalancers) || admitted.size === 0)
       return outcome;
     const culprits = retrying.filter(({ uid }) => !admitted.has(uid));
-    const chosen = [
+    const chosen = this.#withoutSuspect(doubtful, [
       ...culprits.flatMap((model) => this.#undo(model)),
       ...edits.filter(({ model }) => admitted.has(model.uid)),
-    ];
+    ]);
     const newTags = admitted.has(UPKEEP) || !current ? tags : current.tags;
     return {
       ...outcome,
@@ -156,6 +156,33 @@ class LoadBalancerPlan {
     // Without a version to go back to, only a Service that was never served can be taken out.
     if (model.mode === "release" || (!before && model.service.ingress.length > 0)) return [];
     return [undoOf(model, loadBalancer, new LoadBalancer(loadBalancer.id, before))];
+  }
+
+  /**
+   * A new leader has no version to go back to. Rules are added at the end, so while Azure rejects what it holds, each
+   * write takes out the last one that may never have served, and adds none.
+   */
+  #withoutSuspect(doubtful: readonly ServiceModel[], edits: readonly Edit[]): readonly Edit[] {
+    const { id, rules } = this.#loadBalancer;
+    const { history } = this.#builder;
+    if (!history.unsound?.includes(keyOf(id)) || this.#context.network.lastConfirmed(id)) return edits;
+    const suspects = new Map(
+      doubtful
+        .filter(({ uid, trail }) => trail.blind || history.failure(keyOf(id), uid))
+        .map((model) => [model.namePrefix, model]),
+    );
+    const last = rules.findLast(({ name }) => suspects.has(namePrefixOf(name) ?? ""));
+    const model = last && suspects.get(namePrefixOf(last.name) ?? "");
+    if (!model) return edits;
+    const present = new Set(rules.map(({ name }) => keyOf(name)));
+    const rest = edits.map((edit) => ({
+      ...edit,
+      rules: edit.rules.filter(({ name }) => present.has(keyOf(name))),
+    }));
+    // Whatever else goes may be the fault.
+    if (edits.some(({ drop }) => drop.rules.length > 0)) return rest;
+    const drop = { ...NO_DROPS, rules: [keyOf(last.name)] };
+    return [{ model, frontends: [], rules: [], probes: [], pools: [], drop }, ...rest];
   }
 
   /** To pin a frontend's address is not yet to use it. */
