@@ -114,7 +114,7 @@ export class Batches {
     state.streak++;
     state.unprovisioned = failure.unprovisioned;
     if (kind === "unclear") state.unsound = false;
-    else if (kind === "rejection" && failure.dear && requesters.join() === REPAIR) state.unsound = true;
+    else if (kind === "rejection" && failure.kept && requesters.join() === REPAIR) state.unsound = true;
     if (kind !== "race" && kind !== "outage") this.#count(resource, digest, failure);
 
     const suspected =

@@ -23,7 +23,9 @@ export interface Failure {
   readonly message: string;
   /** Azure's IDs for the request, as a sentence. */
   readonly trace?: string;
-  /** Set if a whole operation ran and failed, which is too dear to repeat soon. Closing a port is worth that. */
+  /** Set if an operation ran and failed, so that the resource keeps the content. */
+  readonly kept?: boolean;
+  /** Set if that is too dear to repeat soon. Closing a port is worth that. */
   readonly dear?: boolean;
   /** The lower-case ID of a resource whose state Azure gave as the reason. */
   readonly unprovisioned?: string;
@@ -62,6 +64,7 @@ export function failureOf(write: Write, error: unknown): Failure {
   ].filter(Boolean);
   return {
     kind: classify(error),
+    kept: arm?.status === 0,
     dear: arm?.status === 0 && write.kind !== "security group",
     message: describeFailure(write, error),
     trace: ids.length > 0 ? `Azure's ${ids.join(", ")}.` : undefined,

@@ -116,6 +116,15 @@ test.each([
   expect(withoutAdditions(use("a", wants), undefined).wants).toEqual(left);
 });
 
+test.each([
+  ["its new sources on a port that was open", [allow("B", 80, 81)], false, ["B 80"]],
+  ["the sources that a new deny rule spares", [allow("B", 80, 81), DENY.IPv4], false, ["B 80", "deny"]],
+  ["neither, if the group is rejected even so", [allow("B", 80, 81), DENY.IPv4], true, ["deny"]],
+])("taking back a failed write leaves %s", (_, wants, wholly, left) => {
+  const kept = withoutAdditions(use("a", wants, { forwarded: [80] }), [allow("A", 80)], wholly);
+  expect(kept.wants.map(text)).toEqual(left);
+});
+
 describe("a group that is nearly full", () => {
   const at = (count, first) => Array.from({ length: count }, (_, index) => `10.0.${first}.${index}`);
   const filler = (sources, destinations) =>

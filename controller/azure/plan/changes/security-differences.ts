@@ -30,6 +30,10 @@ export const requestersFor = ({ excess, missing }: Difference): string[] => [
 const covers = (specs: readonly RuleSpec[], { effect }: RuleSpec, port: string): boolean =>
   specs.some((spec) => spec.effect === effect && spec.ports.includes(port));
 
+/** To any source. */
+const isOpen = (rules: readonly RuleSpec[], { protocol }: RuleSpec, port: string): boolean =>
+  rules.some((rule) => rule.allow && same(rule.protocol, protocol) && rule.ports.includes(port));
+
 const hasPort = (use: DestinationUse, key: string): boolean =>
   use.forwarded.has(key) || use.declared.has(key) || use.earlier.has(key);
 
@@ -62,9 +66,7 @@ function limit(
   const mayHave = (spec: RuleSpec, port: string): boolean => {
     if (covers(rules, spec, port)) return true;
     const key = portKey(spec.protocol, port);
-    const open = rules.some(
-      (rule) => rule.allow && same(rule.protocol, spec.protocol) && rule.ports.includes(port),
-    );
+    const open = isOpen(rules, spec, port);
     const own =
       use.forwarded.has(key) ||
       !all.some((other) => other !== use && (other.forwarded.has(key) || other.declared.has(key)));
@@ -156,12 +158,24 @@ export function resolve(difference: Difference, admitted: ReadonlySet<string>): 
   return [[address, [...remaining, ...fresh]]];
 }
 
-/** A use without the allow rules that it did not have in `before`. */
-export function withoutAdditions(use: DestinationUse, before: readonly RuleSpec[] = []): DestinationUse {
+/**
+ * A use without the allow rules that it did not have in `before`. The rules that those replaced have gone, so on a
+ * port that served, taking them out would cut off senders who are still asked for. Only `wholly` does that.
+ */
+export function withoutAdditions(
+  use: DestinationUse,
+  before: readonly RuleSpec[] = [],
+  wholly = false,
+): DestinationUse {
+  const newlyDenies = use.wants?.some(isDeny) === true && !before.some(isDeny);
+  const served = (spec: RuleSpec, port: string) =>
+    newlyDenies ? use.forwarded.has(portKey(spec.protocol, port)) : isOpen(before, spec, port);
   return {
     ...use,
     wants: use.wants?.flatMap((spec) =>
-      spec.allow ? withPorts(spec, (port) => covers(before, spec, port)) : spec,
+      spec.allow
+        ? withPorts(spec, (port) => covers(before, spec, port) || (!wholly && served(spec, port)))
+        : spec,
     ),
   };
 }

@@ -91,8 +91,9 @@ export function planSecurityGroup(
     const culprits =
       stateOf(group) === "failed" ? new Set([...requesters.difference(admitted)].filter(failure)) : NONE;
     const before = culprits.size > 0 ? network.lastConfirmed(group.id) : undefined;
+    const unsound = builder.history.unsound?.includes(keyOf(group.id)) ?? false;
     const securityRules = before
-      ? render(admitted.union(culprits), compare(builder, group, takeOut(uses, culprits, before)))
+      ? render(admitted.union(culprits), compare(builder, group, takeOut(uses, culprits, before, unsound)))
       : render(admitted);
     builder.write({
       kind: "security group",
@@ -179,12 +180,15 @@ function takeOut(
   uses: ReadonlyMap<string, readonly DestinationUse[]>,
   culprits: ReadonlySet<string>,
   before: SecurityGroup,
+  wholly: boolean,
 ) {
   const had = rulesByAddress(before);
   return new Map(
     Array.from(uses, ([address, here]) => [
       address,
-      here.map((use) => (culprits.has(use.requester) ? withoutAdditions(use, had.get(address)) : use)),
+      here.map((use) =>
+        culprits.has(use.requester) ? withoutAdditions(use, had.get(address), wholly) : use,
+      ),
     ]),
   );
 }
