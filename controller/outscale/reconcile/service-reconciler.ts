@@ -83,10 +83,11 @@ export class ServiceReconciler {
     this.#goodNewsAt = inherited ? dependencies.outscale.clock.now() + dependencies.host.resyncMs / 2 : 0;
     this.#setbacks = new Setbacks(dependencies.outscale.clock, dependencies.host.resyncMs);
 
-    const wasUnderWay = service.conditions.some(
-      ({ type, reason }) => type === READY && !["Held", "Ready"].includes(reason),
-    );
-    this.#version = { polls: 0, trusted: service.ingress.length > 0 && !wasUnderWay };
+    const said = service.conditions.find(({ type }) => type === READY);
+    const wasUnderWay = said !== undefined && !["Held", "Ready"].includes(said.reason);
+    const trusted = service.ingress.length > 0 && !wasUnderWay;
+    const isCurrent = !said || (said.reason === "Ready" && said.observedGeneration === service.generation);
+    this.#version = { polls: 0, trusted, stillReady: trusted && isCurrent };
     // The last leader may have been killed between a creation and the list that shows it.
     if (inherited && wasUnderWay && service.ingress.length === 0)
       for (const name of settingsOf(service).names) this.#unconfirmed.set(name, this.#listedBy());
@@ -132,6 +133,7 @@ export class ServiceReconciler {
     const { settled, trusted, goneAt } = this.#version;
     const isServed = settled !== undefined || trusted;
     if ((isServed && !nodesChanged) || goneAt !== undefined || this.busy) return;
+    this.#version.stillReady = false;
     // Only a wait leaves a Service that is served Ready for a while.
     const progress = isServed
       ? ({
@@ -161,6 +163,7 @@ export class ServiceReconciler {
       cache.rememberOwner(model);
       this.#forgetListed(plan, observed);
       const progress = this.#progressOf(plan, observed, lookup?.needed === true);
+      if (progress.state !== "ready") this.#version.stillReady = false;
       const overexposed = verdict.overexposed === true || [...writes, ...unlisted].some(closesToClients);
       const { notices, noBackends, addressCause } = verdict;
       const path = progress.state === "ready" && isWhole ? this.#pathIn(plan, snapshot) : undefined;
@@ -288,8 +291,9 @@ export class ServiceReconciler {
     );
     const names = model.instances.flatMap((item) => (item && !item.deleting ? item.name : []));
     const dnsNames = namesToResolve(model, serving.desired);
-    // A Service that was served before we started, and asks for nothing special, can wait its turn.
-    const unread = this.#version.trusted && plain ? [] : names.filter((name) => !cache.attributes.has(name));
+    // A Service that asks for nothing special can wait its turn, as long as we need not call it Ready anew.
+    const unread =
+      this.#version.stillReady && plain ? [] : names.filter((name) => !cache.attributes.has(name));
     const unresolved = dnsNames.filter((name) => !cache.addresses.has(name));
     const needed = unread.length + unresolved.length > 0;
     if (!needed && !attributes && !addresses) return undefined;
@@ -337,7 +341,7 @@ export class ServiceReconciler {
     };
 
     version.goneAt = undefined;
-    // It has changed since it was served, perhaps in its attributes too.
+
     if (!writes.every(followsNodes)) version.trusted = false;
     const failures = await execute(outscale, cache, { writes, author: uid, proceed, onDone }, signal);
     for (const [write, error] of failures) {
@@ -389,6 +393,8 @@ interface Version {
   polls: number;
   /** It was served, with no change under way, before we started. */
   trusted?: boolean;
+  /** It has been Ready ever since, for this generation. */
+  stillReady?: boolean;
   /** A plan for it has been carried out whole. */
   carriedOut?: boolean;
   /** The backends with which it was last complete. Any write for the same again repairs drift. */
