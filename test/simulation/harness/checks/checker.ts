@@ -95,6 +95,8 @@ export class Checker {
     }
     this.#look();
     if (!byProduct) return;
+    // The end of a long operation is still news to act on.
+    this.lastWriteAt = world.time.now();
     for (const opening of this.#openings) if (!before.has(opening.text)) this.#checkOpened(opening);
     if (this.uninstalled) return;
     for (const { text } of this.#openings) before.delete(text);
