@@ -19,6 +19,10 @@ import {
   seedRules,
   svc,
   uidOf,
+  upTo,
+  LB,
+  access,
+  after,
 } from "./story.ts";
 
 const rangesOf = (count, first = 11) => ({
@@ -120,6 +124,14 @@ test("narrowing waits a moment for reads, and then for nothing", () => {
        + rule Allow Tcp 80 from 192.0.2.0/24 to 240.0.0.1
   web is waiting: Azure to answer a read of loadBalancers
 `);
+});
+
+test("a Service is narrowed while the write that first forwards to it is running", () => {
+  const model = upTo(LB, cluster(), svc("web", on("x")));
+  model.history = { ...waited, hasOlderWrite: () => true, placedOn: () => LB };
+  expect(access(after(model, svc("web", on("x"), FRIENDS)))).toEqual([
+    "Allow Tcp 80 from 192.0.2.0/24 to 203.0.113.1",
+  ]);
 });
 
 test("opening waits for the reads, however long they take", () => {

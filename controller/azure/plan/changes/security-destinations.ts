@@ -30,6 +30,8 @@ export interface DestinationUse extends Ports {
   readonly adds?: "on forwarded ports" | "on open ports" | "nothing";
   /** Whether a deny rule that exists must stay, because a load balancer may still forward from the address. */
   readonly needsDeny: boolean;
+  /** Whether it admits the virtual network, which a deny rule that has to stay shuts out meanwhile. */
+  readonly admitsNetwork?: boolean;
   /** Ports that it had until lately. */
   readonly earlier: ReadonlySet<string>;
   /** Whether no other cluster can have the address. If one can, only these ports are ours. */
@@ -107,6 +109,9 @@ function wantsAt(
   return family && service.spec.families.includes(family) ? ruleSpecsOf(settings, family, on) : [];
 }
 
+const admitsNetwork = ({ service, settings }: ServiceModel): boolean =>
+  service.spec.intent === "ensure" && settings.internal && !settings.access.denyOthers;
+
 /** Whether Azure may still forward a port that the Service no longer asks for. */
 function forwardsOldPort({ currents, desired, doubted }: ServiceModel): boolean {
   const keyOfRule = ({ properties }: Rule) => portKey(properties.protocol, properties.frontendPort);
@@ -150,6 +155,8 @@ function frontendUses(builder: PlanBuilder, network: Network, model: ServiceMode
     ...ips.filter((ip) => !userOf(ip)).map(addressOfIp),
   ]);
   const reported = reportedBy(service);
+  // Reads do not show a running write, which may already forward all that was last planned.
+  const arriving = mode === "unchanged" && builder.history.placedOn(uid) !== undefined;
   const leaving = service.spec.intent === "release";
   // The old address goes on serving until the new one does, unless the new one cannot come before it has gone.
   const bridging = desired && !pools.hasArrived(model) && !desired.frontends.some(({ ip }) => ip?.recreate);
@@ -160,13 +167,15 @@ function frontendUses(builder: PlanBuilder, network: Network, model: ServiceMode
     const here = frontends.filter((item) => item.address === address);
     const serving = here.find((item) => item.serving);
     const idle = !serving && here.some(({ loadBalancer }) => loadBalancer.confirmed);
-    const there = serving !== undefined || reported.includes(address);
+    const unseen = arriving && trail.destinations.has(address);
+    const there = serving !== undefined || unseen || reported.includes(address);
     const use = {
       uid,
       requester: uid,
       needsDeny: !idle && (there || model.doubted.length > 0) && forwardsOldPort(model),
-      forwarded: there ? ports.forwarded : NONE,
+      forwarded: unseen ? ports.forwarded.union(trail.ports) : there ? ports.forwarded : NONE,
       declared: there || mode !== "unchanged" ? ports.declared : NONE,
+      admitsNetwork: admitsNetwork(model) && serving?.loadBalancer.internal,
       earlier: trail.ports,
       exclusive: holder === "us" && !settings.additionalIps.includes(address),
     };
@@ -184,7 +193,9 @@ function frontendUses(builder: PlanBuilder, network: Network, model: ServiceMode
       });
     if (mode === "unchanged" || (bridging && (serving ?? (there && model.doubted.length > 0)))) {
       // A virtual network may have any range, so only a load balancer or an IP shows that an address is public.
-      const isPublic = serving ? !serving.loadBalancer.internal : holder === "us";
+      const isPublic = serving
+        ? !serving.loadBalancer.internal
+        : holder === "us" || (unseen && network.ipsIn(builder.ids.publicIps()).byAddress.has(address));
       const wants = leaving
         ? []
         : narrowed(network, model, address, { isPublic, floats: serving ? floats : settings.floatingIp });
@@ -287,7 +298,12 @@ function nodeUses({ history }: PlanBuilder, model: ServiceModel, atNodes: NodeRu
   const { uid, service, settings, mode, currents, trail, blocker } = model;
   const ports = portsOfService(model).nodes;
   const forwards = ports.forwarded.size > 0;
-  const common = { uid, requester: uid, ...ports, earlier: trail.nodePorts, exclusive: false };
+  const arriving = mode === "unchanged" && history.placedOn(uid) !== undefined;
+  const forwarded = arriving ? ports.forwarded.union(trail.nodePorts) : ports.forwarded;
+  const common = {
+    ...{ uid, requester: uid, ...ports, forwarded, earlier: trail.nodePorts, exclusive: false },
+    admitsNetwork: admitsNetwork(model) && currents.every(({ loadBalancer }) => loadBalancer.internal),
+  };
   const needsDeny =
     model.doubted.length > 0 ||
     (forwards && (forwardsOldPort(model) || (settings.floatingIp && settings.access.denyOthers)));

@@ -10,6 +10,7 @@ import {
 } from "../../model/security-rules.ts";
 import { isContested, type ClusterIdentity } from "../../model/ownership.ts";
 import type { SecurityGroup } from "../../model/resources.ts";
+import { looksPrivate } from "../desired/trail.ts";
 import { forNodes } from "../types.ts";
 import type { DestinationUse } from "./security-destinations.ts";
 
@@ -112,6 +113,11 @@ function excessIn(
   );
   const exclusive = active.some((use) => use.exclusive);
 
+  const denyLingers =
+    rules.some(isDeny) &&
+    uses.some(({ needsDeny }) => needsDeny) &&
+    !active.some(({ wants }) => wants?.some(isDeny));
+
   function ownersOf(rule: PlacedRule, port: string): readonly DestinationUse[] {
     if (!rule.allow) {
       if (isDeny(rule) && uses.some(({ needsDeny }) => needsDeny)) return [];
@@ -121,6 +127,9 @@ function excessIn(
     }
     const key = portKey(rule.protocol, port);
     const owners = active.filter((use) => hasPort(use, key));
+    // Until the deny rule can go, this is all that lets in senders who are still asked for.
+    const spares = denyLingers && owners.some((use) => use.admitsNetwork && use.declared.has(key));
+    if (spares && rule.sources.every((source) => looksPrivate(source.split("/")[0] ?? ""))) return [];
     const forwarder = owners.some(({ forwarded }) => forwarded.has(key));
     if (unchanged.some((use) => (forwarder ? use.forwarded.has(key) : hasPort(use, key)))) return [];
     return owners.length === 0 && exclusive ? active : owners;
