@@ -163,7 +163,9 @@ export class ServiceReconciler {
       cache.rememberOwner(model);
       this.#forgetListed(plan, observed);
       const progress = this.#progressOf(plan, observed, lookup?.needed === true);
-      if (progress.state !== "ready") this.#version.stillReady = false;
+      // Catching up with the nodes at the start is a wait too short to show.
+      const catchesUp = this.wroteAt === -Infinity && writes.length > 0 && writes.every(followsNodes);
+      if (progress.state !== (catchesUp ? "waiting" : "ready")) this.#version.stillReady = false;
       const overexposed = verdict.overexposed === true || [...writes, ...unlisted].some(closesToClients);
       const { notices, noBackends, addressCause } = verdict;
       const path = progress.state === "ready" && isWhole ? this.#pathIn(plan, snapshot) : undefined;
