@@ -65,12 +65,14 @@ class ServiceHost implements LoadBalancerHost {
       this.#nodes = undefined;
       this.#onChange?.();
     });
-    signal.addEventListener("abort", () => {
+    const stop = () => {
       stopWatchingNodes();
       for (const reporter of this.#reporters.values()) reporter.stop();
       this.#reporters.clear();
       this.#recount();
-    });
+    };
+    // Node keeps a combined signal, and all that its listeners hold, for as long as it has one.
+    signal.addEventListener("abort", stop, { once: true });
     this.#extras = new ExtraWatches({ kube, log, signal }, extras, (serviceKey) => {
       if (serviceKey === undefined || services.get(serviceKey)?.spec.local) this.#onChange?.();
     });

@@ -62,7 +62,7 @@ export class Cache {
     this.#context = context;
     this.#facts = new WriteFacts(context.clock);
     this.#fetcher = new Fetcher(context, context.signal);
-    context.signal.addEventListener("abort", () => this.#cancelTimer?.());
+    context.signal.addEventListener("abort", () => this.#cancelTimer?.(), { once: true });
   }
 
   get observed(): Observed {
@@ -143,6 +143,9 @@ export class Cache {
       this.#schedules.get(keyOf(id))?.outdate(this.tick());
       this.#schedules.get(keyOf(id))?.hurry();
     }
+    // A success changes no plan until a read shows it.
+    if (outcome.succeeded && !known) this.#readDue();
+    else this.#context.onChange();
   }
 
   #show({ resource, outdates: [scope] }: Write, item: ArmResource | undefined): void {

@@ -62,6 +62,11 @@ class Reconciler {
 
   #nodes: ClusterState["nodes"] | undefined;
   #hasWritten = false;
+  #hasNews = true;
+  readonly #onChange = (): void => {
+    this.#hasNews = true;
+    this.#trigger.fire();
+  };
   #resync = { count: 0, at: Infinity };
 
   constructor(azure: AzureContext, host: LoadBalancerHost, signal: AbortSignal) {
@@ -70,7 +75,7 @@ class Reconciler {
     this.#host = host;
     this.#signal = signal;
     this.#trigger = new Trigger(clock);
-    const context = { arm, log: host.log, clock, signal, onChange: this.#trigger.fire };
+    const context = { arm, log: host.log, clock, signal, onChange: this.#onChange };
     const cache = (this.#cache = new Cache(context));
     const history = (this.#history = new ClusterHistory(clock, () => cache.tick()));
     const locker = (this.#locker = new Locker({
@@ -85,11 +90,13 @@ class Reconciler {
 
   async run(): Promise<void> {
     const { clock } = this.#azure;
-    await this.#host.watch(this.#trigger.fire, extrasFor(this.#azure));
+    await this.#host.watch(this.#onChange, extrasFor(this.#azure));
     this.#resync.at = clock.now() + this.#host.resyncMs;
+    let [dueAt, writesDue] = [0, false];
     for (let busySince = clock.now(), last = 0; !this.#signal.aborted;) {
       const began = clock.now();
-      const { dueAt, writesDue } = this.#step(began);
+      // Otherwise it is only time to release the Lease.
+      if (this.#hasNews || writesDue || began >= dueAt) ({ dueAt, writesDue } = this.#step(began));
       const took = clock.now() - began;
       // One slow step, such as the first or a resync's, says nothing of the next.
       const spent = Math.min(took, last);
@@ -104,6 +111,7 @@ class Reconciler {
 
   #step(now: number): { dueAt: number; writesDue: boolean } {
     const [cache, history, memory, writer] = [this.#cache, this.#history, this.#memory, this.#writer];
+    this.#hasNews = false;
     const { cluster, nodeStarted } = history.observe(this.#host.state());
     if (nodeStarted) cache.hurry();
     const resyncs = now >= this.#resync.at;

@@ -136,11 +136,10 @@ export class Writer {
       if (kind === "load balancer" && failure.kind !== "race" && failure.kind !== "throttled")
         this.#cache.refresh((scope) => same(nameOf(scope.id), "publicIPAddresses"));
     }
-    this.#cache.end(write, { succeeded: outcome === "succeeded", newVersion });
     // What holds a load balancer in place, or was detached with it, may be any machine.
     if (kind === "load balancer" && method === "DELETE")
       this.#cache.refresh(({ list, listable = false }) => list || listable);
-    onChange();
+    this.#cache.end(write, { succeeded: outcome === "succeeded", newVersion });
     return outcome;
   }
 

@@ -101,7 +101,7 @@ export class Process {
         return reject(error);
       }
       if (write && this.diesAt?.("before")) return this.kill();
-      signal.addEventListener("abort", onAbort);
+      signal.addEventListener("abort", onAbort, { once: true });
       time.after(latencyMs, () => new Promise((go) => go(answer())).then(reply(resolve), reply(reject)));
     });
     return promise;
@@ -138,7 +138,7 @@ export class Process {
     });
     if (path.includes("watch=")) {
       const onAbort = () => this.#run(() => body.destroy(signal.reason));
-      signal.addEventListener("abort", onAbort);
+      signal.addEventListener("abort", onAbort, { once: true });
       body.on("error", () => undefined).once("close", () => signal.removeEventListener("abort", onAbort));
     }
     return body;
