@@ -9,9 +9,22 @@ import {
   type Listener,
 } from "../api/resources.ts";
 import type { Write } from "../api/writes.ts";
+import { backendPortsOf } from "./rules.ts";
 
 const sameRoute = (a: Listener, b: Listener): boolean =>
-  isDeepStrictEqual({ ...a, certificate: "" }, { ...b, certificate: "" });
+  a.port === b.port &&
+  a.protocol === b.protocol &&
+  a.backendPort === b.backendPort &&
+  a.backendProtocol === b.backendProtocol;
+
+/** The node ports that it names all the while that its listeners become `wanted`. */
+export function lastingPortsOf(
+  { listeners, healthCheck }: LoadBalancer,
+  wanted: readonly Listener[],
+): number[] {
+  const kept = listeners.filter((listener) => wanted.some((other) => sameRoute(listener, other)));
+  return backendPortsOf({ listeners: kept, healthCheck });
+}
 
 /** `policies` is undefined if they could not be read. */
 export function planListeners(

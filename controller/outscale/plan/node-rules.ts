@@ -3,11 +3,12 @@ import { ROLE_TAG } from "../../../shared/outscale/node-labels.ts";
 import { summarise } from "../../../shared/text.ts";
 import type { Notice } from "../../cloud/load-balancers.ts";
 import { traffic } from "../annotations/catalogue.ts";
-import type { Group, Vm } from "../api/resources.ts";
+import type { Group, Rule, Vm } from "../api/resources.ts";
 import { withRole, type Write } from "../api/writes.ts";
 import { isFromV0, MAIN_GROUP_TAG } from "../tags.ts";
 import type { NodePool } from "./backends.ts";
 import { groupWarning, type Guarded } from "./client-rules.ts";
+import { lastingPortsOf } from "./load-balancer.ts";
 import { backendPortsOf, insideOf, isSinglePort, opens, removals, ruleWrites, tcp } from "./rules.ts";
 import type { Snapshot } from "./snapshot.ts";
 
@@ -100,6 +101,17 @@ export function planNodeRules(
 ): NodeRules {
   const wanted = settings.listeners.length > 0 ? backendPortsOf(settings) : [];
   const former = loadBalancers.flatMap(backendPortsOf);
+  const isShared = (port: number) => sharers.some(({ backendPorts }) => backendPorts.has(port));
+  // Where the source is not the Service's alone, only the load balancer's ports say which rules are ours.
+  // So a rule does not outlast its listener even if that is being replaced, and a check comes before its rule.
+  const lasting = exclusive
+    ? former
+    : loadBalancers.flatMap((item) => lastingPortsOf(item, settings.listeners));
+  const lapsing = wanted.filter(
+    (port) => former.includes(port) && !lasting.includes(port) && !isShared(port),
+  );
+  const lapses = (rule: Rule, other: Group) =>
+    lapsing.includes(rule.from) && rule.source === group.id && isSinglePort(rule) && chosen.has(other);
   const [first] = chosen.keys();
   const isOtherRole = (other: Group) => !chosen.has(other) && roleCount(other) > 0 && !isMain(other);
   const attached = loadBalancers.flatMap(({ groupIds }) => groupIds);
@@ -113,7 +125,10 @@ export function planNodeRules(
       .some((other) =>
         other.rules.some(
           (rule) =>
-            sources.includes(rule.source) && opens(rule, port) && !(isSinglePort(rule) && isOtherRole(other)),
+            sources.includes(rule.source) &&
+            opens(rule, port) &&
+            !(isSinglePort(rule) && isOtherRole(other)) &&
+            !lapses(rule, other),
         ),
       );
   const isReachable = (pool: NodePool, port: number, groupIds = settings.extraGroupIds) =>
@@ -127,9 +142,8 @@ export function planNodeRules(
         .get(target)
         ?.some((pool) => !isOpen(pool, port) && (isGoRule(target, port) || !isReachable(pool, port))),
     );
-  // Where the source is not the Service's alone, only the load balancer's ports say which rules are ours.
   const stageOf = (port: number) => {
-    if (former.includes(port)) return "before";
+    if (lasting.includes(port)) return "before";
     return exclusive || settings.listeners.some(({ backendPort }) => backendPort === port)
       ? "after"
       : "afterCheck";
@@ -149,7 +163,7 @@ export function planNodeRules(
   const stale = removals(citing, (rule, other) => {
     const port = rule.from;
     if (rule.source !== group.id || !isSinglePort(rule)) return false;
-    if (sharers.some(({ backendPorts }) => backendPorts.has(port))) return false;
+    if (isShared(port)) return false;
     if (wanted.includes(port)) return roleChanged && isOtherRole(other);
     return former.includes(port) || (exclusive && chosen.has(other));
   });
@@ -158,7 +172,11 @@ export function planNodeRules(
   );
   const message = `The load balancer cannot reach node ${summarise(closed.flatMap(({ nodes }) => nodes))}. Give the VM a security group with the tag ${ROLE_TAG}${settings.role} and none of another role, or leave the node out with annotation ${traffic.nodeLabels.key}.`;
   return {
-    before: [...withRole("follow", additions("before")), ...withRole("close", stale)],
+    before: [
+      ...withRole("follow", additions("before")),
+      ...withRole("close", stale),
+      ...removals(citing, lapses),
+    ],
     after: additions("after"),
     afterCheck: additions("afterCheck"),
     notices: closed.length > 0 ? [groupWarning(message)] : [],

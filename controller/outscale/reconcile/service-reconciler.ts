@@ -7,12 +7,13 @@ import { pathOf } from "../../cloud/inspector.ts";
 import type { LoadBalancerHost, Path, Progress } from "../../cloud/load-balancers.ts";
 import { READY, type Service } from "../../cluster/service.ts";
 import { isKind, isRefusal } from "../api/errors.ts";
-import { DEFAULT_ATTRIBUTES, isRange } from "../api/resources.ts";
+import { DEFAULT_ATTRIBUTES, isRange, type LoadBalancer } from "../api/resources.ts";
 import type { Write } from "../api/writes.ts";
 import type { OutscaleContext } from "../context.ts";
 import { explainService } from "../paths.ts";
 import type { ServicePlan } from "../plan/context.ts";
 import { describeWrite, inOneLine } from "../plan/describe.ts";
+import { lastingPortsOf } from "../plan/load-balancer.ts";
 import { settingsOf } from "../plan/models.ts";
 import { backendPortsOf } from "../plan/rules.ts";
 import type { Snapshot } from "../plan/snapshot.ts";
@@ -194,11 +195,14 @@ export class ServiceReconciler {
   /** A rule from a group of the user's is known as ours only by its port, so the port stays until the rule can be seen. */
   #awaitsRules(write: Write, { model, serving }: ServicePlan, from: number): boolean {
     if (from >= this.#rulesUnsureUntil || write.role === "close" || write.role === "follow") return false;
-    const wanted = serving ? backendPortsOf(serving.desired) : [];
+    const { listeners = [], healthCheck } = serving?.desired ?? {};
+    const wanted = backendPortsOf({ listeners, healthCheck });
+    const keeps = (item: LoadBalancer, port: number) =>
+      wanted.includes(port) && lastingPortsOf(item, listeners).includes(port);
     return model.loadBalancers.some(
       (item) =>
         !model.groups.some(({ id }) => item.groupIds.includes(id)) &&
-        backendPortsOf(item).some((port) => !wanted.includes(port)),
+        !backendPortsOf(item).every((port) => keeps(item, port)),
     );
   }
 

@@ -1,6 +1,6 @@
 // What a Service waits for and what it does not, and what it is told meanwhile.
 import { describe, expect, test } from "vitest";
-import { addGoBalancer, makeNode, nodeOf } from "../../support/outscale/objects.ts";
+import { addGoBalancer, CERTIFICATE, makeNode, nodeOf } from "../../support/outscale/objects.ts";
 import {
   contentsOf,
   NARROW,
@@ -107,6 +107,22 @@ test.each([
   await act(rig, annotations);
   await rig.passes();
   expect(rig.account.rules("sg-worker")).toEqual(left);
+});
+
+test("a rule from the user's group goes although its Service was deleted between two listeners", async () => {
+  const rig = await newRig();
+  const service = (more = {}) => ({
+    ports: { 80: 8080, 81: 8081 },
+    annotations: { "security-group": "sg-users", ...more },
+  });
+  rig.account.addGroup("sg-users");
+  await rig.serve(service());
+  await rig.serve(service({ "ssl-cert": CERTIFICATE }));
+  expect(rig.account.rules("sg-worker")).toEqual(["tcp 8080 sg-users", "tcp 8081 sg-users"]);
+  rig.cloud.intercept = refuse("CreateLoadBalancerListeners", 500, "2000");
+  await rig.apply(service());
+  await rig.remove();
+  expect(rig.account.rules("sg-worker")).toEqual([]);
 });
 
 test("no listener is added behind a wide rule that cannot be removed", async () => {
