@@ -25,6 +25,8 @@ export type Observed = ReadonlyMap<string, CacheEntry>;
 export const NODES = "@nodes";
 export const UPKEEP = "@upkeep";
 export const REPAIR = "@repair";
+/** What a Failed resource already holds. It asks for nothing, and fails when Azure rejects a mere repair. */
+export const CONTENT = "@content";
 /** A part of the nodes' work that can fail alone: one node's address, or one Service's rules at later nodes. */
 export const forNodes = (part: string): string => `${NODES}/${part}`;
 
@@ -72,8 +74,7 @@ export interface History {
   isFilling(pool: string): boolean;
   /** By lower-case ID, the resources for whose state Azure has refused a write that is still due. */
   readonly unprovisioned: readonly string[];
-  /** By lower-case ID, the Failed resources that Azure rejects as they stand, so that their content is at fault. */
-  readonly unsound?: readonly string[];
+
   /** For how long every plan has had this timer. */
   waitedMs(timer: string): number;
   /** From the last plan. */

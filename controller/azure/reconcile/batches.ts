@@ -1,6 +1,6 @@
 // Who goes into each resource's next write. A rejected batch is split until the culprit is alone, and only it waits.
 import { backoff, type Clock } from "../../../shared/time.ts";
-import { forNodes, REPAIR } from "../plan/types.ts";
+import { CONTENT, forNodes, REPAIR } from "../plan/types.ts";
 import { namePrefixFor } from "../model/names.ts";
 import type { Failure } from "./failures.ts";
 
@@ -32,7 +32,8 @@ interface State {
   streak: number;
   lastWasRetry: boolean;
   unprovisioned: string | undefined;
-  unsound: boolean;
+  /** The failure of `CONTENT`. */
+  unsound: Failure | undefined;
 }
 
 /** What Azure's message would call the requester's part: a Service's rule or frontend, or a node's address. */
@@ -67,7 +68,8 @@ export class Batches {
   }
 
   failure(resource: string, requester: string): string | undefined {
-    const failure = this.#states.get(resource)?.setbacks.get(requester)?.failure;
+    const state = this.#states.get(resource);
+    const failure = requester === CONTENT ? state?.unsound : state?.setbacks.get(requester)?.failure;
     return failure && [failure.message, failure.trace ?? []].flat().join(" ");
   }
 
@@ -82,15 +84,11 @@ export class Batches {
     return [...this.#states.values()].flatMap(({ unprovisioned }) => unprovisioned ?? []);
   }
 
-  get unsound(): string[] {
-    return [...this.#states].flatMap(([resource, { unsound }]) => (unsound ? resource : []));
-  }
-
   succeeded(resource: string, requesters: readonly string[], digest: () => string = () => ""): void {
     this.#attempts.get(resource)?.delete(digest());
     const state = this.#states.get(resource);
     if (!state) return;
-    Object.assign(state, { streak: 0, lastWasRetry: false, unprovisioned: undefined, unsound: false });
+    Object.assign(state, { streak: 0, lastWasRetry: false, unprovisioned: undefined, unsound: undefined });
 
     this.#forget(state, requesters);
   }
@@ -113,8 +111,8 @@ export class Batches {
     if (kind === "throttled") return backoff(1, 400, 400, this.#clock);
     state.streak++;
     state.unprovisioned = failure.unprovisioned;
-    if (kind === "unclear") state.unsound = false;
-    else if (kind === "rejection" && failure.kept && requesters.join() === REPAIR) state.unsound = true;
+    if (kind === "unclear") state.unsound = undefined;
+    else if (kind === "rejection" && failure.kept && requesters.join() === REPAIR) state.unsound = failure;
     if (kind !== "race" && kind !== "outage") this.#count(resource, digest, failure);
 
     const suspected =
@@ -197,7 +195,7 @@ export class Batches {
       streak: 0,
       lastWasRetry: false,
       unprovisioned: undefined,
-      unsound: false,
+      unsound: undefined,
     };
     this.#states.set(resource, state);
     return state;

@@ -660,7 +660,7 @@ test("without the version from before a failure, no served Service loses anythin
 test("unless Azure rejects the load balancer as it stands: its newest rule then goes", () => {
   const model = failedAfter(cluster({}, svc("edited")), svc("edited", {}, ports(80, 666)));
   model.setState(LB, "Failed", { seen: false });
-  model.history = { ...model.history, unsound: [LB.toLowerCase()] };
+  model.history = refusing(LB, uidOf("edited"), "@content");
   expect(next(model).story.match(/PUT load balancer.*/s)[0]).toBe(
     "PUT load balancer k8s for @repair: - rule <edited>-TCP-666: Tcp 666 to port 666 of pool k8s, floating IP",
   );

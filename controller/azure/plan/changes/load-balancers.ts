@@ -11,7 +11,7 @@ import { hasSeveralLoadBalancers, isPreconfigured } from "../../model/load-balan
 import { isNamedOn, type ServiceModel, type Current } from "../desired/service.ts";
 import type { PlanBuilder } from "../builder.ts";
 import type { Network } from "../current/network.ts";
-import { UPKEEP, REPAIR } from "../types.ts";
+import { CONTENT, UPKEEP, REPAIR } from "../types.ts";
 import { placeOf } from "../current/zones.ts";
 import { privateLinkOn } from "../current/private-link.ts";
 import { applyEdits, editOf, isEmpty, NO_DROPS, undoOf, type Edit } from "./load-balancer-edits.ts";
@@ -165,7 +165,7 @@ class LoadBalancerPlan {
   #withoutSuspect(doubtful: readonly ServiceModel[], edits: readonly Edit[]): readonly Edit[] {
     const { id, rules } = this.#loadBalancer;
     const { history } = this.#builder;
-    if (!history.unsound?.includes(keyOf(id)) || this.#context.network.lastConfirmed(id)) return edits;
+    if (!history.failure(keyOf(id), CONTENT) || this.#context.network.lastConfirmed(id)) return edits;
     const suspects = new Map(
       doubtful
         .filter(({ uid, trail }) => trail.blind || history.failure(keyOf(id), uid))

@@ -6,7 +6,7 @@ import { withClusterTags, tagChanges } from "../../model/tags.ts";
 import type { PlanBuilder } from "../builder.ts";
 import type { Network } from "../current/network.ts";
 import type { ServiceModel } from "../desired/service.ts";
-import { forNodes, REPAIR, UPKEEP } from "../types.ts";
+import { CONTENT, forNodes, REPAIR, UPKEEP } from "../types.ts";
 import { inPriorityOrder, type Ports } from "../desired/allowed-traffic.ts";
 import type { Pools } from "./backend-pools.ts";
 import { findUses, type DestinationUse } from "./security-destinations.ts";
@@ -91,7 +91,7 @@ export function planSecurityGroup(
     const culprits =
       stateOf(group) === "failed" ? new Set([...requesters.difference(admitted)].filter(failure)) : NONE;
     const before = culprits.size > 0 ? network.lastConfirmed(group.id) : undefined;
-    const unsound = builder.history.unsound?.includes(keyOf(group.id)) ?? false;
+    const unsound = failure(CONTENT) !== undefined;
     const securityRules = before
       ? render(admitted.union(culprits), compare(builder, group, takeOut(uses, culprits, before, unsound)))
       : render(admitted);
