@@ -1,4 +1,5 @@
 // The planner: from the cluster and what is known of Azure, the writes that are due and a verdict on each Service.
+import { keyOf } from "../../../shared/azure/resource-id.ts";
 import type { Verdict, Progress } from "../../cloud/load-balancers.ts";
 import { NODES, type Plan, type PlanInput, type Trail } from "./types.ts";
 import { Network } from "./current/network.ts";
@@ -41,7 +42,7 @@ export function plan(input: PlanInput): WorkedPlan {
   planReleasedIps(builder, network, models, loadBalancers.unfinished.union(security.unsettled));
   planIpRepairs(builder, network, loadBalancers.failing, ips.changing);
   const dueAt = planRetainedIps(builder, network, models);
-  pools.planWrites(security.unguarded, loadBalancers.vacated);
+  pools.planWrites(security.unguarded, loadBalancers);
   for (const model of models) awaitAddresses(builder, network, pools, model);
 
   const { blockers, holds, notices, ...work } = builder.finish();
@@ -54,7 +55,8 @@ export function plan(input: PlanInput): WorkedPlan {
       : progressOf(model, blockers.get(uid), holds.get(uid));
     const trail = nextTrail(network, model, {
       served: "ingress" in progress,
-      secured: !security.unsettled.has(uid),
+      // Reads do not show what a running write adds.
+      secured: !security.unsettled.has(uid) && !input.history.writing(keyOf(builder.ids.securityGroup)),
     });
     trails.set(uid, trail);
     verdicts.set(uid, {

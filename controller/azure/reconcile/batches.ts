@@ -142,7 +142,7 @@ export class Batches {
         : requesters.slice(Math.ceil(requesters.length / 2)),
     );
     // A failed operation keeps its content, so the next write has to know whose part to take out.
-    if (kind === "unclear")
+    if (kind === "unclear" || failure.kept)
       for (const requester of requesters) this.#record(state, requester, failure, false);
     this.#leaveTrials(state, requesters);
     state.trials.unshift(new Set(requesters).difference(suspects), suspects);

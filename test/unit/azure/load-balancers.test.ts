@@ -562,18 +562,18 @@ test("a Service that was Ready under the last leader cannot be on a Failed load 
   model.history = refusing(LB, "@repair");
   model.step();
   expect(play(model, gone("b", on("x")))).toMatchInlineSnapshot(`
-  1. PUT security group nsg for b: ~ rule destinationAddressPrefix -203.0.113.1
-  2. DELETE load balancer edge for b
-       - frontend <b>: public IP x
-       - rule <b>-TCP-80: Tcp 80 to port 80 of pool k8s, floating IP
-       - probe <b>-TCP-80: Tcp 30080 every 5 s
-       - backend pool k8s
-       - member 10.0.0.5 of pool k8s: node-1
-  3. PUT backend pool k8s for @nodes/10.0.0.5: + member 10.0.0.5 of pool k8s: node-1
-  b is released
-  a is waiting: load balancer k8s, which is in the Failed state
-    Warning UpdateLoadBalancerFailed: Azure refused.
-`);
+    1. PUT security group nsg for b: ~ rule destinationAddressPrefix -203.0.113.1
+    2. DELETE load balancer edge for b
+         - frontend <b>: public IP x
+         - rule <b>-TCP-80: Tcp 80 to port 80 of pool k8s, floating IP
+         - probe <b>-TCP-80: Tcp 30080 every 5 s
+         - backend pool k8s
+         - member 10.0.0.5 of pool k8s: node-1
+    b is released
+    a is waiting: load balancer k8s, which is in the Failed state
+      Warning UpdateLoadBalancerFailed: Azure refused.
+    times slow loadBalancers/k8s/backendAddressPools/k8s 0: 300 s
+  `);
 });
 
 function failedAfter(model, ...changes) {

@@ -123,23 +123,23 @@ test("at a private address only our own ports are ours, and a deny rule that a t
   model.restart();
   expect(model.settle()).toEqual([]);
   expect(play(model, gone("inner", pinned), gone("direct", DIRECT))).toMatchInlineSnapshot(`
-  1. PUT security group nsg for inner direct
-       - rule Allow Tcp 80 from 192.0.2.0/24 to 10.0.5.5
-       - rule Allow Tcp 30080 from Internet to 10.0.0.4, 10.0.0.5
-  2. PUT load balancer k8s for direct
-       - frontend <direct>: public IP k8s-<direct>
-       - rule <direct>-TCP-80: Tcp 80 to port 30080 of pool k8s
-       - probe <direct>-TCP-80: Tcp 30080 every 5 s
-  2. PUT load balancer k8s-internal for inner
-       - frontend <inner>: 10.0.5.5 in subnet nodes
-       - rule <inner>-TCP-80: Tcp 80 to port 80 of pool k8s, floating IP
-       - probe <inner>-TCP-80: Tcp 30080 every 5 s
-  3. DELETE public IP k8s-<direct> for direct: - 240.0.0.1, for default/direct
-  inner is released
-  direct is released
-  a is ready at 240.0.0.2
-  b is ready at 240.0.0.3
-`);
+    1. PUT security group nsg for inner direct
+         - rule Allow Tcp 80 from 192.0.2.0/24 to 10.0.5.5
+         - rule Allow Tcp 30080 from Internet to 10.0.0.4, 10.0.0.5
+    2. PUT load balancer k8s for direct
+         - frontend <direct>: public IP k8s-<direct>
+         - rule <direct>-TCP-80: Tcp 80 to port 30080 of pool k8s
+         - probe <direct>-TCP-80: Tcp 30080 every 5 s
+    2. PUT load balancer k8s-internal for inner
+         - rule <inner>-TCP-80: Tcp 80 to port 80 of pool k8s, floating IP
+         - probe <inner>-TCP-80: Tcp 30080 every 5 s
+    3. PUT load balancer k8s-internal for inner: - frontend <inner>: 10.0.5.5 in subnet nodes
+    3. DELETE public IP k8s-<direct> for direct: - 240.0.0.1, for default/direct
+    inner is released
+    direct is released
+    a is ready at 240.0.0.2
+    b is ready at 240.0.0.3
+  `);
 });
 
 test("a deny rule at a private address stays if the group also serves another network", () => {

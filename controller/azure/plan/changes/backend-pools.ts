@@ -164,9 +164,13 @@ export class Pools {
    * Nothing joins a load balancer that is being vacated. And without floating IP a Service's deny rule names the
    * nodes, so a node joins only once that rule covers it.
    */
-  planWrites(unguarded: ReadonlySet<string>, vacated: ReadonlySet<LoadBalancer>): void {
+  planWrites(
+    unguarded: ReadonlySet<string>,
+    { vacated, broken }: Record<"vacated" | "broken", ReadonlySet<LoadBalancer>>,
+  ): void {
+    const closed = vacated.union(broken);
     for (const change of this.#addressChanges)
-      if (!vacated.has(change.pool.loadBalancer)) writeAddresses(this.#builder, change, unguarded);
+      if (!closed.has(change.pool.loadBalancer)) writeAddresses(this.#builder, change, unguarded);
     this.#interfaces.planWrites(
       (pool, address = "") => !vacated.has(pool.loadBalancer) && !unguarded.has(address),
     );

@@ -83,6 +83,22 @@ function differences(loadBalancer: LoadBalancer, current: Current | undefined, d
   };
 }
 
+/** Whether a Service has a frontend, rule or probe that it did not have just so in `before`. */
+export function hasGrown(loadBalancer: LoadBalancer, before: LoadBalancer, namePrefix: string): boolean {
+  const partsOf = (version: LoadBalancer) =>
+    Object.values(version.namedFor(namePrefix))
+      .flat()
+      .map(({ name, properties }: Child<object>) =>
+        keyOf(
+          JSON.stringify([
+            name,
+            { ...properties, provisioningState: undefined, loadBalancingRules: undefined },
+          ]),
+        ),
+      );
+  return !new Set(partsOf(loadBalancer)).isSubsetOf(new Set(partsOf(before)));
+}
+
 /** Takes back what a Service has added or changed since `before`. What it has given up stays away. */
 export function undoOf(model: ServiceModel, loadBalancer: LoadBalancer, before: LoadBalancer): Edit {
   const [now, then] = [loadBalancer.namedFor(model.namePrefix), before.namedFor(model.namePrefix)];

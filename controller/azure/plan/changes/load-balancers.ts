@@ -5,7 +5,7 @@ import { namePrefixOf, clusterPoolName, localPoolName } from "../../model/names.
 import { stateOf, type Frontend } from "../../model/resources.ts";
 import { isDeny } from "../../model/security-rules.ts";
 import { withClusterTags, tagChanges } from "../../model/tags.ts";
-import { poolsOf, targetOf, LoadBalancer } from "../../model/load-balancer.ts";
+import { poolsOf, targetOf, loadBalancerOf, LoadBalancer } from "../../model/load-balancer.ts";
 import { hasMembers } from "../../model/backend-pool.ts";
 import { hasSeveralLoadBalancers, isPreconfigured } from "../../model/load-balancer-config.ts";
 import { isNamedOn, type ServiceModel, type Current } from "../desired/service.ts";
@@ -14,7 +14,7 @@ import type { Network } from "../current/network.ts";
 import { CONTENT, UPKEEP, REPAIR } from "../types.ts";
 import { placeOf } from "../current/zones.ts";
 import { privateLinkOn } from "../current/private-link.ts";
-import { applyEdits, editOf, isEmpty, NO_DROPS, undoOf, type Edit } from "./load-balancer-edits.ts";
+import { applyEdits, editOf, hasGrown, isEmpty, NO_DROPS, undoOf, type Edit } from "./load-balancer-edits.ts";
 import { isUsable } from "./public-ips.ts";
 import type { Pools } from "./backend-pools.ts";
 import { removeLink } from "./private-links.ts";
@@ -37,6 +37,8 @@ export interface LoadBalancerOutcome {
   readonly failing: readonly LoadBalancer[];
   /** Those that are about to be deleted. */
   readonly vacated: ReadonlySet<LoadBalancer>;
+  /** Those that are Failed and due for a repair. A write of a pool would provision the same content again. */
+  readonly broken: ReadonlySet<LoadBalancer>;
 }
 
 /** How long a load balancer's last Service waits for a new one, which would save deleting it. */
@@ -49,12 +51,13 @@ export function planLoadBalancers(context: Context): LoadBalancerOutcome {
     loadBalancer,
     ...new LoadBalancerPlan(context, loadBalancer).run(),
   }));
-  const where = (key: "failing" | "vacated") =>
+  const where = (key: "failing" | "vacated" | "broken") =>
     outcomes.filter((outcome) => outcome[key]).map(({ loadBalancer }) => loadBalancer);
   return {
     unfinished: new Set(outcomes.flatMap(({ unfinished }) => unfinished)),
     failing: where("failing"),
     vacated: new Set(where("vacated")),
+    broken: new Set(where("broken")),
   };
 }
 
@@ -89,7 +92,7 @@ class LoadBalancerPlan {
     }
   }
 
-  run(): { unfinished: string[]; failing: boolean; vacated: boolean } {
+  run(): { unfinished: string[]; failing: boolean; vacated: boolean; broken: boolean } {
     const [builder, loadBalancer] = [this.#builder, this.#loadBalancer];
     const { id, current } = loadBalancer;
     const failure = (requester: string) => builder.history.failure(keyOf(id), requester);
@@ -109,10 +112,15 @@ class LoadBalancerPlan {
         ? withClusterTags(builder.config, current?.tags)
         : current?.tags;
     const failed = current !== undefined && stateOf(current) === "failed" && doubtful.length > 0;
+    const suspects = failed
+      ? this.#members.map(({ model }) => model).filter((model) => this.#isUnconfirmed(model))
+      : [];
     // A culprit stays a requester while its part is being taken out, or its wait would start afresh.
     const retrying = doubtful.filter(
-      ({ uid, mode, service }) =>
-        failure(uid) !== undefined || (failed && (mode === "release" || service.ingress.length === 0)),
+      (model) =>
+        failure(model.uid) !== undefined ||
+        suspects.includes(model) ||
+        (failed && (model.mode === "release" || model.service.ingress.length === 0)),
     );
     const requesters = new Set([
       ...[...edits.map(({ model }) => model), ...retrying].map(({ uid }) => uid),
@@ -127,10 +135,11 @@ class LoadBalancerPlan {
       unfinished: [...unfinished],
       failing: requesters.values().some(failure),
       vacated: false,
+      broken: failed,
     };
     if (builder.busy(current, this.#context.network.scopes.loadBalancers) || admitted.size === 0)
       return outcome;
-    const culprits = retrying.filter(({ uid }) => !admitted.has(uid));
+    const culprits = [...new Set([...retrying, ...suspects])].filter(({ uid }) => !admitted.has(uid));
     const chosen = this.#withoutSuspect(doubtful, [
       ...culprits.flatMap((model) => this.#undo(model)),
       ...edits.filter(({ model }) => admitted.has(model.uid)),
@@ -147,6 +156,13 @@ class LoadBalancerPlan {
     const loadBalancer = this.#loadBalancer;
     if (model.mode === "unchanged" || !loadBalancer.current || loadBalancer.confirmed) return false;
     return this.#isOn(model) || model.doubted.includes(loadBalancer);
+  }
+
+  /** Whether the Service has added or changed something since the last version that Azure confirmed. */
+  #isUnconfirmed({ namePrefix }: ServiceModel): boolean {
+    const { id } = this.#loadBalancer;
+    const before = this.#context.network.lastConfirmed(id);
+    return before !== undefined && hasGrown(this.#loadBalancer, loadBalancerOf(id, before), namePrefix);
   }
 
   /** A failed write stays in the resource. What may have caused it is taken out again, so that others get through. */

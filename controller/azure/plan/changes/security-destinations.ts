@@ -30,8 +30,8 @@ export interface DestinationUse extends Ports {
   readonly adds?: "on forwarded ports" | "on open ports" | "nothing";
   /** Whether a deny rule that exists must stay, because a load balancer may still forward from the address. */
   readonly needsDeny: boolean;
-  /** Whether it admits the virtual network, which a deny rule that has to stay shuts out meanwhile. */
-  readonly admitsNetwork?: boolean;
+  /** Whether it serves there as an internal Service, so that the virtual network reaches it unless a deny rule stands. */
+  readonly internal?: boolean;
   /** Ports that it had until lately. */
   readonly earlier: ReadonlySet<string>;
   /** Whether no other cluster can have the address. If one can, only these ports are ours. */
@@ -109,8 +109,8 @@ function wantsAt(
   return family && service.spec.families.includes(family) ? ruleSpecsOf(settings, family, on) : [];
 }
 
-const admitsNetwork = ({ service, settings }: ServiceModel): boolean =>
-  service.spec.intent === "ensure" && settings.internal && !settings.access.denyOthers;
+const isInternal = ({ service, settings }: ServiceModel): boolean =>
+  service.spec.intent === "ensure" && settings.internal;
 
 /** Whether Azure may still forward a port that the Service no longer asks for. */
 function forwardsOldPort({ currents, desired, doubted }: ServiceModel): boolean {
@@ -127,8 +127,8 @@ function forwardsOldPort({ currents, desired, doubted }: ServiceModel): boolean 
  */
 function addsAtPrivateAddress({ desired, namePrefix, service }: ServiceModel): DestinationUse["adds"] {
   // The rules of a failed first write are about to be taken out again.
-  if (service.ingress.length === 0 && desired?.loadBalancer.current && !desired.loadBalancer.confirmed)
-    return "on open ports";
+  const isNew = !desired?.frontends.some(({ address = "" }) => reportedBy(service).includes(address));
+  if (isNew && desired?.loadBalancer.current && !desired.loadBalancer.confirmed) return "on open ports";
   const keyOfRule = ({ properties: rule }: Rule) =>
     `${portKey(rule.protocol, rule.frontendPort)} ${rule.backendPort ?? 0}`;
   const present = new Set(desired?.loadBalancer.namedFor(namePrefix).rules.map(keyOfRule));
@@ -169,13 +169,17 @@ function frontendUses(builder: PlanBuilder, network: Network, model: ServiceMode
     const idle = !serving && here.some(({ loadBalancer }) => loadBalancer.confirmed);
     const unseen = arriving && trail.destinations.has(address);
     const there = serving !== undefined || unseen || reported.includes(address);
+    // A virtual network may have any range, so only a load balancer or an IP shows that an address is public.
+    const isPublic = serving
+      ? !serving.loadBalancer.internal
+      : holder === "us" || (unseen && network.ipsIn(builder.ids.publicIps()).byAddress.has(address));
     const use = {
       uid,
       requester: uid,
       needsDeny: !idle && (there || model.doubted.length > 0) && forwardsOldPort(model),
       forwarded: unseen ? ports.forwarded.union(trail.ports) : there ? ports.forwarded : NONE,
       declared: there || mode !== "unchanged" ? ports.declared : NONE,
-      admitsNetwork: admitsNetwork(model) && serving?.loadBalancer.internal,
+      internal: isInternal(model) && there && !isPublic,
       earlier: trail.ports,
       exclusive: holder === "us" && !settings.additionalIps.includes(address),
     };
@@ -192,14 +196,12 @@ function frontendUses(builder: PlanBuilder, network: Network, model: ServiceMode
         needsDeny: settings.access.denyOthers && trail.destinations.has(address),
       });
     if (mode === "unchanged" || (bridging && (serving ?? (there && model.doubted.length > 0)))) {
-      // A virtual network may have any range, so only a load balancer or an IP shows that an address is public.
-      const isPublic = serving
-        ? !serving.loadBalancer.internal
-        : holder === "us" || (unseen && network.ipsIn(builder.ids.publicIps()).byAddress.has(address));
       const wants = leaving
         ? []
         : narrowed(network, model, address, { isPublic, floats: serving ? floats : settings.floatingIp });
-      return place({ wants, adds: "on open ports", needsDeny: true });
+      // New sources are meant for the side that it asks for.
+      const leftBehind = serving?.loadBalancer.internal === true && !settings.internal;
+      return place({ wants, adds: leftBehind ? "nothing" : "on open ports", needsDeny: true });
     }
     const stillForwarding = next.includes(address) ? floats : serving !== undefined;
     return place({ wants: [], needsDeny: stillForwarding || use.needsDeny });
@@ -302,7 +304,7 @@ function nodeUses({ history }: PlanBuilder, model: ServiceModel, atNodes: NodeRu
   const forwarded = arriving ? ports.forwarded.union(trail.nodePorts) : ports.forwarded;
   const common = {
     ...{ uid, requester: uid, ...ports, forwarded, earlier: trail.nodePorts, exclusive: false },
-    admitsNetwork: admitsNetwork(model) && currents.every(({ loadBalancer }) => loadBalancer.internal),
+    internal: isInternal(model) && forwards && currents.every(({ loadBalancer }) => loadBalancer.internal),
   };
   const needsDeny =
     model.doubted.length > 0 ||

@@ -64,10 +64,13 @@ function limit(
   rules: readonly RuleSpec[],
   all: readonly DestinationUse[],
 ): DestinationUse {
+  // Azure's default rules have kept its ports open so far, and its deny rule is about to close them.
+  const shutsDefault = use.internal === true && !rules.some(isDeny) && use.wants?.some(isDeny) === true;
   const mayHave = (spec: RuleSpec, port: string): boolean => {
     if (covers(rules, spec, port)) return true;
     const key = portKey(spec.protocol, port);
-    const open = isOpen(rules, spec, port);
+    const open =
+      isOpen(rules, spec, port) || (shutsDefault && (use.forwarded.size === 0 || use.forwarded.has(key)));
     const own =
       use.forwarded.has(key) ||
       !all.some((other) => other !== use && (other.forwarded.has(key) || other.declared.has(key)));
@@ -128,7 +131,7 @@ function excessIn(
     const key = portKey(rule.protocol, port);
     const owners = active.filter((use) => hasPort(use, key));
     // Until the deny rule can go, this is all that lets in senders who are still asked for.
-    const spares = denyLingers && owners.some((use) => use.admitsNetwork && use.declared.has(key));
+    const spares = denyLingers && owners.some((use) => use.internal && use.declared.has(key));
     if (spares && rule.sources.every((source) => looksPrivate(source.split("/")[0] ?? ""))) return [];
     const forwarder = owners.some(({ forwarded }) => forwarded.has(key));
     if (unchanged.some((use) => (forwarder ? use.forwarded.has(key) : hasPort(use, key)))) return [];

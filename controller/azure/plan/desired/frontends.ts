@@ -8,12 +8,12 @@ import {
   type Family,
 } from "../../../../shared/cidr.ts";
 import { namePrefixOf, familySuffix, frontendStem, isValidName } from "../../model/names.ts";
-import type { Frontend, PublicIp } from "../../model/resources.ts";
+import { stateOf, type Frontend, type PublicIp } from "../../model/resources.ts";
 import { taggedServices, RETENTION_TAGS } from "../../model/tags.ts";
 import type { LoadBalancer } from "../../model/load-balancer.ts";
 import { listOf, single } from "../../model/read-targets.ts";
 import { userOf, retentionOf, isManagedIp } from "../../model/ownership.ts";
-import { heldError, type PlanBuilder } from "../builder.ts";
+import { heldError, waitError, type PlanBuilder } from "../builder.ts";
 import { requireSubnet } from "../current/subnets.ts";
 import type { Network } from "../current/network.ts";
 import { regionZones } from "../current/zones.ts";
@@ -61,6 +61,12 @@ function wantedIp({ builder, network, model }: Context, family: Family): WantedI
     builder.recheck(listOf(collection));
     throw heldError(message);
   };
+  // An IP that a frontend has is there and has its address, so one of the two reads is behind.
+  const isBlank = !current || (!current.properties.ipAddress && stateOf(current) === "busy");
+  if (id && isBlank && network.frontendAt(id)?.loadBalancer.confirmed) {
+    for (const scope of [listOf(collection), network.scopes.loadBalancers]) builder.recheck(scope);
+    throw waitError(`Azure to show public IP ${nameOf(id)}`);
+  }
   if (!current) {
     const { pipName, pinned } = settings.address[family];
     const what = pipName ? `is named ${pipName}` : `has the address ${pinned ?? ""}`;
