@@ -124,7 +124,13 @@ function create(world: World): SimulatedCloud {
   for (const group of layout.machines.filter((name) => name !== "vms"))
     azure.addScaleSet(group, 0, { flexible: group === "flex", ipv6: layout.dualStack });
   const isPoisoned = ({ properties }) => properties?.frontendPort === POISONED_PORT;
-  azure.inject(({ body }) => body?.properties?.loadBalancingRules?.some(isPoisoned), POISON[layout.poison]);
+  // A write of a pool provisions its whole load balancer.
+  const written = ({ id, method, type, body }) =>
+    method === "PUT" && type.startsWith("loadBalancers/") ? azure.store.get(rootOf(id)) : body;
+  azure.inject(
+    (call) => written(call)?.properties?.loadBalancingRules?.some(isPoisoned),
+    POISON[layout.poison],
+  );
   followWrites(world, azure, judge, neighbours);
   if (layout.pools === "several") addEndpoints(world, machines);
 
@@ -138,16 +144,11 @@ function create(world: World): SimulatedCloud {
         continue;
       }
       // What an unconfirmed write may have put there cannot be confirmed gone either.
-      const wasBoundFor = service
-        .sinceServed()
-        .some(({ wish }) => wish?.internal === name.endsWith("-internal"));
-      if (wasBoundFor || judge.hasPartsOn(service, name))
-        return {
-          named:
-            layout.pools === "several"
-              ? undefined
-              : new RegExp(`${name}.*(${state}|fail|in progress|Azure refused)`, "i"),
-        };
+      const isBoundFor = ({ wish }) => wish?.internal === name.endsWith("-internal");
+      const needsIt = isBoundFor(service.version) || judge.hasPartsOn(service, name);
+      if (needsIt && layout.pools !== "several")
+        return { named: new RegExp(`${name}.*(${state}|fail|in progress|Azure refused)`, "i") };
+      if (needsIt || service.sinceServed().some(isBoundFor)) return {};
     }
   }
 

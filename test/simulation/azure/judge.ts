@@ -74,7 +74,8 @@ export class Judge {
   openings(): Opening[] {
     return this.#cached("openings", () =>
       [...this.#world.checker.services.values()].flatMap((service) => {
-        const listeners = [...this.listeners(service, "live"), ...this.listeners(service, "get")];
+        const live = this.listeners(service, "live");
+        const listeners = [...live, ...this.listeners(service, "get")];
         return [...new Map(listeners.map((listener) => [listener.text, listener])).values()].flatMap(
           (listener) => {
             const targets = listener.floating ? [listener.address] : this.#machineAddresses(listener.family);
@@ -84,8 +85,11 @@ export class Judge {
               uid: service.uid,
               text: `${sender} gets through ${listener.text}`,
               isAsked: (wish) => carries(listener, wish) && admitsSender(wish, sender),
+              // What was only ever in a write that failed has served nobody.
               isKept: (wish) =>
-                serves(listener, { ...wish, idleTimeout: undefined }) && admitsSender(wish, sender),
+                live.some(
+                  (old) => old.text === listener.text && serves(old, { ...wish, idleTimeout: undefined }),
+                ) && admitsSender(wish, sender),
               // Only a deny rule overrides the default that admits the virtual network.
               isClosable: (wish) => !listener.internal || (Boolean(wish?.denies) && carries(listener, wish)),
             }));
