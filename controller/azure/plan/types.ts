@@ -44,8 +44,8 @@ export interface Trail {
   readonly nodePorts: ReadonlySet<string>;
   /** Whether a deny rule at the nodes may be there for its sake. Unset while that has yet to be looked into. */
   readonly denyAtNodes: boolean | undefined;
-  /** Who was to reach it, when that was last clear. */
-  readonly access: Access | undefined;
+  /** Who was to reach it, and on which side, when that was last clear. */
+  readonly access: (Access & { readonly internal: boolean }) | undefined;
   readonly addressCause: string | undefined;
 }
 

@@ -57,8 +57,10 @@ export function withLastGood(builder: PlanBuilder, network: Network, model: Serv
 
 function lastGoodAccess(builder: PlanBuilder, network: Network, model: ServiceModel): Access {
   const { held, access: asked, internal } = model.settings;
-  // Between the writes of a change of ports, no rule shows it.
-  const last = model.trail.access ?? accessOf(standingRules(builder, network, model));
+  // Between the writes of a change of ports, no rule shows it. But it says nothing of a side that was being left.
+  const { access } = model.trail;
+  const isBack = held.internal && internal && access?.internal === false;
+  const last = access && !isBack ? access : accessOf(standingRules(builder, network, model));
   const sourcesFor = (family: Family) =>
     last.sources[family].filter((sources) => !internal || !sources.includes(INTERNET));
   return {
@@ -82,8 +84,12 @@ function standingRules({ cluster }: PlanBuilder, network: Network, model: Servic
   const theirNodePorts = new Set(
     others.map(({ protocol, nodePort }) => portKey(securityProtocol(protocol), nodePort)),
   );
+  const { held, internal } = model.settings;
+  const frontends = ownFrontends(model).filter(
+    ({ loadBalancer }) => !held.internal || loadBalancer.internal === internal,
+  );
   const places = [
-    ...ownFrontends(model).map(({ loadBalancer, frontend: own }) => ({
+    ...frontends.map(({ loadBalancer, frontend: own }) => ({
       addresses: [network.addressOf(own) ?? ""],
       ports: frontend,
       theirs: new Set(

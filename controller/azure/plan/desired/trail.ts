@@ -72,7 +72,7 @@ export function nextTrail(
       clean && served
         ? settings.access.denyOthers && usesNodePorts(model)
         : usesNodePorts(model) || trail.denyAtNodes,
-    access: desired ? settings.access : trail.access,
+    access: desired ? { ...settings.access, internal: settings.internal } : trail.access,
     addressCause: desired ? addressCause(network, model, desired) : trail.addressCause,
   };
 }
