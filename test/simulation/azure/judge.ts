@@ -15,6 +15,8 @@ export type Machines = Map<string, Machine & { group: string }>;
 /** The start of the name of all that a Service owns. */
 export const baseOf = (uid: string) => `a${uid.replaceAll("-", "")}`.slice(0, 32);
 
+const FIRST_NODE_PORT = 30_000;
+
 const familyOf = (address: string) => (address.includes(":") ? "IPv6" : "IPv4");
 const pairOf = (loadBalancer: string) => loadBalancer.replace(/-internal$/, "");
 /** With several load balancers, a Local Service has a pool to itself. */
@@ -42,6 +44,7 @@ export class Judge {
   #machines: Machines;
   #byBase = new Map<string, ServiceRecord>();
   #cache = new Map<string, unknown>();
+  #unproven = new Set<string>();
 
   constructor(world: World, azure: SimulatedAzure, machines: Machines) {
     this.#world = world;
@@ -199,11 +202,38 @@ export class Judge {
     });
   }
 
+  /** Call it as a cleanup begins. Without the cluster, only a pool and a rule prove that a node port is its own. */
+  noteUnproven() {
+    const listeners = [...this.#world.checker.services.values()].flatMap((service) =>
+      this.listeners(service, "get"),
+    );
+    for (const { key, address, ports } of this.#entries()) {
+      const proves = ({ floating, backendPort, pool }) =>
+        !floating && ports.includes(String(backendPort)) && this.#members(pool).has(address);
+      if (ports.some((port) => Number(port) >= FIRST_NODE_PORT) && !listeners.some(proves))
+        this.#unproven.add(key);
+    }
+  }
+
+  /** One for each destination of each managed security rule. */
+  #entries() {
+    return this.#group("get")
+      .properties.securityRules.filter(({ name }) => name.startsWith("k8s-azure-lb_"))
+      .flatMap(({ name, properties }) =>
+        valuesOf(properties, "destinationAddressPrefix").map((address) => ({
+          ...{ address, key: `${name} ${address}` },
+          ports: valuesOf(properties, "destinationPortRange"),
+        })),
+      );
+  }
+
   leaks(foreignAddresses: string[]): string[] {
     const made = ["loadBalancers", "publicIPAddresses", "privateLinkServices"].flatMap((type) =>
       this.ours(type),
     );
-    const open = [...this.#destinations()].filter((address) => !foreignAddresses.includes(address));
+    const open = this.#entries()
+      .filter(({ key, address }) => !foreignAddresses.includes(address) && !this.#unproven.has(key))
+      .map(({ address }) => address);
     return [
       ...made.map(({ id }) => id.split("/").slice(7).join("/")),
       ...open.map((address) => `a security rule for ${address}`),
@@ -292,12 +322,7 @@ export class Judge {
   }
 
   #destinations(): Set<string> {
-    const rules = () =>
-      this.#group("get").properties.securityRules.filter(({ name }) => name.startsWith("k8s-azure-lb_"));
-    return this.#cached(
-      "destinations",
-      () => new Set(rules().flatMap(({ properties }) => valuesOf(properties, "destinationAddressPrefix"))),
-    );
+    return this.#cached("destinations", () => new Set(this.#entries().map(({ address }) => address)));
   }
 
   /** Whether a shared address has another Service, or is about to. */

@@ -3,7 +3,7 @@ import { Refusal } from "../../support/azure/simulator/errors.ts";
 import { faults } from "../../support/azure/simulator/faults.ts";
 import { lower, within } from "../../support/azure/simulator/ids.ts";
 import type { StepKinds } from "../harness/scenario.ts";
-import { meddled } from "../harness/steps.ts";
+import { COMMON_STEPS, meddled } from "../harness/steps.ts";
 import { MINUTE, SECOND } from "../harness/time.ts";
 import type { World } from "../harness/world.ts";
 import { freePriority, GROUP, securityRule } from "./neighbours.ts";
@@ -233,6 +233,13 @@ export const AZURE_STEPS: StepKinds = {
       );
       const pausedMs = forMs + seconds * SECOND;
       world.disturb(pausedMs + 10 * SECOND, { uninformed: of === "write" ? pausedMs : 0 });
+    },
+  },
+  "cleanup-and-reinstall": {
+    ...COMMON_STEPS["cleanup-and-reinstall"],
+    run(world, step) {
+      if (world.commands.size === 0 && !world.checker.uninstalled) world.cloud.judge.noteUnproven();
+      return COMMON_STEPS["cleanup-and-reinstall"].run(world, step);
     },
   },
   "tokens-expire": { is: "fault", weight: 0.5, run: (world) => world.cloud.azure.expireTokens() },

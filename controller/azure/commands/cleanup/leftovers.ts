@@ -8,6 +8,7 @@ import type { Service } from "../../../cluster/service.ts";
 import type { Change, Hints, Leftovers } from "../../../cloud/inspector.ts";
 import type { AzureContext } from "../../context.ts";
 import { namePrefixFor } from "../../model/names.ts";
+import { addressesOf } from "../../plan/desired/nodes.ts";
 import { readClusterResources } from "./cluster-resources.ts";
 import { readMachines } from "./machines.ts";
 import { planCleanup } from "./plan.ts";
@@ -36,6 +37,7 @@ export async function findLeftovers(
     date: azure.clock.date(),
     podRanges,
     destinationOf,
+    nodeAddresses: addressesOf(nodes),
     living: live && livingOf(live, nodes),
   };
   const { stages, kept } = planCleanup({ ...scope, approved: approveAll }, resources);

@@ -42,7 +42,9 @@ export function planCleanup(scope: CleanupScope, resources: ClusterResources): C
   const nodeAddresses = new Set(scope.living ? [] : membersOf(scope, ours, resources));
   const nodePorts = new Set(stripped.flatMap((item) => item.nodePorts));
   const addresses: Destinations = new Map([
-    ...Array.from(nodePorts.size > 0 ? nodeAddresses : [], (address) => [address, nodePorts] as const),
+    ...(nodePorts.size > 0 && !scope.living ? [...nodeAddresses, ...(scope.nodeAddresses ?? [])] : []).map(
+      (address) => [address, nodePorts] as const,
+    ),
     ...stripped.flatMap(({ vacated }) => [...vacated]),
     ...released.addresses.map((address) => [address, "all"] as const),
   ]);

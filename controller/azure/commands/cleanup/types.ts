@@ -24,6 +24,8 @@ export interface Living {
 export interface CleanupScope extends ClusterIdentity {
   /** Set when only orphans are to go. */
   readonly living: Living | undefined;
+  /** Those of the cluster's Nodes, if it answers. A node port is opened at a node before that is in any pool. */
+  readonly nodeAddresses?: readonly string[];
   readonly date: Date;
   readonly podRanges: readonly Cidr[];
   /** Where a route in those ranges leads. Undefined if the cloud was not asked. */
