@@ -25,7 +25,7 @@ export type Observed = ReadonlyMap<string, CacheEntry>;
 export const NODES = "@nodes";
 export const UPKEEP = "@upkeep";
 export const REPAIR = "@repair";
-/** What a Failed resource already holds. It asks for nothing, and fails when Azure rejects a mere repair. */
+/** What a Failed resource already holds. It asks for nothing, and fails when Azure keeps what it has rejected. */
 export const CONTENT = "@content";
 /** A part of the nodes' work that can fail alone: one node's address, or one Service's rules at later nodes. */
 export const forNodes = (part: string): string => `${NODES}/${part}`;

@@ -1,6 +1,6 @@
 // Who goes into each resource's next write. A rejected batch is split until the culprit is alone, and only it waits.
 import { backoff, type Clock } from "../../../shared/time.ts";
-import { CONTENT, forNodes, REPAIR } from "../plan/types.ts";
+import { CONTENT, forNodes } from "../plan/types.ts";
 import { namePrefixFor } from "../model/names.ts";
 import type { Failure } from "./failures.ts";
 
@@ -111,8 +111,7 @@ export class Batches {
     if (kind === "throttled") return backoff(1, 400, 400, this.#clock);
     state.streak++;
     state.unprovisioned = failure.unprovisioned;
-    if (kind === "unclear") state.unsound = undefined;
-    else if (kind === "rejection" && failure.kept && requesters.join() === REPAIR) state.unsound = failure;
+    state.unsound = kind === "rejection" && failure.kept ? failure : undefined;
     if (kind !== "race" && kind !== "outage") this.#count(resource, digest, failure);
 
     const suspected =

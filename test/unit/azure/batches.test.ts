@@ -79,6 +79,16 @@ test("a body that keeps failing waits by itself, whoever asks for it", () => {
   expect(isForegone("a", "same")).toBe(false);
 });
 
+test.each([
+  [{ kind: "rejection", kept: true }, "no"],
+  [{ kind: "rejection", kept: false }, undefined],
+  [{ kind: "unclear", kept: true }, undefined],
+])("what a resource holds is at fault only if Azure has rejected and kept it: %j", (failure, message) => {
+  const batches = newBatches();
+  batches.failed("lb", ["a", "b"], { ...failure, message: "no" });
+  expect(batches.failure("lb", "@content")).toBe(message);
+});
+
 test("an outage blames nobody", () => {
   const batches = newBatches();
   for (let count = 0; count < 9; count++)
