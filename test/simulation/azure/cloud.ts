@@ -72,7 +72,7 @@ function followWrites(world: World, azure: SimulatedAzure, judge: Judge, neighbo
       (base) => judge.ownerOf(base)?.uid ?? [],
     );
   azure.beforeWrite((call) => checkPrecondition(world, azure, call));
-  azure.beforeWrite(noteContent);
+  azure.beforeWrite((call) => noteContent(azure, call));
   azure.afterWrite((call) => {
     world.trace(`${call.caller.name} ${labelOf(call)}: accepted${summaryOf(call, judge)}`);
     world.count("writes to the cloud");
@@ -137,19 +137,22 @@ function create(world: World): SimulatedCloud {
   function obstacle(service: ServiceRecord) {
     const { wish } = service.version;
     if (wish?.ports.some(({ port }) => port === POISONED_PORT)) return {};
+    const names: string[] = [];
+    let excused = false;
     for (const [id, { name, state }] of obstructed) {
       if (!id.includes("/loadbalancers/")) {
         // A load balancer cannot go with its last Service while an instance cannot leave its pool.
-        if (judge.isLastOnItsLoadBalancer(service)) return {};
+        if (names.length === 0 && judge.isLastOnItsLoadBalancer(service)) return {};
         continue;
       }
-      // What an unconfirmed write may have put there cannot be confirmed gone either.
       const isBoundFor = ({ wish }) => wish?.internal === name.endsWith("-internal");
       const needsIt = isBoundFor(service.version) || judge.hasPartsOn(service, name);
-      if (needsIt && layout.pools !== "several")
-        return { named: new RegExp(`${name}.*(${state}|fail|in progress|Azure refused)`, "i") };
-      if (needsIt || service.sinceServed().some(isBoundFor)) return {};
+      if (needsIt) names.push(`${name}.*(${state}|fail|in progress|Azure refused)`);
+      // What an unconfirmed write may have put there cannot be confirmed gone either.
+      excused ||= needsIt || service.sinceServed().some(isBoundFor);
     }
+    if (names.length > 0 && layout.pools !== "several") return { named: new RegExp(names.join("|"), "i") };
+    return excused ? {} : undefined;
   }
 
   return {

@@ -84,8 +84,14 @@ function contentOf({ body }: Call): string {
 
 const asSent = new WeakMap<Call, string>();
 
-/** Call it before a policy can alter the body, which would make two different writes look alike. */
-export const noteContent = (call: Call) => void asSent.set(call, contentOf(call));
+/**
+ * Call it before a policy can alter the body, which would make two different writes look alike. So would closing one
+ * port after another, which leaves the same security group each time.
+ */
+export function noteContent(azure: SimulatedAzure, call: Call) {
+  const rules = azure.store.get(call.id)?.properties.securityRules ?? [];
+  asSent.set(call, contentOf(call) + rules.map(({ name }) => name).join());
+}
 
 export function attempted(world: World, call: Call) {
   world.checker.attempted(call.caller, labelOf(call), asSent.get(call) ?? contentOf(call));
