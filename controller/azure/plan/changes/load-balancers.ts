@@ -47,9 +47,17 @@ const SUCCESSOR_MS = 30_000;
 export function planLoadBalancers(context: Context): LoadBalancerOutcome {
   const { network, models } = context;
   const all = new Set([...network.existing, ...models.flatMap(({ desired }) => desired?.loadBalancer ?? [])]);
-  const outcomes = Array.from(all, (loadBalancer) => ({
+  const concerned = new Map(Array.from(all, (loadBalancer) => [loadBalancer, [] as ServiceModel[]]));
+  for (const model of models) {
+    const places = [...model.currents, ...(model.desired ? [model.desired] : [])].map(
+      ({ loadBalancer }) => loadBalancer,
+    );
+    for (const loadBalancer of new Set([...places, ...model.doubted]))
+      concerned.get(loadBalancer)?.push(model);
+  }
+  const outcomes = Array.from(concerned, ([loadBalancer, here]) => ({
     loadBalancer,
-    ...new LoadBalancerPlan(context, loadBalancer).run(),
+    ...new LoadBalancerPlan(context, loadBalancer, here).run(),
   }));
   const where = (key: "failing" | "vacated" | "broken") =>
     outcomes.filter((outcome) => outcome[key]).map(({ loadBalancer }) => loadBalancer);
@@ -65,17 +73,20 @@ class LoadBalancerPlan {
   readonly #context: Context;
   readonly #builder: PlanBuilder;
   readonly #loadBalancer: LoadBalancer;
+  /** The Services that are on it, want to be, or may be. */
+  readonly #concerned: readonly ServiceModel[];
   readonly #members: readonly { model: ServiceModel; current: Current | undefined }[];
   /** Lower-case names of the frontends that some Service goes on using, and of the pools that one wants. */
   readonly #kept = { frontends: new Set<string>(), pools: new Set<string>() };
   /** Frontends that a Service wants to join. It may never come, and nobody would then remove them. */
   readonly #awaited = new Set<string>();
 
-  constructor(context: Context, loadBalancer: LoadBalancer) {
+  constructor(context: Context, loadBalancer: LoadBalancer, concerned: readonly ServiceModel[]) {
+    this.#concerned = concerned;
     this.#context = context;
     this.#builder = context.builder;
     this.#loadBalancer = loadBalancer;
-    this.#members = context.models
+    this.#members = concerned
       .map((model) => ({ model, current: model.currents.find((item) => item.loadBalancer === loadBalancer) }))
       .filter(({ model, current }) => current ?? model.desired?.loadBalancer === loadBalancer);
     for (const family of FAMILIES)
@@ -97,7 +108,7 @@ class LoadBalancerPlan {
     const { id, current } = loadBalancer;
     const failure = (requester: string) => builder.history.failure(keyOf(id), requester);
     const active = this.#members.filter(({ model }) => model.mode !== "unchanged");
-    const doubtful = this.#context.models.filter((model) => this.#isInDoubt(model));
+    const doubtful = this.#concerned.filter((model) => this.#isInDoubt(model));
     const unfinished = new Set(doubtful.map(({ uid }) => uid));
     const edits: Edit[] = [];
     for (const member of active) {
