@@ -7,7 +7,7 @@ import type { PlanBuilder } from "../builder.ts";
 import type { Network } from "../current/network.ts";
 import type { ServiceModel } from "../desired/service.ts";
 import { CONTENT, forNodes, REPAIR, UPKEEP } from "../types.ts";
-import { inPriorityOrder, type Ports } from "../desired/allowed-traffic.ts";
+import { inPriorityOrder, portsOfService, type Ports } from "../desired/allowed-traffic.ts";
 import type { Pools } from "./backend-pools.ts";
 import { findUses, type DestinationUse } from "./security-destinations.ts";
 import {
@@ -140,9 +140,11 @@ export function planSecurityGroup(
       ...refused.keys(),
       ...closing.filter((uid) => isComing(uid) && stateOf(group) === "succeeded"),
     ]),
-    overexposed: forwarding.union(
-      new Set(active.filter(isOnWrongSide).map(({ uid }) => uid)).intersection(unsettled),
-    ),
+    overexposed: new Set([
+      ...forwarding,
+      ...active.filter((model) => isOnWrongSide(model) && unsettled.has(model.uid)).map(({ uid }) => uid),
+      ...models.filter(isOpenToNetwork).map(({ uid }) => uid),
+    ]),
     stuck: new Set([...refused.keys(), ...[...requesters].filter(failure)]),
     unguarded: new Set(lacking.map(({ address }) => address)),
   };
@@ -154,6 +156,15 @@ function hasRules({ settings: { access }, trail }: ServiceModel): boolean {
 
 const isOnWrongSide = ({ settings, currents }: ServiceModel): boolean =>
   settings.internal && currents.some(({ loadBalancer, rules }) => !loadBalancer.internal && rules.length > 0);
+
+/** Whether a private address forwards what is no longer asked for. Azure's default rules admit the network there. */
+function isOpenToNetwork(model: ServiceModel): boolean {
+  const { service, settings, currents } = model;
+  if (service.spec.intent === "release" || settings.haPorts) return false;
+  if (!currents.some(({ loadBalancer, rules }) => loadBalancer.internal && rules.length > 0)) return false;
+  const isStale = ({ forwarded, declared }: Ports) => !forwarded.isSubsetOf(declared);
+  return !settings.internal || Object.values(portsOfService(model)).some(isStale);
+}
 
 /** The Services that the rules admit too much to, on their ports of that kind. */
 function exposedBy({ uses, excess, missing }: Difference, ports: keyof Ports): string[] {
