@@ -8,8 +8,11 @@ import type { ClusterExtras, ClusterState } from "../cluster/state.ts";
 
 /** What the controller does for a cloud's load balancer reconciler: watches, finalizers, status and Events. */
 export interface LoadBalancerHost {
-  /** Resolves once the caches are complete. `onChange` is then called whenever `state()` changes. */
-  watch(onChange: () => void, extras?: ClusterExtras): Promise<void>;
+  /**
+   * Resolves once the caches are complete. `onChange` is then called whenever `state()` changes. An `echo` is the
+   * result of a verdict, such as a Service's new address, so nothing waits for a plan that knows of it.
+   */
+  watch(onChange: (change?: { echo: boolean }) => void, extras?: ClusterExtras): Promise<void>;
   state(): ClusterState;
   /** Cheap to repeat. A verdict on a `service.spec` that has since been replaced is ignored. */
   report(service: Service, verdict: Verdict): void;

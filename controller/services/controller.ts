@@ -18,6 +18,8 @@ import { Reporter, type ReporterContext } from "./reporter.ts";
 /** In a burst, what each Service waits for is written no faster than this. */
 const ASIDE_GAP_MS = 100;
 
+type OnChange = Parameters<LoadBalancerHost["watch"]>[0];
+
 export async function runServices(context: LoopContext): Promise<void> {
   await context.cloud.runLoadBalancers(new ServiceHost(context), context.signal);
 }
@@ -34,7 +36,7 @@ class ServiceHost implements LoadBalancerHost {
   #departures: Departures | undefined;
   #services: readonly Service[] | undefined;
   #nodes: ClusterState["nodes"] | undefined;
-  #onChange: (() => void) | undefined;
+  #onChange: OnChange | undefined;
   #counting = false;
 
   constructor(context: LoopContext) {
@@ -50,7 +52,7 @@ class ServiceHost implements LoadBalancerHost {
     this.clock = context.clock;
   }
 
-  async watch(onChange: () => void, extras: ClusterExtras = {}): Promise<void> {
+  async watch(onChange: OnChange, extras: ClusterExtras = {}): Promise<void> {
     const { kube, log, nodes, signal } = this.#context;
     const services = new Informer<V1Service, Service>({
       kube,
@@ -101,10 +103,12 @@ class ServiceHost implements LoadBalancerHost {
   }
 
   #serviceChanged(next: Service | undefined, previous: Service | undefined): void {
+    let echo = false;
     if (previous && previous.uid !== next?.uid) {
       const reporter = this.#reporters.get(previous.uid);
       reporter?.vanish();
       if (reporter?.finished) this.#forget(previous.uid);
+      echo = !next && reporter?.finished === true;
     }
     if (next) {
       const reporter = this.#reporters.get(next.uid);
@@ -112,16 +116,12 @@ class ServiceHost implements LoadBalancerHost {
       const same = before !== undefined && isDeepStrictEqual(before.spec, next.spec);
       if (reporter) reporter.update(same ? { ...next, spec: before.spec } : next);
       else this.#reporters.set(next.uid, new Reporter(next, this.#reporterContext));
+      echo = same && before.hasFinalizer === next.hasFinalizer;
       // No cloud reads the conditions, and most changes are our own writes of them.
-      if (
-        same &&
-        before.hasFinalizer === next.hasFinalizer &&
-        isDeepStrictEqual(before.ingress, next.ingress)
-      )
-        return;
+      if (echo && isDeepStrictEqual(before?.ingress, next.ingress)) return;
     }
     this.#services = undefined;
-    this.#onChange?.();
+    this.#onChange?.({ echo });
   }
 
   #forget(uid: string): void {

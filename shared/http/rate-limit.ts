@@ -23,6 +23,13 @@ export class TokenBucket {
     return true;
   }
 
+  /** How long until `count` tokens are there, or the bucket is full, if none is taken meanwhile. */
+  msUntil(count: number): number {
+    if (this.#perMs <= 0) return 0;
+    this.#refill();
+    return Math.max(Math.min(count, this.#burst) - this.#tokens, 0) / this.#perMs;
+  }
+
   /** Waits for a token. Callers are served in order, because each reserves its own at once. */
   async take(signal: AbortSignal): Promise<void> {
     if (this.#perMs <= 0) return;

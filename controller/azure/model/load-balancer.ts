@@ -84,6 +84,13 @@ export class LoadBalancer {
     return this.#frontendsByAddress.keys();
   }
 
+  /** The name prefixes that its frontends, rules and probes have. */
+  get owners(): Set<string | undefined> {
+    return new Set(
+      [this.#frontendsByOwner, this.#rulesByOwner, this.#probesByOwner].flatMap((by) => [...by.keys()]),
+    );
+  }
+
   idOf(part: Part, name: string): string {
     return `${this.id}/${part}/${name}`;
   }

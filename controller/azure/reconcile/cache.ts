@@ -15,6 +15,8 @@ import { Fetcher, readError } from "./fetch.ts";
 const NAMES_WHILE_BEHIND = 5;
 
 const PAGE_SIZE = 100;
+/** Writes that end within this of each other share a read. */
+const TOGETHER_MS = 5;
 
 /** A Retry-After begins and ends inside the client, so it is looked for this often. */
 export const THROTTLE_POLL_MS = 1000;
@@ -144,7 +146,7 @@ export class Cache {
       this.#schedules.get(keyOf(id))?.hurry();
     }
     // A success changes no plan until a read shows it.
-    if (outcome.succeeded && !known) this.#readDue();
+    if (outcome.succeeded && !known) this.#wakeIn(TOGETHER_MS);
     else this.#context.onChange();
   }
 
@@ -171,8 +173,7 @@ export class Cache {
   }
 
   #readDue(): void {
-    const { arm, clock, signal, onChange } = this.#context;
-    this.#cancelTimer?.();
+    const { clock, signal } = this.#context;
     if (signal.aborted) return;
     const now = clock.now();
     const written = new Set(this.writes.map(({ outdates }) => keyOf(outdates[0].id)));
@@ -186,12 +187,18 @@ export class Cache {
       if (!schedule.reading && schedule.dueAt <= now) void this.#read(key, schedule);
       next = Math.min(next, schedule.reading ? now + THROTTLE_POLL_MS : schedule.dueAt);
     }
+    this.#wakeIn(next - now);
+  }
+
+  #wakeIn(ms: number): void {
+    const { arm, clock, onChange } = this.#context;
     const wake = () => {
       if (this.#schedules.values().some(({ reading, scope }) => reading && arm.pausedUntil("GET", scope.id)))
         onChange();
       this.#readDue();
     };
-    this.#cancelTimer = next < Infinity ? clock.after(next - now, wake) : undefined;
+    this.#cancelTimer?.();
+    this.#cancelTimer = ms < Infinity ? clock.after(ms, wake) : undefined;
   }
 
   async #read(key: string, schedule: ReadSchedule): Promise<void> {

@@ -13,8 +13,9 @@ import type { LoadBalancerResource } from "../model/resources.ts";
 import { plan } from "../plan/plan.ts";
 import { forNodes, NODES, type History, type Write } from "../plan/types.ts";
 import { countLeaks } from "../plan/current/leaks.ts";
-import { Cache, THROTTLE_POLL_MS } from "./cache.ts";
+import { Cache } from "./cache.ts";
 import { ClusterHistory } from "./history.ts";
+import { Pacing } from "./pacing.ts";
 import { PlanMemory } from "./plan-memory.ts";
 import { Writer } from "./writer.ts";
 import { Locker } from "./locker.ts";
@@ -22,6 +23,8 @@ import { Reports } from "./reports.ts";
 import { extrasFor } from "./extras.ts";
 import { PathChecks } from "./path-checks.ts";
 
+/** The addresses of a burst come back from the API server one by one, and can share a plan. */
+const ECHO_MS = 3000;
 /** However short the resync period is. */
 const MIN_LONGEST_WAIT_MS = 30_000;
 
@@ -32,10 +35,6 @@ export async function runLoadBalancers(
 ): Promise<void> {
   await new Reconciler(azure, host, signal).run();
 }
-
-/** Changes that come together are planned together. The dearer a plan and the longer they keep coming, the more share one. */
-const gapBetweenPlans = (spentMs: number, busyMs: number): number =>
-  Math.max(5, spentMs, Math.min(busyMs / 8, 8 * spentMs), 3 * (spentMs - 40));
 
 /** VMs and zones hardly change by themselves, and their lists are long. */
 const isSlowToChange = ({ id }: ReadTarget): boolean =>
@@ -62,9 +61,12 @@ class Reconciler {
 
   #nodes: ClusterState["nodes"] | undefined;
   #hasWritten = false;
-  #hasNews = true;
-  readonly #onChange = (): void => {
-    this.#hasNews = true;
+  /** When the plan that the latest news calls for is due. */
+  #newsAt = 0;
+  readonly #onChange = ({ echo } = { echo: false }): void => {
+    const at = this.#azure.clock.now() + (echo ? ECHO_MS : 0);
+    if (at >= this.#newsAt) return;
+    this.#newsAt = at;
     this.#trigger.fire();
   };
   #resync = { count: 0, at: Infinity };
@@ -92,26 +94,20 @@ class Reconciler {
     const { clock } = this.#azure;
     await this.#host.watch(this.#onChange, extrasFor(this.#azure));
     this.#resync.at = clock.now() + this.#host.resyncMs;
+    const pacing = new Pacing(clock);
     let [dueAt, writesDue] = [0, false];
-    for (let busySince = clock.now(), last = 0; !this.#signal.aborted;) {
-      const began = clock.now();
-      // Otherwise it is only time to release the Lease.
-      if (this.#hasNews || writesDue || began >= dueAt) ({ dueAt, writesDue } = this.#step(began));
-      const took = clock.now() - began;
-      // One slow step, such as the first or a resync's, says nothing of the next.
-      const spent = Math.min(took, last);
-      last = took;
+    while (!this.#signal.aborted) {
+      if (writesDue || clock.now() >= Math.min(dueAt, this.#newsAt))
+        ({ dueAt, writesDue } = pacing.time((now) => this.#step(now)));
       const lockerAt = await this.#locker.follow({ due: writesDue, running: this.#cache.writes.length > 0 });
-      await this.#trigger.wait(this.#signal, Math.min(dueAt, lockerAt) - clock.now());
-      const idle = clock.now() - began - took;
-      if (idle > Math.max(8 * spent, 50)) busySince = clock.now();
-      await pause(gapBetweenPlans(spent, clock.now() - busySince) - idle, this.#signal, clock);
+      await this.#trigger.wait(this.#signal, Math.min(dueAt, this.#newsAt, lockerAt) - clock.now());
+      await pause(pacing.waitMs(), this.#signal, clock);
     }
   }
 
   #step(now: number): { dueAt: number; writesDue: boolean } {
     const [cache, history, memory, writer] = [this.#cache, this.#history, this.#memory, this.#writer];
-    this.#hasNews = false;
+    this.#newsAt = Infinity;
     const { cluster, nodeStarted } = history.observe(this.#host.state());
     if (nodeStarted) cache.hurry();
     const resyncs = now >= this.#resync.at;
@@ -135,7 +131,7 @@ class Reconciler {
     });
     history.learn(next);
     writer.retain(next.outstanding, (uid) => !next.planned.has(uid) && history.plannedAt(uid) < Infinity);
-    const { ready, paused } = writer.select(next.writes);
+    const { ready, dueAt: writeAt } = writer.select(next.writes);
     const byUid = new Map(ready.length > 0 ? cluster.services.map((service) => [service.uid, service]) : []);
     const started = this.#locker.held ? ready : [];
     for (const write of started)
@@ -156,9 +152,8 @@ class Reconciler {
     this.#reports.send(cluster.services, { ...next, verdicts }, quiet);
     if (quiet && next.network.complete) leaks.set(countLeaks(next.network));
     cache.satisfy(next.needs);
-    const pollAt = paused ? now + THROTTLE_POLL_MS : Infinity;
     return {
-      dueAt: Math.min(pollAt, this.#resync.at, writer.batches.nextRetryAt, history.dueAt, memory.dueAt),
+      dueAt: Math.min(writeAt, this.#resync.at, history.dueAt, memory.dueAt),
       writesDue: ready.length > 0,
     };
   }

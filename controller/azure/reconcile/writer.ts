@@ -10,14 +10,14 @@ import { REPAIR, UPKEEP, type Write } from "../plan/types.ts";
 import { tagChanges } from "../model/tags.ts";
 import { describeChange } from "../model/changes.ts";
 import { Batches } from "./batches.ts";
-import type { CacheContext, Cache } from "./cache.ts";
+import { THROTTLE_POLL_MS, type CacheContext, type Cache } from "./cache.ts";
 import { Gathering } from "./gathering.ts";
+import { Rounds } from "./rounds.ts";
 import { isDeletion } from "./stale-reads.ts";
 import { mayHaveEffect, failureOf } from "./failures.ts";
 
 /** So that a flood of these leaves room in Azure's write budget for the load balancer itself. */
 const MAX_AT_ONCE: Partial<Record<Kind, number>> = {
-  "public IP": 100,
   "scale set instance": 50,
   "network interface": 50,
 };
@@ -41,6 +41,7 @@ export class Writer {
   readonly #cache: Cache;
   readonly #longestWaitMs: number;
   readonly #gathering: Gathering;
+  readonly #rounds: Rounds;
   /** When each running write was planned. */
   readonly #plannedAt = new WeakMap<Write, number>();
   readonly #last = new Map<string, LastWrite>();
@@ -50,6 +51,7 @@ export class Writer {
     this.#cache = cache;
     this.#longestWaitMs = longestWaitMs;
     this.#gathering = new Gathering(context.clock);
+    this.#rounds = new Rounds(context.arm, context.clock);
     this.batches = new Batches(context.clock, longestWaitMs);
   }
 
@@ -57,19 +59,24 @@ export class Writer {
     return this.#plannedAt.get(write) ?? 0;
   }
 
-  /** The writes that can start now. One that would only sit out a Retry-After is better planned anew after it. */
-  select(writes: readonly Write[]): { ready: Write[]; paused: boolean } {
+  /**
+   * The writes that can start now, and when to ask again. One that would only sit out a Retry-After is better planned
+   * anew after it.
+   */
+  select(writes: readonly Write[]): { ready: Write[]; dueAt: number } {
     const running = new Map(
       Array.from(
         Map.groupBy(this.#cache.writes, ({ kind }) => kind),
         ([kind, { length }]) => [kind, length],
       ),
     );
+    const runningIps = running.get("public IP") ?? 0;
     const taken = new Set<string>();
     // Closing goes first. A load balancer and its pools share one writer, so whichever has waited longest is next.
     const turn = ({ id, kind }: Write) =>
       kind === "security group" ? -2 : (this.#last.get(keyOf(id))?.at ?? (kind === "load balancer" ? -1 : 0));
-    const result = { ready: [] as Write[], paused: false };
+    const ready: Write[] = [];
+    let pollAt = Infinity;
     for (const write of writes.toSorted((a, b) => turn(a) - turn(b))) {
       const { kind, resource, method, id, requesters } = write;
       const count = running.get(kind) ?? 0;
@@ -79,16 +86,17 @@ export class Writer {
         count >= (MAX_AT_ONCE[kind] ?? Infinity)
       )
         continue;
-      if (this.#context.arm.pausedUntil(method, id)) result.paused = true;
+      if (this.#context.arm.pausedUntil(method, id)) pollAt = this.#context.clock.now() + THROTTLE_POLL_MS;
       else if (this.batches.isForegone(keyOf(id), requesters, () => digestOf(write, this.#cache.find(write))))
         this.#context.onChange();
       else {
         running.set(kind, count + 1);
         taken.add(keyOf(resource));
-        result.ready.push(write);
+        ready.push(write);
       }
     }
-    return result;
+    const admitted = this.#rounds.admit(ready, runningIps);
+    return { ready: admitted, dueAt: Math.min(pollAt, this.#rounds.dueAt, this.batches.nextRetryAt) };
   }
 
   /** It never rejects: a failure goes into the next plan. `services` has the keys of those that it is for. */

@@ -82,4 +82,6 @@ export interface Arm {
   write(request: ArmWrite, signal: AbortSignal): Promise<WriteResult>;
   /** Until when such a request would wait for a Retry-After. Undefined if it would go now. */
   pausedUntil(method: ArmMethod, id: string): Date | undefined;
+  /** How long until Azure's documented limits have room for so many such requests at once. */
+  msUntilRoom(method: ArmMethod, id: string, count: number): number;
 }

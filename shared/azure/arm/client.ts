@@ -118,6 +118,10 @@ export class ArmClient implements Arm {
     return this.#options.throttle.pausedUntil(method, targetOf(id));
   }
 
+  msUntilRoom(method: ArmMethod, id: string, count: number): number {
+    return this.#options.throttle.msUntilRoom(method, targetOf(id), count);
+  }
+
   #request(method: ArmRequest["method"], id: string, query?: Query): ArmRequest {
     const target = targetOf(id);
     const version = apiVersionOf(target, this.#options.azureStack);

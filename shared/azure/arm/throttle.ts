@@ -36,7 +36,8 @@ function isTopList({ isCollection, type }: Target): boolean {
 /** One for the process, so that a config reload forgets no wait. */
 export class Throttle {
   readonly #clock: Clock;
-  readonly #buckets = new Map<string, TokenBucket>();
+  /** By subscription, one for each limit. */
+  readonly #buckets = new Map<string, readonly TokenBucket[]>();
   readonly #pauses = new Map<string, { readonly until: number; readonly date: Date }>();
 
   constructor(clock = systemClock) {
@@ -55,14 +56,12 @@ export class Throttle {
       await pause(Math.ceil(paused.until - clock.now()), signal, clock);
       signal.throwIfAborted();
     }
-    const kind = method === "GET" ? "read" : method === "DELETE" ? "delete" : "write";
-    for (const [index, { size, perSecond, covers }] of LIMITS.entries()) {
-      if (!covers(kind, target)) continue;
-      const name = `${target.subscription} ${index}`;
-      const bucket = this.#buckets.get(name) ?? new TokenBucket(perSecond, size * HEADROOM, clock);
-      this.#buckets.set(name, bucket);
-      await bucket.take(signal);
-    }
+    for (const bucket of this.#bucketsOf(method, target)) await bucket.take(signal);
+  }
+
+  /** How long until the buckets would admit so many such requests at once. */
+  msUntilRoom(method: ArmMethod, target: Target, count: number): number {
+    return Math.max(0, ...this.#bucketsOf(method, target).map((bucket) => bucket.msUntil(count)));
   }
 
   /** Holds back what shares `scope` with such a request. Returns false if that was paused already. */
@@ -75,6 +74,15 @@ export class Throttle {
     const date = new Date(this.#clock.date().getTime() + waitMs);
     if (!earlier || earlier.until < now + waitMs) this.#pauses.set(key, { until: now + waitMs, date });
     return !earlier;
+  }
+
+  #bucketsOf(method: ArmMethod, target: Target): TokenBucket[] {
+    const kind = method === "GET" ? "read" : method === "DELETE" ? "delete" : "write";
+    const all =
+      this.#buckets.get(target.subscription) ??
+      LIMITS.map(({ size, perSecond }) => new TokenBucket(perSecond, size * HEADROOM, this.#clock));
+    this.#buckets.set(target.subscription, all);
+    return all.filter((_, at) => LIMITS[at]?.covers(kind, target));
   }
 
   #pauseOf(method: ArmMethod, target: Target) {

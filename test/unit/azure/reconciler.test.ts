@@ -36,6 +36,7 @@ function fakeAzure(...resources) {
   const note = (method, id) => azure.calls.push(`${method} ${id.split("/").at(-1)}`);
   azure.arm = {
     pausedUntil: (method) => (method === "GET" ? undefined : azure.paused),
+    msUntilRoom: () => 0,
     async get(id) {
       note("GET", id);
       return (azure.stale ?? azure.items).get(id.toLowerCase());
@@ -324,7 +325,7 @@ describe("the reconciler", () => {
     const azure = fakeAzure(resource(GROUP_ID));
     let [state, changed, lease] = [{ services: [], nodes: [] }, () => {}, undefined];
     const verdicts = new Map();
-    const events = [];
+    const [events, reported] = [[], []];
     const set = (services) => ((state = { ...state, services }), changed());
     const store = async (_, body) => (lease = body);
     const kube = { get: async () => lease, create: store, replace: store, fork: () => kube };
@@ -334,6 +335,7 @@ describe("the reconciler", () => {
       announce: (_, { reason }) => events.push(reason),
       report(service, verdict) {
         verdicts.set(service.name, verdict);
+        reported.push(service.name);
         if (verdict.state === "released" && state.services.includes(service))
           set(state.services.filter((item) => item !== service));
       },
@@ -351,8 +353,22 @@ describe("the reconciler", () => {
       set([...state.services.filter(({ uid }) => uid !== service.uid), service]),
       after(500)
     );
-    return { azure, put, verdicts, events, holder: () => lease?.spec.holderIdentity };
+    return { azure, put, verdicts, events, reported, holder: () => lease?.spec.holderIdentity };
   }
+
+  test("a resync that finds all as it was costs one plan", async () => {
+    const { azure, put, reported } = await start();
+    await put(svc("web"));
+    await after(60_000);
+    const [reads, plans] = [azure.calls.length, reported.length];
+    await after(60_000);
+    expect(azure.calls.slice(reads).sort()).toEqual([
+      "GET nsg",
+      "LIST loadBalancers",
+      "LIST publicIPAddresses",
+    ]);
+    expect(reported.length - plans).toBe(1);
+  });
 
   test("lets a burst's addresses gather for one write, but keeps no lone Service waiting", async () => {
     const { azure, put, verdicts } = await start();

@@ -7,7 +7,8 @@ import { taggedServices } from "../../model/tags.ts";
 import { LoadBalancer, loadBalancerOf } from "../../model/load-balancer.ts";
 import { listOf, single, type ReadTarget } from "../../model/read-targets.ts";
 import { rulesByAddress, type PlacedRule } from "../../model/security-rules.ts";
-import { namePrefixFor } from "../../model/names.ts";
+import type { LoadBalancerEntry } from "../../../../shared/azure/config/config.ts";
+import { INTERNAL_SUFFIX, namePrefixFor } from "../../model/names.ts";
 import { Reuse } from "../../model/reuse.ts";
 import {
   isOurLoadBalancer,
@@ -38,6 +39,7 @@ export class Network {
   };
   /** All that exist in the resource group, whoever made them. */
   readonly existing: readonly LoadBalancer[];
+  readonly unconfirmed: readonly LoadBalancer[];
   readonly securityGroup: SecurityGroup | undefined;
   /** Its managed rules, by destination. */
   readonly rulesAt: ReadonlyMap<string, readonly PlacedRule[]>;
@@ -45,7 +47,8 @@ export class Network {
   readonly namePrefixes: ReadonlySet<string>;
   readonly #builder: PlanBuilder;
   readonly #loadBalancers = new Map<string, LoadBalancer>();
-  readonly #holders = new Map<string, LoadBalancer[]>();
+  readonly #holders: ReturnType<typeof indexHolders>;
+  readonly #configured: Record<string, ReadonlyMap<LoadBalancerEntry, LoadBalancer>> = {};
   readonly #ips = new Map<string, IpIndex>();
   readonly #usualIps: IpIndex | undefined;
 
@@ -67,9 +70,8 @@ export class Network {
     this.existing = [...this.#loadBalancers.values()].sort((a, b) =>
       keyOf(a.name) < keyOf(b.name) ? -1 : 1,
     );
-    for (const loadBalancer of this.existing)
-      for (const key of loadBalancer.addresses)
-        this.#holders.set(key, [...this.holdersOf(key), loadBalancer]);
+    this.#holders = holders.get(ids, this.existing, () => indexHolders(this.existing));
+    this.unconfirmed = this.existing.filter(({ confirmed }) => !confirmed);
     [this.securityGroup] = builder.read<SecurityGroup>(this.scopes.securityGroup).items.values();
     this.rulesAt = this.securityGroup ? rulesByAddress(this.securityGroup) : new Map();
     this.#usualIps = this.ipsIn(ids.publicIps());
@@ -89,6 +91,15 @@ export class Network {
       this.#loadBalancers.get(keyOf(name)) ?? new LoadBalancer(`${this.#builder.ids.loadBalancers}/${name}`);
     this.#loadBalancers.set(keyOf(name), found);
     return found;
+  }
+
+  /** The public or the internal load balancer of each entry of the config. */
+  configured(internal: boolean): ReadonlyMap<LoadBalancerEntry, LoadBalancer> {
+    const suffix = internal ? INTERNAL_SUFFIX : "";
+    const entries = this.#builder.config.multipleStandardLoadBalancerConfigurations;
+    return (this.#configured[suffix] ??= new Map(
+      entries.map((entry) => [entry, this.loadBalancer(entry.name + suffix)]),
+    ));
   }
 
   /** Whether the config names it. A pool with the cluster's name proves nothing. */
@@ -138,7 +149,12 @@ export class Network {
 
   /** The load balancers with a frontend at a public IP (by ID) or a private address. */
   holdersOf(ipOrAddress: string): readonly LoadBalancer[] {
-    return this.#holders.get(keyOf(ipOrAddress)) ?? [];
+    return this.#holders.byAddress.get(keyOf(ipOrAddress)) ?? [];
+  }
+
+  /** The load balancers with anything that is named for a Service. */
+  holdersFor(namePrefix: string): readonly LoadBalancer[] {
+    return this.#holders.byOwner.get(namePrefix) ?? [];
   }
 
   /** The frontend that has a public IP (by ID) or a private address. Another network may have the same private one. */
@@ -152,6 +168,18 @@ export class Network {
     }
     return undefined;
   }
+}
+
+const holders = new Reuse<ReturnType<typeof indexHolders>>();
+
+function indexHolders(loadBalancers: readonly LoadBalancer[]) {
+  const by = <K>(keysOf: (loadBalancer: LoadBalancer) => Iterable<K>) => {
+    const index = new Map<K, readonly LoadBalancer[]>();
+    for (const loadBalancer of loadBalancers)
+      for (const key of keysOf(loadBalancer)) index.set(key, [...(index.get(key) ?? []), loadBalancer]);
+    return index;
+  };
+  return { byAddress: by(({ addresses }) => addresses), byOwner: by(({ owners }) => owners) };
 }
 
 const ipIndexes = new Reuse<IpIndex>();

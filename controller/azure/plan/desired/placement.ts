@@ -18,9 +18,10 @@ export function place(
   reservations: Reservations,
 ): LoadBalancer {
   const { config, clusterName, history } = builder;
-  const loadBalancerOf = (name: string) =>
-    network.loadBalancer(name + (model.settings.internal ? INTERNAL_SUFFIX : ""));
-  if (!hasSeveralLoadBalancers(config)) return loadBalancerOf(config.loadBalancerName || clusterName);
+  if (!hasSeveralLoadBalancers(config))
+    return network.loadBalancer(
+      (config.loadBalancerName || clusterName) + (model.settings.internal ? INTERNAL_SUFFIX : ""),
+    );
 
   const problem = placementProblem(model.service.spec, model.settings, config);
   if (problem && !pinsAddress(model.service.spec, model.settings))
@@ -35,9 +36,10 @@ export function place(
     .map(({ loadBalancer }) => loadBalancer);
   const running = history.placedOn(model.uid);
   if (running !== undefined) own.push(network.loadBalancer(nameOf(running)));
-  const eligible = eligibleEntries(builder, model, ({ name }) => own.includes(loadBalancerOf(name))).map(
-    ({ name }) => loadBalancerOf(name),
-  );
+  const all = network.configured(model.settings.internal);
+  const eligible = eligibleEntries(builder, model, (entry) =>
+    own.includes(all.get(entry) as LoadBalancer),
+  ).map((entry) => all.get(entry) as LoadBalancer);
 
   const pinnedTo = pinnedLoadBalancer(network, model, reservations);
   if (pinnedTo && !eligible.includes(pinnedTo)) {
@@ -45,15 +47,20 @@ export function place(
       `The pinned address is on load balancer ${pinnedTo.name}, which does not take this Service. Change its labels, or the address.`,
     );
   }
-  const wanted = eligible.filter((loadBalancer) => reservations.isWanted(loadBalancer));
   return (
     pinnedTo ??
     eligible.find((loadBalancer) => own.includes(loadBalancer)) ??
-    wanted.find((loadBalancer) => reservations.ruleCount(loadBalancer) === 0) ??
-    eligible.find((loadBalancer) => !wanted.includes(loadBalancer)) ??
-    wanted
-      .toSorted((a, b) => (a.name < b.name ? -1 : 1))
-      .reduce((a, b) => (reservations.ruleCount(b) < reservations.ruleCount(a) ? b : a))
+    leastUsed(eligible, reservations)
+  );
+}
+
+/** An empty one, else one that has yet to be made, else the first by name of those with the fewest rules. */
+function leastUsed(eligible: readonly LoadBalancer[], reservations: Reservations): LoadBalancer {
+  const count = (loadBalancer: LoadBalancer) => reservations.ruleCount(loadBalancer);
+  return (
+    eligible.find((loadBalancer) => reservations.isWanted(loadBalancer) && count(loadBalancer) === 0) ??
+    eligible.find((loadBalancer) => !reservations.isWanted(loadBalancer)) ??
+    eligible.reduce((a, b) => ((count(b) - count(a) || (b.name < a.name ? -1 : 1)) < 0 ? b : a))
   );
 }
 

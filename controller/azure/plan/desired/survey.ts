@@ -38,20 +38,17 @@ export function survey(
   const settings = settingsOf(builder, network, service);
   const trail = trailOf(builder, service);
   const chosenIps = settings.internal ? [] : findIps(builder, network, { service, settings, namePrefix });
-  const subject = { service, namePrefix, settings, trail, chosenIps };
-  const inputs = [
-    ...[
-      builder.config,
-      builder.clusterName,
-      settings,
-      trail.blind,
-      ...trail.addresses,
-      0,
-      ...trail.loadBalancers,
-    ],
-    ...network.existing.flatMap((item) => [item, item.confirmed || network.lastConfirmed(item.id)]),
-    ...[...chosenIps, 0, ...indexes.flatMap(({ byService }) => byService.get(keyOf(service.key)) ?? [])],
-  ];
+  const pins = settings.internal
+    ? service.spec.families.flatMap((family) => settings.address[family].pinned ?? [])
+    : chosenIps.map(({ id }) => id);
+  // Only these can matter to it, so that a write to any other leaves what was found as it is.
+  const near = new Set(network.holdersFor(namePrefix));
+  for (const pin of pins) for (const holder of network.holdersOf(pin)) near.add(holder);
+  const subject = { service, namePrefix, settings, trail, chosenIps, pins, near };
+  const inputs: unknown[] = [builder.config, builder.clusterName, settings, trail.blind];
+  inputs.push(...trail.addresses, 0, ...trail.loadBalancers, 0, ...near, 0, ...chosenIps, 0);
+  for (const item of network.unconfirmed) inputs.push(item, network.lastConfirmed(item.id));
+  for (const { byService } of indexes) inputs.push(...(byService.get(keyOf(service.key)) ?? []));
   const { currents, doubted, ownIps, groups } = found.get(service, inputs, () =>
     find(builder, network, subject, indexes),
   );
@@ -74,29 +71,22 @@ export function survey(
   return { model, groups };
 }
 
-function find(
-  builder: PlanBuilder,
-  network: Network,
-  {
-    service,
-    namePrefix,
-    settings,
-    trail,
-    chosenIps,
-  }: Pick<ServiceModel, "service" | "namePrefix" | "settings" | "trail" | "chosenIps">,
-  indexes: readonly IpIndex[],
-) {
-  const pins = settings.internal
-    ? service.spec.families.flatMap((family) => settings.address[family].pinned ?? [])
-    : chosenIps.map(({ id }) => id);
-  const holders = pins.flatMap((pin) => network.holdersOf(pin));
+interface Subject extends Pick<ServiceModel, "service" | "namePrefix" | "settings" | "trail" | "chosenIps"> {
+  /** The public IPs, by ID, or the private addresses that its settings point at. */
+  readonly pins: readonly string[];
+  /** The load balancers with one of those, or with anything that is named for it. */
+  readonly near: ReadonlySet<LoadBalancer>;
+}
+
+function find(builder: PlanBuilder, network: Network, subject: Subject, indexes: readonly IpIndex[]) {
+  const { service, namePrefix, settings, trail, chosenIps, pins, near } = subject;
   const currents = network.existing.flatMap((loadBalancer): Current[] => {
+    if (!near.has(loadBalancer)) return [];
     const { frontends, rules, probes } = loadBalancer.namedFor(namePrefix);
     const carrying = rules.map(({ properties }) =>
       loadBalancer.frontend(targetOf(properties.frontendIPConfiguration)),
     );
-    const isPinned = holders.includes(loadBalancer) && network.isOurs(loadBalancer);
-    const pinned = isPinned ? pins.map((pin) => loadBalancer.frontendAt(pin)) : [];
+    const pinned = network.isOurs(loadBalancer) ? pins.map((pin) => loadBalancer.frontendAt(pin)) : [];
     const all = [...frontends, ...carrying, ...pinned].filter((item) => item !== undefined);
     return all.length + probes.length > 0
       ? [{ loadBalancer, frontends: [...new Set(all)], rules, probes }]
@@ -128,7 +118,7 @@ function find(
   ];
   return {
     currents,
-    doubted: network.existing.filter((loadBalancer) =>
+    doubted: network.unconfirmed.filter((loadBalancer) =>
       mayForward(network, loadBalancer, service, settings, trail),
     ),
     ownIps: collections.flatMap((collection) => ownIn(network.ipsIn(collection))),
@@ -156,7 +146,6 @@ function mayForward(
   settings: Settings,
   trail: Trail,
 ): boolean {
-  if (loadBalancer.confirmed) return false;
   if (
     isNamedOn(loadBalancer, namePrefixFor(service.uid)) ||
     trail.loadBalancers.has(keyOf(loadBalancer.name))

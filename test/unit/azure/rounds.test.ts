@@ -1,0 +1,58 @@
+// Public IPs against the client's real buckets, on a clock that the test moves.
+import { expect, test } from "vitest";
+import { Rounds } from "../../../controller/azure/reconcile/rounds.ts";
+import { targetOf } from "../../../shared/azure/arm/target.ts";
+import { Throttle } from "../../../shared/azure/arm/throttle.ts";
+import { NETWORK } from "./model.ts";
+
+const ips = (count, method = "PUT") =>
+  Array.from({ length: count }, (_, at) => ({
+    kind: "public IP",
+    method,
+    id: `${NETWORK}/publicIPAddresses/${method}-${at}`,
+  }));
+const GROUP = { kind: "security group", method: "PUT", id: `${NETWORK}/networkSecurityGroups/nsg` };
+
+function open() {
+  const clock = { at: 0, now: () => clock.at, after: () => () => {} };
+  const throttle = new Throttle(clock);
+  const arm = { msUntilRoom: (method, id, count) => throttle.msUntilRoom(method, targetOf(id), count) };
+  const rounds = new Rounds(arm, clock);
+  const { signal } = new AbortController();
+  /** Sends what is admitted, and counts it. */
+  const send = async (writes, running = 0) => {
+    const admitted = rounds.admit(writes, running);
+    for (const { method, id } of admitted) await throttle.admit(method, targetOf(id), signal);
+    return admitted.length;
+  };
+  return { clock, rounds, send };
+}
+
+test("a flood goes in rounds, each when the budget has room for all of it", async () => {
+  const { clock, rounds, send } = open();
+  expect(await send(ips(400))).toBe(160);
+  // 30 of the 190 are left, and 10 come each second.
+  expect([await send(ips(240)), rounds.dueAt]).toEqual([0, 13_000]);
+  clock.at = 13_000;
+  expect([await send(ips(240)), rounds.dueAt]).toEqual([160, Infinity]);
+  expect([await send(ips(80)), rounds.dueAt]).toEqual([0, 21_000]);
+});
+
+test("a round that waits holds up no other write, no deletion and no handful", async () => {
+  const { rounds, send } = open();
+  await send(ips(160));
+  const deletions = ips(100, "DELETE");
+  expect(rounds.admit([GROUP, ...ips(100), ...deletions], 0)).toEqual([GROUP, ...deletions]);
+  expect(await send(ips(20))).toBe(20);
+});
+
+test("no more than a round is written at once", () => {
+  expect(open().rounds.admit([...ips(15), ...ips(15, "DELETE")], 140)).toHaveLength(20);
+});
+
+test("a round goes after a minute, though others leave no room", () => {
+  const clock = { at: 0, now: () => clock.at };
+  const rounds = new Rounds({ msUntilRoom: () => 45_000 }, clock);
+  const sent = [0, 45_000, 60_000, 60_001].map((at) => ((clock.at = at), rounds.admit(ips(50), 0).length));
+  expect(sent).toEqual([0, 0, 50, 0]);
+});
