@@ -13,7 +13,8 @@ const VERSIONS = 64;
 interface Fact {
   readonly at: number;
   readonly deleted: boolean;
-  readonly createdAt: number | undefined;
+  /** Unset once reads may be believed that lack it. */
+  createdAt: number | undefined;
   /** Etags that our writes have replaced, and the GUIDs of what they have deleted. */
   readonly replaced: readonly string[];
 }
@@ -61,8 +62,11 @@ export class WriteFacts {
 
   /** Whether a read that lacks the resource is behind. `shown` says that an earlier one had it. */
   exists(key: string, shown: boolean): boolean {
-    const createdAt = this.#recent(key)?.createdAt;
-    return createdAt !== undefined && (!shown || this.#clock.now() - createdAt < SPREADING_MS);
+    const fact = this.#recent(key);
+    if (fact?.createdAt === undefined) return false;
+    // It has come and gone, and a later read must not make it a fact again.
+    if (shown && this.#clock.now() - fact.createdAt >= SPREADING_MS) fact.createdAt = undefined;
+    return fact.createdAt !== undefined;
   }
 
   deleted(key: string): boolean {

@@ -231,6 +231,22 @@ describe("the cache", () => {
     expect([shown(), azure.calls.length]).toEqual([undefined, 2]);
   });
 
+  test("expects nothing more of a creation whose resource has come and gone", async () => {
+    const { azure, cache, run, put } = open();
+    const made = write({ create: true });
+    await run();
+    cache.begin(made);
+    put("1");
+    cache.end(made, DONE);
+    await run(20_000);
+    azure.items.clear();
+    await run(0, { since: cache.tick() });
+    cache.begin(made);
+    cache.end(made, { succeeded: false, newVersion: false });
+    await run(2000);
+    expect(cache.writing(id)).toBe(false);
+  });
+
   test("keeps the last confirmed version beside a Failed one", async () => {
     const { cache, run, put, entry } = open(resource(id));
     await run();
