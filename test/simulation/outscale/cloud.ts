@@ -30,7 +30,10 @@ const resourceOf = ({ request }) =>
 function connect(world: World, outscale: Cloud, process: Process) {
   const { time, checker } = world;
   /** By operation, or "" for all of them. */
-  const pausedUntil = new Map<string, number>();
+  const pauses = new Map<string, { from: number; until: number; body: string }>();
+  // A process that wakes up gets all its replies and timers at once, so another call can cross the refusal.
+  const forbids = (pause, body: string) =>
+    pause?.until > time.now() && (pause.from < time.now() || pause.body === body);
   const connection = {
     hostOf: () => "outscale.test",
     async send(message, mayGo, signal) {
@@ -39,7 +42,7 @@ function connect(world: World, outscale: Cloud, process: Process) {
       const beforeSend = () => {
         mayGo();
         if (write) checker.sending(process, operation);
-        if (["", operation].some((scope) => pausedUntil.get(scope) > time.now()))
+        if (["", operation].some((scope) => forbids(pauses.get(scope), body)))
           world.violate(
             "retry-too-early",
             `${process.name} sent ${operation} before the end of a Retry-After`,
@@ -58,11 +61,10 @@ function connect(world: World, outscale: Cloud, process: Process) {
       }
       if (!reply) throw new Error("the connection was reset");
       if (write && [200, 400].includes(reply.status)) checker.attempted(process, operation, body);
-      if (reply.retryAfter)
-        pausedUntil.set(
-          /Code\W+25\b/.test(reply.body) ? operation : "",
-          time.now() + reply.retryAfter * SECOND,
-        );
+      if (reply.retryAfter) {
+        const pause = { from: time.now(), until: time.now() + reply.retryAfter * SECOND, body };
+        pauses.set(/Code\W+25\b/.test(reply.body) ? operation : "", pause);
+      }
       return reply;
     },
   };
