@@ -4,6 +4,7 @@ import { Model, NETWORK, node, resource } from "./model.ts";
 import {
   BY_ADDRESS,
   cluster,
+  due,
   DENY,
   DIRECT,
   DUAL,
@@ -549,6 +550,20 @@ test("a Failed load balancer holds up only the Services that it may forward to",
   web is released
   other is ready at 240.0.0.2
 `);
+});
+
+test("a Service is not released from a Failed load balancer that only its condition still names", () => {
+  const model = cluster({}, svc("resident", INTERNAL));
+  model.setState(ILB, "Failed", { seen: false });
+  const message = "Waiting for load balancer k8s-internal, which is in the Failed state.";
+  model.put({ ...gone("web"), conditions: [{ type: "LoadBalancerReady", status: "False", message }] });
+  model.restart();
+  expect(model.verdict("web").message).toBe("load balancer k8s-internal, which is in the Failed state");
+});
+
+test("a node port that only a failed write forwards is not opened", () => {
+  const model = failedAfter(cluster({}, svc("web", DIRECT)), svc("web", DIRECT, ports(80, 666)));
+  expect(due(model)).not.toContainEqual(expect.stringContaining("nsg"));
 });
 
 test("a Service that was Ready under the last leader cannot be on a Failed load balancer that does not show it", () => {

@@ -213,8 +213,8 @@ describe("a private address is opened", () => {
     ["nor on a second port", "on forwarded ports", () => served(web(80)), web(80, 81)],
     ["freely once all are forwarded", undefined, () => served(web(80)), web(80)],
     [
-      "also if the load balancer has failed since",
-      undefined,
+      "only on confirmed ports if the load balancer has failed since",
+      "on forwarded ports",
       () => inState(served(web(80)), "Failed", ILB),
       web(80),
     ],

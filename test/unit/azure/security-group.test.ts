@@ -314,7 +314,7 @@ test("a node port is closed before its rule changes, unless the security group i
     3. PUT security group nsg for web: + rule Allow Tcp 31000 from Internet to 10.0.0.4, 10.0.0.5
     web is ready at 240.0.0.1
   `);
-  model.history = refusing(GROUP_ID, uidOf("web"));
+  model.history = { ...refusing(GROUP_ID, uidOf("web")), waitedMs: () => 120_000 };
   expect(play(model, svc("web", DIRECT, { ports: [{ port: 80, nodePort: 32000 }] }))).toMatchInlineSnapshot(`
   1. PUT load balancer k8s for web
        ~ rule <web>-TCP-80: backendPort 31000 -> 32000
@@ -477,16 +477,17 @@ test("a busy security group holds back the Services that have rules, and no othe
       svc("guarded", { ...INTERNAL, ...DENY }, { ...FRIENDS, ...ports(81) }),
     ),
   ).toMatchInlineSnapshot(`
-  1. PUT load balancer k8s-internal for inner
-       - rule <inner>-TCP-80: Tcp 80 to port 80 of pool k8s, floating IP
-       + rule <inner>-TCP-81: Tcp 81 to port 81 of pool k8s, floating IP
-       - probe <inner>-TCP-80: Tcp 30080 every 5 s
-       + probe <inner>-TCP-81: Tcp 30081 every 5 s
-  web is waiting: security group nsg, which is in the Updating state
-  inner is ready at 240.0.0.2
-  guarded is waiting, overexposed: security group nsg, which is in the Updating state
-  rechecks networkSecurityGroups/nsg
-`);
+    1. PUT load balancer k8s-internal for inner
+         - rule <inner>-TCP-80: Tcp 80 to port 80 of pool k8s, floating IP
+         + rule <inner>-TCP-81: Tcp 81 to port 81 of pool k8s, floating IP
+         - probe <inner>-TCP-80: Tcp 30080 every 5 s
+         + probe <inner>-TCP-81: Tcp 30081 every 5 s
+    web is waiting: security group nsg, which is in the Updating state
+    inner is ready at 240.0.0.2
+    guarded is waiting, overexposed: security group nsg, which is in the Updating state
+    rechecks networkSecurityGroups/nsg
+    times close guarded: 120 s
+  `);
 });
 
 test("a Failed security group is written again, without what its culprit added", () => {

@@ -79,17 +79,19 @@ describe("the load balancer does not wait for a port to close", () => {
     expect(due(model, svc("a", on("x"), ports(81)))).toEqual(["PUT nsg for a", "PUT k8s for a"]);
   });
 
-  test("in a group that has failed", () => {
+  test("in a group that has failed for two minutes", () => {
     const model = served(svc("web", INTERNAL, FRIENDS));
     model.setState(GROUP_ID, "Failed");
-    expect(due(model, svc("web", INTERNAL, { ...FRIENDS, ...ports(81) }))).toContain(
+    expect(due(model, svc("web", INTERNAL, { ...FRIENDS, ...ports(81) }))).not.toContain(
       "PUT k8s-internal for web",
     );
+    model.history = { waitedMs: () => 120_000 };
+    expect(due(model)).toContain("PUT k8s-internal for web");
   });
 
   test("if Azure refuses that, and HA ports forward it anyway", () => {
     const model = served(svc("web", HA, { ...FRIENDS, ...ports(80, 81) }));
-    model.history = refusing(GROUP_ID, uidOf("web"));
+    model.history = { ...refusing(GROUP_ID, uidOf("web")), waitedMs: () => 120_000 };
     expect(due(model, svc("web", { ...HA, "azure-load-balancer-tcp-idle-timeout": "9" }, FRIENDS))).toEqual([
       "PUT k8s-internal for web",
     ]);

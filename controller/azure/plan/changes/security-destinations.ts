@@ -7,7 +7,7 @@ import { namePrefixOf } from "../../model/names.ts";
 import type { Rule, PublicIp } from "../../model/resources.ts";
 import { userOf, namedFor, addressOfIp } from "../../model/ownership.ts";
 import { INTERNET } from "../../annotations/access.ts";
-import { poolsOf } from "../../model/load-balancer.ts";
+import { loadBalancerOf, poolsOf } from "../../model/load-balancer.ts";
 import { addressMembers } from "../../model/backend-pool.ts";
 import { usesNodePorts, portsOfService, ruleSpecsOf, type Ports } from "../desired/allowed-traffic.ts";
 import type { PlanBuilder } from "../builder.ts";
@@ -28,6 +28,8 @@ export interface DestinationUse extends Ports {
   readonly asks?: readonly RuleSpec[];
   /** Unset, all that it wants may be added. Otherwise only sources on ports that are open already, or also forwarded. */
   readonly adds?: "on forwarded ports" | "on open ports" | "nothing";
+  /** Set if Azure has confirmed only these of the forwarded ports. */
+  readonly confirmed?: ReadonlySet<string>;
   /** Whether a deny rule that exists must stay, because a load balancer may still forward from the address. */
   readonly needsDeny: boolean;
   /** Whether it serves there as an internal Service, so that the virtual network reaches it unless a deny rule stands. */
@@ -68,7 +70,7 @@ export function findUses(
       if (need > Math.max(room, 0)) noRoom.push(model.uid);
       else {
         room -= need;
-        for (const [address, use] of nodeUses(builder, model, atNodes, pools)) own.set(address, use);
+        for (const [address, use] of nodeUses(builder, network, model, atNodes, pools)) own.set(address, use);
       }
     }
     for (const [address, use] of own) {
@@ -125,14 +127,29 @@ function forwardsOldPort({ currents, desired, doubted }: ServiceModel): boolean 
  * At a private address only a load balancing rule shows that a port is ours. So it opens after that rule is there,
  * and closes before the rule goes, and no leader finds a port that it cannot account for.
  */
-function addsAtPrivateAddress({ desired, namePrefix, service }: ServiceModel): DestinationUse["adds"] {
-  // The rules of a failed first write are about to be taken out again.
-  const isNew = !desired?.frontends.some(({ address = "" }) => reportedBy(service).includes(address));
-  if (isNew && desired?.loadBalancer.current && !desired.loadBalancer.confirmed) return "on open ports";
+function addsAtPrivateAddress(
+  network: Network,
+  { desired, namePrefix, service }: ServiceModel,
+  on: "frontendPort" | "backendPort",
+): Pick<DestinationUse, "adds" | "confirmed"> {
+  if (!desired) return { adds: "on forwarded ports" };
+  const { id, current, confirmed } = desired.loadBalancer;
+  // The new rules of a failed write are about to be taken out again.
+  if (current && !confirmed) {
+    const reported = reportedBy(service);
+    if (!desired.frontends.some(({ address = "" }) => reported.includes(address)))
+      return { adds: "on open ports" };
+    const before = network.lastConfirmed(id);
+    const rules = before && loadBalancerOf(id, before).namedFor(namePrefix).rules;
+    if (rules && !rules.some(({ properties }) => properties.frontendPort === 0)) {
+      const ports = rules.map(({ properties }) => portKey(properties.protocol, properties[on] ?? 0));
+      return { adds: "on forwarded ports", confirmed: new Set(ports) };
+    }
+  }
   const keyOfRule = ({ properties: rule }: Rule) =>
     `${portKey(rule.protocol, rule.frontendPort)} ${rule.backendPort ?? 0}`;
-  const present = new Set(desired?.loadBalancer.namedFor(namePrefix).rules.map(keyOfRule));
-  return desired?.rules.every((rule) => present.has(keyOfRule(rule))) ? undefined : "on forwarded ports";
+  const present = new Set(desired.loadBalancer.namedFor(namePrefix).rules.map(keyOfRule));
+  return desired.rules.every((rule) => present.has(keyOfRule(rule))) ? {} : { adds: "on forwarded ports" };
 }
 
 function frontendUses(builder: PlanBuilder, network: Network, model: ServiceModel, pools: Pools): Placed[] {
@@ -187,8 +204,9 @@ function frontendUses(builder: PlanBuilder, network: Network, model: ServiceMode
       [address, { ...use, ...more }],
     ];
     if (wanted.includes(address)) {
-      const adds = settings.internal && next.includes(address) ? addsAtPrivateAddress(model) : undefined;
-      return place({ wants: wantsAt(model, address), needsDeny: use.needsDeny, adds });
+      const isPrivate = settings.internal && next.includes(address);
+      const opens = isPrivate && addsAtPrivateAddress(network, model, "frontendPort");
+      return place({ wants: wantsAt(model, address), needsDeny: use.needsDeny, ...opens });
     }
     if (mode === "unchanged" && !there)
       return place({
@@ -296,7 +314,13 @@ function entriesNeeded(model: ServiceModel, pools: Pools): number {
   return allows.length > 0 ? allows.length * (pools.backendsOf(model)?.length ?? 0) : 0;
 }
 
-function nodeUses({ history }: PlanBuilder, model: ServiceModel, atNodes: NodeRules, pools: Pools): Placed[] {
+function nodeUses(
+  { history }: PlanBuilder,
+  network: Network,
+  model: ServiceModel,
+  atNodes: NodeRules,
+  pools: Pools,
+): Placed[] {
   const { uid, service, settings, mode, currents, trail, blocker } = model;
   const ports = portsOfService(model).nodes;
   const forwards = ports.forwarded.size > 0;
@@ -334,7 +358,7 @@ function nodeUses({ history }: PlanBuilder, model: ServiceModel, atNodes: NodeRu
       return [address, { ...common, wants, adds: adds ?? "on open ports", needsDeny: true }];
     });
   }
-  const opens = adds ?? addsAtPrivateAddress(model);
+  const opens = adds ? { adds } : addsAtPrivateAddress(network, model, "backendPort");
   return [
     ...having.map((address): Placed => [address, { ...common, wants: [], asks, needsDeny }]),
     ...backends.flatMap((node) => {
@@ -342,7 +366,7 @@ function nodeUses({ history }: PlanBuilder, model: ServiceModel, atNodes: NodeRu
       const requester = history.seenAt(node.uid) > model.since ? forNodes(uid) : uid;
       return addressesOf([node]).map((address): Placed => [
         address,
-        { ...common, requester, wants: specs(address), needsDeny, adds: opens },
+        { ...common, requester, wants: specs(address), needsDeny, ...opens },
       ]);
     }),
   ];

@@ -76,7 +76,8 @@ function limit(
       !all.some((other) => other !== use && (other.forwarded.has(key) || other.declared.has(key)));
     return (
       use.adds !== "nothing" &&
-      ((open && own) || (use.adds === "on forwarded ports" && use.forwarded.has(key)))
+      ((open && own) ||
+        (use.adds === "on forwarded ports" && use.forwarded.has(key) && (use.confirmed?.has(key) ?? true)))
     );
   };
   return {

@@ -22,6 +22,9 @@ import { overLimit, DESTINATION_LIMIT } from "./security-limits.ts";
 /** Reads usually return within this, and one write then does all that a change needs. */
 const NARROW_ALONE_MS = 1000;
 
+/** So long a load balancing rule outlasts a fault of the group. After that, removing it is the only way to close. */
+const CLOSE_FIRST_MS = 120_000;
+
 export interface SecurityState {
   /** Services for which the group is not yet confirmed to be right. */
   readonly unsettled: ReadonlySet<string>;
@@ -138,7 +141,11 @@ export function planSecurityGroup(
       ...exposed,
       ...denying,
       ...refused.keys(),
-      ...closing.filter((uid) => isComing(uid) && stateOf(group) === "succeeded"),
+      ...closing.filter(
+        (uid) =>
+          (isComing(uid) && stateOf(group) === "succeeded") ||
+          !builder.hasWaited(`close ${uid}`, CLOSE_FIRST_MS),
+      ),
     ]),
     overexposed: new Set([
       ...forwarding,

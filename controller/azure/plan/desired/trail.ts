@@ -13,6 +13,8 @@ import { portsOfService, usesNodePorts } from "./allowed-traffic.ts";
 
 const NONE: ReadonlySet<string> = new Set();
 
+const AWAITED = /(?:for|write|delete) load balancer ([\w.-]*\w)/g;
+
 export const reportedBy = ({ ingress }: Service): string[] =>
   ingress.flatMap(({ ip }) => (ip ? canonicalAddress(ip) : []));
 
@@ -27,7 +29,12 @@ export function trailOf({ history }: PlanBuilder, service: Service): Trail {
   const ready = service.conditions.some(({ type, status }) => type === READY && status === "True");
   return {
     blind: history.inherited(service.uid) && !(ready && service.spec.intent === "ensure"),
-    loadBalancers: NONE,
+    // After a failed write, only what the last leader was waiting for shows where the Service may still be.
+    loadBalancers: new Set(
+      service.conditions
+        .filter(({ type, status }) => type === READY && status !== "True")
+        .flatMap(({ message }) => Array.from(message.matchAll(AWAITED), ([, name = ""]) => keyOf(name))),
+    ),
     addresses: NONE,
     destinations: new Set(reportedBy(service)),
     ports: NONE,
@@ -57,9 +64,10 @@ export function nextTrail(
   const denied = reported.filter((address) => network.rulesAt.get(address)?.some(isDeny));
   return {
     blind: trail.blind && !served,
-    loadBalancers: new Set(
-      [...currents.map(({ loadBalancer }) => loadBalancer), ...doubted].map(({ name }) => keyOf(name)),
-    ),
+    loadBalancers: new Set([
+      ...(network.existing.length > 0 || network.complete ? [] : trail.loadBalancers),
+      ...[...currents.map(({ loadBalancer }) => loadBalancer), ...doubted].map(({ name }) => keyOf(name)),
+    ]),
     // One that the status still shows stays, to be told from an additional address.
     addresses: addresses.union(served ? trail.addresses.intersection(new Set(reported)) : trail.addresses),
     destinations: since(trail.destinations, [
