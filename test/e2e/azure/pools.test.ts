@@ -189,7 +189,7 @@ describe("pools of NICs", () => {
     expect(azure.modelPools("second")).toEqual(["kubernetes/kubernetes"]);
   });
 
-  test("machines that cannot join are skipped, and stop no others", async () => {
+  test("machines that cannot join are skipped and stop no others, and a Failed interface is repaired", async () => {
     const { azure, services, addScaleSet, addNodes, startController, converged } = await newWorld();
     const frontendIPConfigurations = [
       { name: "front", properties: { publicIPAddress: { id: azure.addPublicIp("other").id } } },
@@ -219,7 +219,7 @@ describe("pools of NICs", () => {
 
     startController();
     await services.serve("web");
-    await expectPool(azure, running);
+    await expectPool(azure, [...running, broken]);
     await converged();
     expect([azure.modelPools("a-tied"), azure.modelPools("pool")]).toEqual([
       ["other/other"],
@@ -228,7 +228,7 @@ describe("pools of NICs", () => {
     expect([refusals(azure), azure.writes({ group: "elsewhere" })]).toEqual([[], []]);
 
     azure.setPower(stopped, "running");
-    await expectPool(azure, [stopped, ...running]);
+    await expectPool(azure, [stopped, ...running, broken]);
   });
 
   test("a scale set write that hangs holds up no Service", async () => {
