@@ -1,4 +1,5 @@
 import { text } from "node:stream/consumers";
+import pLimit from "p-limit";
 import { parseQuietly } from "../json.ts";
 import type { Clock } from "../time.ts";
 import type { KubeClient } from "./client.ts";
@@ -20,6 +21,9 @@ export interface ClientOptions {
 
 export type KubeOptions = KubeLocation & ClientOptions & TransportOptions;
 
+/** Each request in flight takes a connection, and a TLS handshake costs both sides more than many patches do. */
+const AT_ONCE = 32;
+
 const PATCH_TYPES = {
   strategic: "application/strategic-merge-patch+json",
   merge: "application/merge-patch+json",
@@ -38,6 +42,7 @@ export async function transportFor(access: Access, options: TransportOptions): P
 export function createKubeClient(transport: Transport, options: ClientOptions): KubeClient {
   const { qps, burst, timeoutMs = 30_000 } = options;
   const bucket = new TokenBucket(qps, burst, options.clock);
+  const inTurn = pLimit(AT_ONCE);
 
   async function call<T>(
     method: KubeRequest["method"],
@@ -48,9 +53,8 @@ export function createKubeClient(transport: Transport, options: ClientOptions): 
   ): Promise<T> {
     await bucket.take(signal);
     const content = body === undefined ? {} : { contentType, body: JSON.stringify(body) };
-    const reply = parseQuietly(
-      await text(await transport({ method, path, signal, idleMs: timeoutMs, ...content })),
-    );
+    const request = { method, path, signal, idleMs: timeoutMs, ...content };
+    const reply = parseQuietly(await inTurn(async () => text(await transport(request))));
     if (reply === undefined) throw new Error(`the API server's reply to ${method} ${path} is not JSON`);
     return reply as T;
   }
