@@ -1,5 +1,5 @@
 import { keyOf, parentOf } from "../../../shared/azure/resource-id.ts";
-import type { Family } from "../../../shared/cidr.ts";
+import { canonicalAddress, type Family } from "../../../shared/cidr.ts";
 import type { Node } from "../../cluster/node.ts";
 import type { BackendAddress, BackendPool } from "./resources.ts";
 import type { LoadBalancer } from "./load-balancer.ts";
@@ -18,11 +18,18 @@ export interface Pool {
 }
 
 /** Entries without an address only mirror the members that are interfaces. */
-export function addressMembers(pool: BackendPool | undefined): BackendAddress[] {
-  return (pool?.properties.loadBalancerBackendAddresses ?? []).filter(
-    ({ properties }) => properties.ipAddress,
-  );
-}
+export const addressMembers = (pool: BackendPool | undefined): readonly BackendAddress[] =>
+  pool ? withAddress(pool) : [];
+
+const withAddress = perObject(({ properties }: BackendPool) =>
+  (properties.loadBalancerBackendAddresses ?? []).filter(({ properties }) => properties.ipAddress),
+);
+
+/** The same by their canonical addresses. */
+export const membersByAddress = perObject(
+  (pool: BackendPool): ReadonlyMap<string, BackendAddress> =>
+    new Map(withAddress(pool).map((member) => [canonicalAddress(member.properties.ipAddress ?? ""), member])),
+);
 
 /** The instances and interfaces in a pool, by lower-case ID, as the load balancer reports them. */
 export const attachedMembers = (pool: BackendPool | undefined): ReadonlyMap<string, string> =>

@@ -52,12 +52,14 @@ export function ownershipTag(tags: Tags | undefined, name: string): string | und
 }
 
 /** The Services that a public IP is tagged for. None means that it is a user's own. */
-export function taggedServices(tags: Tags | undefined): string[] {
+export const taggedServices = (tags: Tags | undefined): readonly string[] => (tags ? servicesIn(tags) : []);
+
+const servicesIn = perObject((tags: Tags) => {
   const names = (ownershipTag(tags, SERVICES_TAG) ?? "").split(",").map((name) => name.trim());
   // "service" is a tag that people also use for their own ends.
   const legacy = tagValue(tags, SERVICES_TAG) === undefined;
   return names.filter((name) => (legacy ? name.includes("/") : name !== ""));
-}
+});
 
 /** Sets each tag, or removes it if its value is undefined. Returns `tags` itself when nothing changes. */
 export function withTags<T extends Tags | undefined>(

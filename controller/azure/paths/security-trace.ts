@@ -59,13 +59,17 @@ function coversPort(ports: string, port: number): boolean {
 /** Every Service's probes go to the same nodes, so the rules for each destination are picked once. */
 const byDestination = perObject<readonly SecurityRule[], Map<string, SecurityRule[]>>(() => new Map());
 
+/** Ours can have thousands, and nearly all are single addresses. */
+const managedDestinations = perObject((rule: SecurityRule) => {
+  const destinations = readManaged(rule)?.destinations;
+  return destinations && new Set(destinations);
+});
+
 function inboundAt(rules: readonly SecurityRule[], destination: string): SecurityRule[] {
   const applies = (rule: SecurityRule) => {
-    // Ours can have thousands, and nearly all are single addresses.
-    const prefixes =
-      readManaged(rule)?.destinations.filter((prefix) => prefix === destination || prefix === "*") ??
-      destinationsOf(rule);
-    return prefixes.some((prefix) => coverage(prefix, destination, destination) === "all");
+    const managed = managedDestinations(rule);
+    if (managed) return managed.has(destination) || managed.has("*");
+    return destinationsOf(rule).some((prefix) => coverage(prefix, destination, destination) === "all");
   };
   const found =
     byDestination(rules).get(destination) ??

@@ -225,7 +225,10 @@ export class Cache {
       const isAwaited = !known || known.error || known.asOf <= (this.#needs.get(key)?.since ?? 0);
       schedule.end(this.#store(key, items, asOf, part ? (entry?.asOf ?? 0) : asOf));
       const isNews = isAwaited || ended.length > 0 || this.#entries.get(key)?.items !== known.items;
-      if (!isNews) return this.#readDue();
+      if (!isNews) {
+        this.#readDue();
+        return;
+      }
     } catch (cause) {
       if (signal.aborted) return;
       const error = readError(cause, asOf);

@@ -6,18 +6,23 @@ import type { ExcludedNode } from "../../../cloud/load-balancers.ts";
 import type { Exclusion, Node } from "../../../cluster/node.ts";
 import { clusterPoolName, pairName } from "../../model/names.ts";
 import { poolsOf, type LoadBalancer } from "../../model/load-balancer.ts";
-import { addressMembers, attachedMembers, hasMembers, type Pool } from "../../model/backend-pool.ts";
+import {
+  addressMembers,
+  attachedMembers,
+  hasMembers,
+  membersByAddress,
+  type Pool,
+} from "../../model/backend-pool.ts";
 import {
   hasSeveralLoadBalancers,
   usesAddresses,
   isConfiguredName,
   isPreconfigured,
 } from "../../model/load-balancer-config.ts";
-import { Reuse } from "../../model/reuse.ts";
 import { listOf, single } from "../../model/read-targets.ts";
 import type { LoadBalancerResource } from "../../model/resources.ts";
 import { isMade, type ServiceModel } from "../desired/service.ts";
-import { addressOfNode, poolExclusions } from "../desired/nodes.ts";
+import { eligibleNodes, nodesAt, poolExclusions } from "../desired/nodes.ts";
 import { locate } from "../current/vms.ts";
 import { placeNodes, type NodePlacement } from "../desired/node-placement.ts";
 import { gravest, type PlanBuilder, type Blocker } from "../builder.ts";
@@ -43,8 +48,6 @@ interface Entry {
 /** How long a pool's first Services wait for its slowest nodes, once it has others. */
 const STRAGGLERS_MS = 15_000;
 const SLOW_NODE_MS = 5 * 60_000;
-
-const eligible = { IPv4: new Reuse<readonly Node[]>(), IPv6: new Reuse<readonly Node[]>() };
 
 export class Pools {
   readonly #builder: PlanBuilder;
@@ -227,33 +230,19 @@ export class Pools {
     }
   }
 
-  #eligibleNodes(family: Family): readonly Node[] {
-    const { config, cluster } = this.#builder;
-    return eligible[family].get(cluster.nodes, [config], () =>
-      cluster.nodes.filter((node) => poolExclusions(config, node, family).length === 0),
-    );
-  }
-
-  #placeNodes(): NodePlacement {
-    return (this.#placement ??= placeNodes(this.#builder, this.#network, [
-      ...new Set(FAMILIES.flatMap((family) => this.#eligibleNodes(family))),
-    ]));
-  }
-
   #entryFor(loadBalancer: LoadBalancer, name: string, family: Family, users: ServiceModel[]): Entry {
     const { config, cluster, history } = this.#builder;
     const id = loadBalancer.idOf("backendAddressPools", name);
     const current = loadBalancer.pool(name);
     const progress = newPoolProgress();
-    let wanted = this.#eligibleNodes(family);
+    let wanted = eligibleNodes(config, cluster.nodes)[family];
     if (!this.#isClusterPool(name, family)) {
       // Until a Service has a slice, any node may get its pods.
       const endpoints = users.map(({ service }) => cluster.endpointNodes?.get(service.key));
       wanted = wanted.filter((node) => endpoints.some((nodes) => nodes?.has(node.name) ?? true));
     } else if (hasSeveralLoadBalancers(config)) {
-      const { entryOf, blocker } = this.#placeNodes();
-      const entry = pairName(loadBalancer.name);
-      wanted = wanted.filter((node) => entryOf.get(node) === entry);
+      const { nodesOf, blocker } = (this.#placement ??= placeNodes(this.#builder, this.#network));
+      wanted = nodesOf[family].get(pairName(loadBalancer.name)) ?? [];
       if (blocker) note(progress, blocker);
     }
     const managed = !current || !isPreconfigured(config, loadBalancer) || history.isFilling(keyOf(id));
@@ -359,21 +348,17 @@ export class Pools {
   }
 
   #knownMembers({ pool, progress }: Entry): { members: readonly Node[]; complete: boolean } {
-    const addresses = new Set(
-      addressMembers(pool.current).map(({ properties }) => canonicalAddress(properties.ipAddress ?? "")),
+    const { nodes } = this.#builder.cluster;
+    const byAddress = pool.current ? nodesAt(membersByAddress(pool.current), nodes, pool.family) : [];
+    const attached = attachedMembers(pool.current);
+    const located = attached.size > 0 ? nodes.map((node) => ({ node, ...locate(this.#builder, node) })) : [];
+    const byMachine = located.flatMap((item) =>
+      "machine" in item && attached.has(keyOf(item.machine.poolMember)) ? item.node : [],
     );
-    const poolMembers = attachedMembers(pool.current);
-    const located = this.#builder.cluster.nodes.map((node) => ({
-      node,
-      location: poolMembers.size > 0 ? locate(this.#builder, node) : undefined,
-    }));
-    const complete = !located.some(({ location }) => location && "blocker" in location);
-    const found = located.filter(
-      ({ node, location }) =>
-        addresses.has(addressOfNode(node, pool.family) ?? "") ||
-        (location && "machine" in location && poolMembers.has(keyOf(location.machine.poolMember))),
-    );
-    return { members: [...found.map(({ node }) => node), ...progress.present], complete };
+    return {
+      members: [...new Set([...byMachine, ...byAddress]), ...progress.present],
+      complete: !located.some((item) => "blocker" in item),
+    };
   }
 
   #exclusions({ pool, progress, managed }: Entry, node: Node): Exclusion[] {

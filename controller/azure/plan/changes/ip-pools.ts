@@ -1,10 +1,9 @@
 // Pools of node addresses. Azure takes their members through the pool's own endpoint.
 import { keyOf, same } from "../../../../shared/azure/resource-id.ts";
-import { canonicalAddress } from "../../../../shared/cidr.ts";
 import { hasTaint, OUT_OF_SERVICE_TAINT, type Node } from "../../../cluster/node.ts";
 import { LIMITS } from "../../model/limits.ts";
 import type { BackendAddress, BackendPool } from "../../model/resources.ts";
-import { addressMembers, type Pool } from "../../model/backend-pool.ts";
+import { addressMembers, membersByAddress, type Pool } from "../../model/backend-pool.ts";
 import { hasSeveralLoadBalancers } from "../../model/load-balancer-config.ts";
 import { listOf } from "../../model/read-targets.ts";
 import { addressOfNode } from "../desired/nodes.ts";
@@ -34,9 +33,7 @@ export function surveyAddresses(
   current: BackendPool,
   progress: PoolProgress,
 ): AddressChange | undefined {
-  const present = new Map(
-    addressMembers(current).map((member) => [canonicalAddress(member.properties.ipAddress ?? ""), member]),
-  );
+  const present = membersByAddress(current);
   // An empty pool may cut the nodes off from the internet, so the last members stay.
   if (pool.wanted.length === 0 && !hasSeveralLoadBalancers(builder.config)) return undefined;
 

@@ -11,6 +11,7 @@ import {
   type Node,
 } from "../../../cluster/node.ts";
 import { GROUP_LABEL, isManaged, MANAGED_LABEL } from "../../model/node-vms.ts";
+import { perObject, Reuse } from "../../model/reuse.ts";
 import { usesAddresses } from "../../model/load-balancer-config.ts";
 
 const UNMANAGED: Exclusion = { reason: `has the label ${MANAGED_LABEL}=false` };
@@ -20,10 +21,15 @@ const CONTROL_PLANE: Exclusion = {
   remedy: "set excludeMasterFromStandardLB: false in the cloud config",
 };
 
-export function addressOfNode({ internalIps }: Node, family: Family): string | undefined {
-  const address = internalIps.find((item) => familyOf(item) === family);
-  return address && canonicalAddress(address);
-}
+export const addressOfNode = (node: Node, family: Family): string | undefined => firstAddresses(node)[family];
+
+const firstAddresses = perObject(({ internalIps }: Node) => {
+  const first = (family: Family) => {
+    const address = internalIps.find((item) => familyOf(item) === family);
+    return address && canonicalAddress(address);
+  };
+  return { IPv4: first("IPv4"), IPv6: first("IPv6") };
+});
 
 /** Empty for a node that belongs. */
 export function poolExclusions(config: AzureConfig, node: Node, family: Family): Exclusion[] {
@@ -50,3 +56,33 @@ export function evictions({ resourceGroup }: AzureConfig, node: Node): Exclusion
 
 export const addressesOf = (nodes: readonly Node[]): string[] =>
   nodes.flatMap(({ internalIps }) => internalIps.map(canonicalAddress));
+
+const eligible = new Reuse<Record<Family | "either", readonly Node[]>>();
+
+/** The nodes that belong in a pool of each family. */
+export function eligibleNodes(config: AzureConfig, nodes: readonly Node[]) {
+  return eligible.get(nodes, [config], () => {
+    const of = (family: Family) => nodes.filter((node) => poolExclusions(config, node, family).length === 0);
+    const [IPv4, IPv6] = [of("IPv4"), of("IPv6")];
+    return { IPv4, IPv6, either: [...new Set([...IPv4, ...IPv6])] };
+  });
+}
+
+const byAddress = perObject((nodes: readonly Node[]) => {
+  const index = (family: Family) =>
+    Map.groupBy(nodes.keys(), (at) => addressOfNode(nodes[at] as Node, family));
+  return { IPv4: index("IPv4"), IPv6: index("IPv6") };
+});
+
+/** The nodes that have one of these addresses, in the cluster's order. */
+export function nodesAt(
+  addresses: ReadonlyMap<string, unknown>,
+  nodes: readonly Node[],
+  family: Family,
+): Node[] {
+  const index = byAddress(nodes)[family];
+  return [...addresses.keys()]
+    .flatMap((address) => index.get(address) ?? [])
+    .sort((a, b) => a - b)
+    .map((at) => nodes[at] as Node);
+}
