@@ -122,6 +122,8 @@ export interface Write extends ArmWrite {
   /** By requester, the same text for the same change, to notice one that Azure does not keep. Unset, the body tells. */
   readonly changes?: ReadonlyMap<string, string>;
   readonly createsPools?: readonly string[];
+  /** The existing load balancer that is written next because of it. */
+  readonly precedes?: string;
 }
 
 export interface ReadRequest {

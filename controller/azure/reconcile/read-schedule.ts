@@ -4,7 +4,7 @@ import type { ReadTarget } from "../model/read-targets.ts";
 import type { ReadRequest } from "../plan/types.ts";
 
 const RECHECK_MS = { first: 500, max: 60_000 };
-const GAP_MS = { min: 20, perPage: 1000, max: 3000 };
+const GAP_MS = { min: 20, shared: 120, perPage: 1000, max: 3000 };
 
 export type ReadOutcome = "fresh" | "behind" | "failed";
 
@@ -84,7 +84,7 @@ export class ReadSchedule {
     const now = this.#clock.now();
     if (this.#resynced || now - this.#endedAt > this.#gap + 200) this.#busySince = now;
     const longest = Math.min(this.pages * GAP_MS.perPage, GAP_MS.max);
-    this.#gap = Math.min(Math.max((now - this.#busySince) / 2, GAP_MS.min), longest);
+    this.#gap = Math.min(Math.max((now - this.#busySince) / 2, GAP_MS.shared), longest);
     this.#tried = tick ?? this.#tried;
     this.#written = this.#resynced = false;
     this.reading = true;

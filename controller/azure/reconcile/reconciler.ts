@@ -105,6 +105,7 @@ class Reconciler {
     }
   }
 
+  /** `writesDue` says that writes wait for the Lease. */
   #step(now: number): { dueAt: number; writesDue: boolean } {
     const [cache, history, memory, writer] = [this.#cache, this.#history, this.#memory, this.#writer];
     this.#newsAt = Infinity;
@@ -154,7 +155,7 @@ class Reconciler {
     cache.satisfy(next.needs);
     return {
       dueAt: Math.min(writeAt, this.#resync.at, history.dueAt, memory.dueAt),
-      writesDue: ready.length > 0,
+      writesDue: ready.length > started.length,
     };
   }
 

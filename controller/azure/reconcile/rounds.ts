@@ -12,6 +12,10 @@ const FEW = 20;
 /** Other writes may never leave room. */
 const LONGEST_MS = 60_000;
 
+/** So that a round leads to writes of few load balancers. The oldest write stays the first. */
+const together = (writes: readonly Write[]): Write[] =>
+  [...Map.groupBy(writes, ({ precedes, id }) => precedes ?? id).values()].flat();
+
 export class Rounds {
   /** When a round that is being held back may go, by the clock. */
   dueAt = Infinity;
@@ -37,7 +41,7 @@ export class Rounds {
       const waitMs = due.length > FEW ? this.#arm.msUntilRoom(method, id, Math.min(due.length, ROUND)) : 0;
       const at = Math.min(now + waitMs, since + LONGEST_MS);
       if (at > now) this.dueAt = Math.min(this.dueAt, at);
-      else going.push(...due.slice(0, Math.max(ROUND - running - going.length, 0)));
+      else going.push(...together(due).slice(0, Math.max(ROUND - running - going.length, 0)));
     }
     this.#heldSince = this.dueAt < Infinity ? since : undefined;
     const admitted = new Set(going);

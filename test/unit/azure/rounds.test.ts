@@ -46,6 +46,16 @@ test("a round that waits holds up no other write, no deletion and no handful", a
   expect(await send(ips(20))).toBe(20);
 });
 
+test("a round fills few load balancers, the oldest write's first, and begins each that has yet to be made", () => {
+  const round = (placeOf) => {
+    const writes = ips(400).map((write, at) => ({ ...write, precedes: placeOf(at) }));
+    return open().rounds.admit(writes, 0);
+  };
+  const places = round((at) => `lb-${(at + 3) % 5}`).map(({ precedes }) => precedes);
+  expect([places.length, new Set(places)]).toEqual([160, new Set(["lb-3", "lb-4"])]);
+  expect(round(() => undefined)).toEqual(ips(160));
+});
+
 test("no more than a round is written at once", () => {
   expect(open().rounds.admit([...ips(15), ...ips(15, "DELETE")], 140)).toHaveLength(20);
 });

@@ -107,7 +107,7 @@ function planWantedIp(
   sharers: readonly User[],
 ): string[] {
   const failed = current !== undefined && stateOf(current) === "failed";
-  const changed = sharers.filter((user) => {
+  const changed = sharers.flatMap((user) => {
     const { uid } = user.model;
     if (failed)
       builder.warn(
@@ -116,9 +116,9 @@ function planWantedIp(
         `Public IP ${nameOf(id)} is in the Failed state, so it is being written again.`,
       );
     const { value } = builder.attempt(uid, () => shape(builder, current, user, sharers));
-    return value !== undefined && (value !== current || failed);
+    return value && (value !== current || failed) ? { user, alone: value } : [];
   });
-  const asking = changed.map(({ model }) => model.uid);
+  const asking = changed.map(({ user }) => user.model.uid);
   // Tags never hold an address: they wait until it serves, and then no Service waits for them.
   const retag = current && asking.length === 0 && sharers.every(({ model }) => isMade(model));
   if (retag && withUserTags(builder, current, sharers) !== current) asking.push(UPKEEP);
@@ -126,12 +126,15 @@ function planWantedIp(
   const admitted = builder.request("public IP", id, asking);
   builder.warnOfFailure(sharers[0]?.model.uid, id, UPKEEP);
   let body = current;
-  for (const user of changed.filter(({ model }) => admitted.has(model.uid)))
-    body = builder.attempt(user.model.uid, () => shape(builder, body, user, sharers)).value ?? body;
+  for (const { user, alone } of changed.filter(({ user }) => admitted.has(user.model.uid))) {
+    const onTop = () => shape(builder, body, user, sharers);
+    body = body === current ? alone : (builder.attempt(user.model.uid, onTop).value ?? body);
+  }
   const refused = [...asking, UPKEEP].some((requester) => builder.history.failure(keyOf(id), requester));
   if (body && admitted.size > 0) {
     const tagged = refused && current && !admitted.has(UPKEEP) ? body : withUserTags(builder, body, sharers);
-    builder.write(ipWrite(id, current, tagged, [...admitted]));
+    const precedes = sharers[0]?.model.desired?.loadBalancer.current?.id;
+    builder.write({ ...ipWrite(id, current, tagged, [...admitted]), precedes });
   }
   return asking;
 }
