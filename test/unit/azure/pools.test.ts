@@ -1,5 +1,6 @@
 // Which nodes are in a pool, and who waits for them.
 import { expect, test } from "vitest";
+import { plan } from "../../../controller/azure/plan/plan.ts";
 import { Model, NETWORK, nic, node, resource, SCALE_SETS, vm, vmNode, VMS, withVms } from "./model.ts";
 import {
   BY_ADDRESS,
@@ -306,6 +307,22 @@ test("a machine that cannot be read is not taken to be absent", () => {
   web is waiting: nodes to join backend pool k8s (node node-1: Azure to answer a read of nic1)
     Warning UpdateLoadBalancerFailed: Cannot read networkInterfaces/nic0: HTTP 500
 `);
+});
+
+test("the instances of a scale set that is newer than the list wait for its model", () => {
+  const model = cluster({ nodes: [node(0)] }, web());
+  model.nodes = [node(0), node(1)];
+  model.plan({ seenAt: (uid) => (uid === "node-1" ? 2 : 0) });
+  const key = SCALE_SETS.toLowerCase();
+  const items = new Map(model.input.observed.get(key).items);
+  items.delete(`${key}/set1`);
+  const written = (asOf) =>
+    plan({ ...model.input, observed: new Map(model.input.observed).set(key, { items, asOf }) }).writes.map(
+      ({ id }) => id,
+    );
+  expect(written(1)).toEqual([]);
+  // A newer list that still lacks it holds nothing up.
+  expect(written(3)).toEqual([instance(1)]);
 });
 
 test("a flexible scale set's model goes before its interfaces, unless it is in another group or vmType is standard", () => {

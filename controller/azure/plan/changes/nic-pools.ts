@@ -29,6 +29,8 @@ interface MembershipChange {
 export class InterfacePools {
   readonly #builder: PlanBuilder;
   readonly #changes = new Map<string, MembershipChange>();
+  /** Scale sets that are newer than their list. */
+  readonly #unreadModels = new Set<string>();
 
   constructor(builder: PlanBuilder) {
     this.#builder = builder;
@@ -132,7 +134,9 @@ export class InterfacePools {
       const scaleSet = scaleSetId && this.#modelGroup(scaleSetId) ? this.#read(scaleSetId) : undefined;
       const modelFirst =
         model &&
-        ((changing.has(model) && !history.failure(model, NODES)) || scaleSet?.blocker?.state === "waiting");
+        ((changing.has(model) && !history.failure(model, NODES)) ||
+          this.#unreadModels.has(model) ||
+          scaleSet?.blocker?.state === "waiting");
       // A scale set is busy for as long as any instance is, and takes a write all the same.
       const busy =
         (kindOf(id) !== "scale set" || poolMembers.isDeleting(poolMember)) && builder.busy(poolMember, scope);
@@ -236,6 +240,7 @@ export class InterfacePools {
   #joinModel(pool: Pool, scaleSetId: string, since: number, progress: PoolProgress): void {
     if (!this.#modelGroup(scaleSetId)) return;
     const { poolMember, blocker } = this.#read(scaleSetId, since);
+    if (!poolMember && blocker?.state === "waiting") this.#unreadModels.add(keyOf(scaleSetId));
     if (!poolMember)
       return blocker
         ? note(progress, blocker, since)
