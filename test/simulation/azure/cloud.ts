@@ -147,7 +147,7 @@ function create(world: World): SimulatedCloud {
       }
       const isBoundFor = ({ wish }) => wish?.internal === name.endsWith("-internal");
       const needsIt = isBoundFor(service.version) || judge.hasPartsOn(service, name);
-      if (needsIt) names.push(`${name}.*(${state}|fail|in progress|Azure refused)`);
+      if (needsIt) names.push(`${name}.*(${state}|fail|in progress|Azure refused|Azure could not finish)`);
       // What an unconfirmed write may have put there cannot be confirmed gone either.
       excused ||= needsIt || service.sinceServed().some(isBoundFor);
     }

@@ -86,10 +86,11 @@ const asSent = new WeakMap<Call, string>();
 
 /**
  * Call it before a policy can alter the body, which would make two different writes look alike. So would closing one
- * port after another, which leaves the same security group each time.
+ * port after another, which leaves the same security group each time, and deleting load balancers of the same name.
  */
 export function noteContent(azure: SimulatedAzure, call: Call) {
-  const rules = azure.store.get(call.id)?.properties.securityRules ?? [];
+  const { securityRules = [], loadBalancingRules } = azure.store.get(call.id)?.properties ?? {};
+  const rules = (call.method === "DELETE" && loadBalancingRules) || securityRules;
   asSent.set(call, contentOf(call) + rules.map(({ name }) => name).join());
 }
 
