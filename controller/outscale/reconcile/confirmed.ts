@@ -24,6 +24,10 @@ interface Entry extends Fact {
   readonly author: string;
   /** By the clock. */
   readonly at: number;
+  /** It may have taken back a write that no reading showed. One that agrees with it may then be older than both. */
+  readonly supersedes: boolean;
+  /** Whether the last reading agreed with it all the same. */
+  agreed: boolean;
 }
 
 /** `change` returns undefined if there is nothing to change. */
@@ -147,8 +151,8 @@ export class ConfirmedWrites {
   record(receipt: Receipt, author: string, at: number): void {
     if (createsResource(receipt.write)) this.refute(receipt.write, true);
     for (const fact of factsOf(receipt)) {
-      this.#entries.delete(fact.key);
-      this.#entries.set(fact.key, { ...fact, write: receipt.write, author, at });
+      const supersedes = this.#entries.delete(fact.key);
+      this.#entries.set(fact.key, { ...fact, write: receipt.write, author, at, supersedes, agreed: false });
     }
   }
 
@@ -171,14 +175,15 @@ export class ConfirmedWrites {
   settle(snapshot: Snapshot, from: number): void {
     const known = listsOf(snapshot);
     const unlisted = new Set<string>();
-    for (const { key, apply, write, at } of this.#entries.values()) {
+    for (const entry of this.#entries.values()) {
+      const { key, apply, write, at, supersedes } = entry;
       const changed = apply(known);
       if (createsResource(write) && changed) unlisted.add(key);
       const [id = ""] = key.split(" ");
       const isUnread =
         write.call === "SetLoadBalancerPoliciesForBackendServer" && snapshot.loadBalancers.has(id);
-      if (at < from && !changed && !unlisted.has(id) && !(changed === undefined && isUnread))
-        this.#entries.delete(key);
+      entry.agreed = at < from && !changed && !unlisted.has(id) && !(changed === undefined && isUnread);
+      if (entry.agreed && (!supersedes || changed === undefined)) this.#entries.delete(key);
     }
   }
 
@@ -189,17 +194,20 @@ export class ConfirmedWrites {
    */
   doubt(before: number, isLeaving: (author: string) => boolean): { author: string; write: Write }[] {
     const old = [...this.#entries.values()].filter(
-      ({ write, author, at }) =>
+      ({ write, author, at, agreed }) =>
         at < before &&
         !createsResource(write) &&
-        !(write.call === "CreateSecurityGroupRule" && isLeaving(author)),
+        (agreed || !(write.call === "CreateSecurityGroupRule" && isLeaving(author))),
     );
     for (const { key } of old) this.#entries.delete(key);
-    return old;
+    return old.filter(({ agreed }) => !agreed);
   }
 
   /** By author, the writes that no reading has shown yet. */
   unlisted(): ReadonlyMap<string, readonly { readonly write: Write }[]> {
-    return Map.groupBy(this.#entries.values(), ({ author }) => author);
+    return Map.groupBy(
+      this.#entries.values().filter(({ agreed }) => !agreed),
+      ({ author }) => author,
+    );
   }
 }
