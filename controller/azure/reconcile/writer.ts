@@ -75,12 +75,17 @@ export class Writer {
     // Closing goes first. A load balancer and its pools share one writer, so whichever has waited longest is next.
     const turn = ({ id, kind }: Write) =>
       kind === "security group" ? -2 : (this.#last.get(keyOf(id))?.at ?? (kind === "load balancer" ? -1 : 0));
+    // Azure fails a load balancer's write while one of its public IPs is updating. Tags are not worth that.
+    const ipsChange = runningIps > 0 || writes.some(({ kind }) => kind === "public IP");
+    const canWait = ({ kind, requesters }: Write) =>
+      ipsChange && kind === "load balancer" && requesters.every((requester) => requester === UPKEEP);
     const ready: Write[] = [];
     let pollAt = Infinity;
     for (const write of writes.toSorted((a, b) => turn(a) - turn(b))) {
       const { kind, resource, method, id, requesters } = write;
       const count = running.get(kind) ?? 0;
       if (
+        canWait(write) ||
         this.#cache.writing(resource) ||
         taken.has(keyOf(resource)) ||
         count >= (MAX_AT_ONCE[kind] ?? Infinity)
