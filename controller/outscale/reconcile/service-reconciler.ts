@@ -167,7 +167,10 @@ export class ServiceReconciler {
       // Catching up with the nodes at the start is a wait too short to show.
       const catchesUp = this.wroteAt === -Infinity && writes.length > 0 && writes.every(followsNodes);
       if (progress.state !== (catchesUp ? "waiting" : "ready")) this.#version.stillReady = false;
-      const overexposed = verdict.overexposed === true || [...writes, ...unlisted].some(closesToClients);
+      const overexposed =
+        verdict.overexposed === true ||
+        [...writes, ...unlisted].some(closesToClients) ||
+        writes.some(({ call }) => call === "DeleteLoadBalancerListeners");
       const { notices, noBackends, addressCause } = verdict;
       const path = progress.state === "ready" && isWhole ? this.#pathIn(plan, snapshot) : undefined;
       host.report(model.service, { ...progress, notices, noBackends, addressCause, overexposed, path });
