@@ -118,7 +118,7 @@ function create(world: World): SimulatedCloud {
   const judge = new Judge(world, azure, machines);
   const neighbours = new Neighbours(world, azure, judge.foreign);
   /** By ID, the resources that cannot be written for now. */
-  const obstructed = new Map<string, { name: string; state: string }>();
+  const obstructed = new Map<string, { name: string; state: string; since: number }>();
   let vms = 0;
 
   for (const group of layout.machines.filter((name) => name !== "vms"))
@@ -139,7 +139,7 @@ function create(world: World): SimulatedCloud {
     if (wish?.ports.some(({ port }) => port === POISONED_PORT)) return {};
     const names: string[] = [];
     let excused = false;
-    for (const [id, { name, state }] of obstructed) {
+    for (const [id, { name, state, since }] of obstructed) {
       if (!id.includes("/loadbalancers/")) {
         // A load balancer cannot go with its last Service while an instance cannot leave its pool.
         if (names.length === 0 && judge.isLastOnItsLoadBalancer(service)) return {};
@@ -149,7 +149,8 @@ function create(world: World): SimulatedCloud {
       const needsIt = isBoundFor(service.version) || judge.hasPartsOn(service, name);
       if (needsIt) names.push(`${name}.*(${state}|fail|in progress|Azure refused|Azure could not finish)`);
       // What an unconfirmed write may have put there cannot be confirmed gone either.
-      excused ||= needsIt || service.sinceServed().some(isBoundFor);
+      const meanwhile = service.versions.filter(({ ended = Infinity }) => ended >= since);
+      excused ||= needsIt || [...service.sinceServed(), ...meanwhile].some(isBoundFor);
     }
     if (names.length > 0 && layout.pools !== "several") return { named: new RegExp(names.join("|"), "i") };
     return excused ? {} : undefined;

@@ -77,7 +77,7 @@ export function connect(world: World, azure: SimulatedAzure, process: Process): 
 }
 
 /** What changes with every write, by Azure's doing or a policy's, makes no new difference. */
-function contentOf({ body }: Call): string {
+function contentOf({ body }: Pick<Call, "body">): string {
   const volatile = ["etag", "provisioningState", "lastModified"];
   return JSON.stringify(body ?? "", (key, value) => (volatile.includes(key) ? undefined : value));
 }
@@ -86,12 +86,17 @@ const asSent = new WeakMap<Call, string>();
 
 /**
  * Call it before a policy can alter the body, which would make two different writes look alike. So would closing one
- * port after another, which leaves the same security group each time, and deleting load balancers of the same name.
+ * port after another, which leaves the same security group each time, deleting load balancers of the same name, and
+ * a repair that also puts tags back.
  */
 export function noteContent(azure: SimulatedAzure, call: Call) {
-  const { securityRules = [], loadBalancingRules } = azure.store.get(call.id)?.properties ?? {};
+  const before = azure.store.get(call.id);
+  const { securityRules = [], loadBalancingRules } = before?.properties ?? {};
   const rules = (call.method === "DELETE" && loadBalancingRules) || securityRules;
-  asSent.set(call, contentOf(call) + rules.map(({ name }) => name).join());
+  asSent.set(
+    call,
+    contentOf(call) + contentOf({ body: before?.tags }) + rules.map(({ name }) => name).join(),
+  );
 }
 
 export function attempted(world: World, call: Call) {

@@ -58,7 +58,7 @@ function obstruct(world: World, resource, state: string, fault, forMs: number) {
   const { id, name } = resource;
   world.trace(`${name} is ${state}`);
   azure.setState(id, state);
-  obstructed.set(lower(id), { name, state });
+  obstructed.set(lower(id), { name, state, since: world.informed.now() });
   inject(world, forMs, (call) => call.kind === "write" && within(call.id, id), fault);
   world.lasting(forMs, () => {
     world.trace(`${name} can be written again`);
