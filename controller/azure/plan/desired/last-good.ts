@@ -51,7 +51,8 @@ export function withLastGood(builder: PlanBuilder, network: Network, model: Serv
     idleTimeout:
       (held.idleTimeout ? rules[0]?.properties.idleTimeoutInMinutes : undefined) ?? settings.idleTimeout,
     additionalIps: held.additionalIps ? additional() : settings.additionalIps,
-    access: held.sources || held.deny ? lastGoodAccess(builder, network, model) : settings.access,
+    access:
+      held.sources || held.deny || held.internal ? lastGoodAccess(builder, network, model) : settings.access,
   };
 }
 
