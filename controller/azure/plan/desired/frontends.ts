@@ -113,12 +113,7 @@ export function internalFrontends(context: Context): DesiredFrontend[] {
   return families.map((family, at): DesiredFrontend => {
     const frontend = kept[at];
     if (frontend)
-      return {
-        family,
-        name: frontend.name,
-        missing: undefined,
-        address: context.network.addressOf(frontend),
-      };
+      return { family, name: frontend.name, missing: undefined, address: settledAddress(context, frontend) };
     const { missing, address } = newInternalFrontend(
       context,
       family,
@@ -134,6 +129,14 @@ export function internalFrontends(context: Context): DesiredFrontend[] {
       movingFrom: holder?.loadBalancer === loadBalancer ? undefined : holder?.loadBalancer,
     };
   });
+}
+
+/** A frontend from a write that is not confirmed may be taken out again. A deny rule for its address would be left. */
+function settledAddress({ model, loadBalancer, network }: Context, frontend: Frontend): string | undefined {
+  const address = network.addressOf(frontend);
+  const isBare = !loadBalancer.confirmed && loadBalancer.rulesOn(frontend.name).length === 0;
+  const isKnown = address !== undefined && network.rulesAt.has(address);
+  return model.settings.access.denyOthers && isBare && !isKnown ? undefined : address;
 }
 
 function keptInternalFrontend({ model, loadBalancer }: Context, family: Family): Frontend | undefined {
