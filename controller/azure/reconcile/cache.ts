@@ -292,8 +292,12 @@ export class Cache {
         keep(id);
         if (write) write.unseen = true;
         outcome = "behind";
-      } else if (write) this.#pending.delete(id);
-      else if (old && item?.etag !== old.etag) this.changedByOthers.add(id);
+      } else if (write) {
+        this.#pending.delete(id);
+        // Its reply may have been lost, and the next read may lack it again.
+        if (item && write.write.create && !this.#facts.exists(id, false))
+          this.#facts.wrote(write.write, undefined);
+      } else if (old && item?.etag !== old.etag) this.changedByOthers.add(id);
     }
     const isSame =
       before?.size === items.size && items.entries().every(([id, item]) => before.get(id) === item);
