@@ -60,6 +60,8 @@ export interface History {
   /** Whether the Service is as it was when we started, so that a predecessor may have left it half done. */
   inherited(uid: string): boolean;
   writing(resource: string): boolean;
+  /** The body of the write to the resource that is running, or that no read has shown yet. */
+  bodyFor(resource: string): unknown;
   /** The load balancer that a running write puts the Service on. */
   placedOn(uid: string): string | undefined;
   /** Which of the requesters that want to change a resource may be in its next write. */
@@ -90,6 +92,7 @@ export const NO_HISTORY: History = {
   predates: () => false,
   inherited: () => true,
   writing: () => false,
+  bodyFor: () => undefined,
   placedOn: () => undefined,
   selectBatch: (_, requesters) => requesters,
   failure: () => undefined,

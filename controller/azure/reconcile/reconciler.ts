@@ -178,6 +178,7 @@ class Reconciler {
       },
       inherited: (uid) => history.inherited(uid),
       writing: (resource) => this.#cache.writing(resource),
+      bodyFor: (resource) => this.#cache.writeTo(resource)?.body,
       placedOn: (uid) => writesFor(uid).find((write) => places(write, uid))?.id,
       selectBatch: (resource, requesters) => batches.selectBatch(resource, requesters),
       failure: (resource, requester) => batches.failure(resource, requester),

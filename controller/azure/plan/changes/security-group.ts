@@ -63,6 +63,11 @@ export function planSecurityGroup(
     (model) => builder.history.predates(keyOf(group.id), model.uid) && hasRules(model),
   );
   const inDoubt = [...unconfirmed, ...overtaken];
+  // So may one that was planned while the Service seemed not to need it.
+  const coming = builder.history.bodyFor(keyOf(group.id)) as SecurityGroup | undefined;
+  const losing = (coming ? compare(builder, coming, uses) : []).flatMap(({ missing }) =>
+    missing.map(({ requester }) => requester),
+  );
 
   const isDue = ({ uid, blocker }: ServiceModel) =>
     blocker?.state !== "waiting" ||
@@ -115,7 +120,7 @@ export function planSecurityGroup(
     });
   }
 
-  const unsettled = new Set([...differing, ...noRoom, ...inDoubt.map(({ uid }) => uid)]);
+  const unsettled = new Set([...differing, ...losing, ...noRoom, ...inDoubt.map(({ uid }) => uid)]);
   for (const { uid } of active) {
     const limit = refused.get(uid) ?? refused.get(forNodes(uid));
     const message = `Security group ${group.name} has no room for this Service: Azure's limit is ${limit ?? ""}. Use fewer or wider source ranges, or remove other rules.`;
