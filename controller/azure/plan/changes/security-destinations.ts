@@ -12,7 +12,12 @@ import { addressMembers } from "../../model/backend-pool.ts";
 import { usesNodePorts, portsOfService, ruleSpecsOf, type Ports } from "../desired/allowed-traffic.ts";
 import type { PlanBuilder } from "../builder.ts";
 import type { Network } from "../current/network.ts";
-import { ownFrontends, isLeavingOnNodePorts, type ServiceModel } from "../desired/service.ts";
+import {
+  awaitsAddressToDeny,
+  ownFrontends,
+  isLeavingOnNodePorts,
+  type ServiceModel,
+} from "../desired/service.ts";
 import { reportedBy } from "../desired/trail.ts";
 import { addressesOf } from "../desired/nodes.ts";
 import { forNodes } from "../types.ts";
@@ -222,7 +227,9 @@ function frontendUses(builder: PlanBuilder, network: Network, model: ServiceMode
       return place({ wants, adds: leftBehind ? "nothing" : "on open ports", needsDeny: true });
     }
     const stillForwarding = next.includes(address) ? floats : serving !== undefined;
-    return place({ wants: [], needsDeny: stillForwarding || use.needsDeny });
+    // A frontend that has vanished may only be missing from a late read. Its successor's address settles that.
+    const vanished = here.length === 0 && awaitsAddressToDeny(model);
+    return place({ wants: [], needsDeny: stillForwarding || vanished || use.needsDeny });
   });
 }
 

@@ -104,6 +104,12 @@ export function isLeavingOnNodePorts({ settings, desired, doubted }: ServiceMode
   );
 }
 
+/** Whether it wants a deny rule at a private address that is not known yet. */
+export function awaitsAddressToDeny({ settings, desired }: ServiceModel): boolean {
+  const lacksAddress = desired?.frontends.some(({ address }) => address === undefined) ?? false;
+  return settings.internal && settings.access.denyOthers && lacksAddress;
+}
+
 /** Whether Azure has confirmed every frontend that the Service should have. */
 export function isMade({ desired }: ServiceModel): boolean {
   return (

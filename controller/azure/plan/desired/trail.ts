@@ -8,7 +8,7 @@ import { isDeny } from "../../model/security-rules.ts";
 import type { PlanBuilder } from "../builder.ts";
 import type { Trail } from "../types.ts";
 import type { Network } from "../current/network.ts";
-import { ownFrontends, type ServiceModel, type Desired } from "./service.ts";
+import { awaitsAddressToDeny, ownFrontends, type ServiceModel, type Desired } from "./service.ts";
 import { portsOfService, usesNodePorts } from "./allowed-traffic.ts";
 
 const NONE: ReadonlySet<string> = new Set();
@@ -55,7 +55,7 @@ export function nextTrail(
   const held = ownFrontends(model).flatMap(({ frontend }) => network.addressOf(frontend) ?? []);
   const addresses = new Set([...held, ...(desired?.frontends.flatMap(({ address }) => address ?? []) ?? [])]);
   // Once its rules are gone an address may be anyone's, so it is forgotten as early as that is known.
-  const clean = secured && mode !== "unchanged" && doubted.length === 0;
+  const clean = secured && mode !== "unchanged" && doubted.length === 0 && !awaitsAddressToDeny(model);
   const since = (earlier: ReadonlySet<string>, now: Iterable<string>) =>
     new Set(clean ? now : [...earlier, ...now]);
   const ports = portsOfService(model);
