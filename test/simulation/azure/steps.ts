@@ -210,8 +210,7 @@ export const AZURE_STEPS: StepKinds = {
     }),
     run(world, { byMs, missesNew, forMs }) {
       inject(world, forMs, { kind: "read" }, faults.staleRead(byMs, { missesNew }));
-      world.readLagMs = byMs;
-      world.lasting(forMs + SECOND, () => (world.readLagMs = 0));
+      world.readLag = { byMs, until: world.time.now() + forMs + SECOND };
       world.disturb(forMs + RECOVERY_MS);
     },
   },

@@ -28,7 +28,7 @@ export class World {
   apiFault: ((request) => "unreachable" | "error" | "lost reply" | undefined) | undefined;
 
   /** How old the state is that the cloud's reads show. */
-  readLagMs = 0;
+  readLag = { byMs: 0, until: 0 };
 
   /** Stands still while a fault hinders all work, and until the controller can have recovered. */
   steady: CalmClock;

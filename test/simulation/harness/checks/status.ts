@@ -14,8 +14,9 @@ export function checkServiceWrite(world: World, service: ServiceRecord, previous
   if (hasFinalizer(previous) && !hasFinalizer(object)) {
     const [left] = cloud.surplus(service, undefined);
     // No read can show what an unseen write made until reads catch up. It still has to go, or it is a leak.
-    const unknowable =
-      world.readLagMs > DOUBT_MS && world.time.now() - checker.outcomeUnseenAt < world.readLagMs + SECOND;
+    const { byMs, until } = world.readLag;
+    const unseenAt = checker.outcomeUnseenAt;
+    const unknowable = byMs > DOUBT_MS && unseenAt < until && world.time.now() - unseenAt < byMs + SECOND;
     if (left && !unknowable)
       world.violate("released-too-early", `${name} lost its finalizer, but the cloud still has ${left}`);
     return;
