@@ -193,8 +193,9 @@ class LoadBalancerPlan {
     const { id, rules } = this.#loadBalancer;
     const { history } = this.#builder;
     if (!history.failure(keyOf(id), CONTENT) || this.#context.network.lastConfirmed(id)) return edits;
+    const undecided = this.#concerned.filter(({ blocker }) => blocker?.state === "waiting");
     const suspects = new Map(
-      doubtful
+      [...doubtful, ...undecided]
         .filter(({ uid, trail }) => trail.blind || history.failure(keyOf(id), uid))
         .map((model) => [model.namePrefix, model]),
     );
@@ -206,8 +207,8 @@ class LoadBalancerPlan {
       ...edit,
       rules: edit.rules.filter(({ name }) => present.has(keyOf(name))),
     }));
-    // Whatever else goes may be the fault.
-    if (edits.some(({ drop }) => drop.rules.length > 0)) return rest;
+    // Whatever else goes may be the fault. And an older rule must not go in place of one whose turn is about to come.
+    if (undecided.includes(model) || edits.some(({ drop }) => drop.rules.length > 0)) return rest;
     const drop = { ...NO_DROPS, rules: [keyOf(last.name)] };
     return [{ model, frontends: [], rules: [], probes: [], pools: [], drop }, ...rest];
   }
