@@ -219,9 +219,15 @@ function frontendUses(builder: PlanBuilder, network: Network, model: ServiceMode
         needsDeny: settings.access.denyOthers && trail.destinations.has(address),
       });
     if (mode === "unchanged" || (bridging && (serving ?? (there && model.doubted.length > 0)))) {
+      // An address that only the status still shows forwards nothing, and may be anyone's.
+      const mayServe =
+        !network.complete || unseen || model.doubted.length > 0 || settings.additionalIps.includes(address);
       const wants = leaving
         ? []
-        : narrowed(network, model, address, { isPublic, floats: serving ? floats : settings.floatingIp });
+        : narrowed(network, model, address, {
+            isPublic,
+            floats: serving ? floats : mayServe && settings.floatingIp,
+          });
       // New sources are meant for the side that it asks for.
       const leftBehind = serving?.loadBalancer.internal === true && !settings.internal;
       return place({ wants, adds: leftBehind ? "nothing" : "on open ports", needsDeny: true });
