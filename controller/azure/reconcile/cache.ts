@@ -281,9 +281,7 @@ export class Cache {
       const [item, old, write] = [items.get(id), before?.get(id), pending.get(id)];
       // Whatever was worked out from a version holds for as long as it is the same object.
       if (item?.etag === old?.etag && isDeepStrictEqual(item, old)) keep(id);
-      const behind = item
-        ? this.#facts.isOutdated(item)
-        : this.#facts.exists(id, old !== undefined, write?.write);
+      const behind = item ? this.#facts.isOutdated(item) : this.#facts.exists(id, old !== undefined);
       if (write && (write.endedAt ?? Infinity) > asOf) {
         const made =
           (write.acceptedAt ?? Infinity) < asOf && item && stateOf(item) === "succeeded" && !behind;

@@ -7,9 +7,7 @@ import type { Write } from "../plan/types.ts";
 /** Someone may delete what we made before any read shows it, so no fact can be held for ever. */
 const MEMORY_MS = 10 * 60_000;
 /** For so long a new resource that one read has shown may be missing from the next. */
-const SPREADING_MS = 10_000;
-/** The same for one that we are trying to delete. To believe too soon that it has gone would leak it. */
-const UNWANTED_MS = 30_000;
+const SPREADING_MS = 30_000;
 const VERSIONS = 64;
 
 interface Fact {
@@ -63,12 +61,11 @@ export class WriteFacts {
   }
 
   /** Whether a read that lacks the resource is behind. `shown` says that an earlier one had it. */
-  exists(key: string, shown: boolean, pending?: Write): boolean {
+  exists(key: string, shown: boolean): boolean {
     const fact = this.#recent(key);
     if (fact?.createdAt === undefined) return false;
     // It has come and gone, and a later read must not make it a fact again.
-    const patienceMs = pending && isDeletion(pending) ? UNWANTED_MS : SPREADING_MS;
-    if (shown && this.#clock.now() - fact.createdAt >= patienceMs) fact.createdAt = undefined;
+    if (shown && this.#clock.now() - fact.createdAt >= SPREADING_MS) fact.createdAt = undefined;
     return fact.createdAt !== undefined;
   }
 

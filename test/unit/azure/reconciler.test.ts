@@ -238,7 +238,7 @@ describe("the cache", () => {
     cache.begin(made);
     put("1");
     cache.end(made, DONE);
-    await run(20_000);
+    await run(40_000);
     azure.items.clear();
     await run(0, { since: cache.tick() });
     cache.begin(made);
