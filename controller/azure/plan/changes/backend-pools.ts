@@ -4,7 +4,7 @@ import { canonicalAddress, FAMILIES, type Family } from "../../../../shared/cidr
 import { summarise } from "../../../../shared/text.ts";
 import type { ExcludedNode } from "../../../cloud/load-balancers.ts";
 import type { Exclusion, Node } from "../../../cluster/node.ts";
-import { clusterPoolName, pairName } from "../../model/names.ts";
+import { clusterPoolName, localPoolName, pairName } from "../../model/names.ts";
 import { poolsOf, type LoadBalancer } from "../../model/load-balancer.ts";
 import {
   addressMembers,
@@ -206,7 +206,8 @@ export class Pools {
         .filter(
           ({ name, family }) =>
             this.#isClusterPool(name, family) ||
-            (hasSeveralLoadBalancers(this.#builder.config) && service.spec.local),
+            (hasSeveralLoadBalancers(this.#builder.config) &&
+              (service.spec.local || same(name, localPoolName(service, family)))),
         ),
     );
   }
