@@ -193,7 +193,7 @@ class LoadBalancerPlan {
     const { id, rules } = this.#loadBalancer;
     const { history } = this.#builder;
     if (!history.failure(keyOf(id), CONTENT) || this.#context.network.lastConfirmed(id)) return edits;
-    const undecided = this.#concerned.filter(({ blocker }) => blocker?.state === "waiting");
+    const undecided = this.#concerned.filter(({ blocker }) => blocker && blocker.state !== "held");
     const suspects = new Map(
       [...doubtful, ...undecided]
         .filter(({ uid, trail }) => trail.blind || history.failure(keyOf(id), uid))
