@@ -135,7 +135,9 @@ export class Cache {
     const pending = this.#pending.get(key);
     if (!pending) return;
     pending.endedAt = this.tick();
-    if (outcome.succeeded) this.#facts.wrote(write, outcome.newVersion ? pending.before : undefined);
+    const replaced = outcome.newVersion ? pending.before : undefined;
+    // An operation that fails has replaced the version before it all the same.
+    if (outcome.succeeded || (replaced && !isDeletion(write))) this.#facts.wrote(write, replaced);
     const gone = outcome.succeeded && isDeletion(write);
     const known = gone || (outcome.succeeded && pending.shown.signal.aborted);
     if (known) this.#pending.delete(key);
