@@ -34,6 +34,7 @@ const isGone = (write: Write, { code }: OutscaleError) =>
 /** Whether `write` has to wait because of an earlier one that was not made. */
 function dependsOn(write: Write, earlier: Write): boolean {
   if (write.role === "close") return false;
+  if ("createsPolicy" in earlier && earlier.createsPolicy && "createsPolicy" in write) return true;
   if ("healthCheck" in earlier && write.call === "CreateSecurityGroupRule")
     return write.rules.some(({ from }) => from === earlier.healthCheck.port);
   if (write.role !== "follow") return earlier.role === undefined || earlier.role === "close";
