@@ -32,6 +32,13 @@ export function backoff(failures: number, firstMs: number, maxMs: number, clock 
   return Math.min(firstMs * 2 ** Math.max(failures - 1, 0), maxMs) * (1 - clock.random() / 4);
 }
 
+/** A signal searches all its listeners for each one that comes or goes, so thousands of waits share one. */
+const waits = new WeakMap<AbortSignal, Set<() => void>>();
+
+function wakeAll(this: AbortSignal): void {
+  for (const wake of waits.get(this) ?? []) wake();
+}
+
 /** Wakes a loop. Firings that come while the loop is busy count as one. */
 export class Trigger {
   readonly #clock: Clock;
@@ -51,10 +58,13 @@ export class Trigger {
   async wait(signal: AbortSignal, timeoutMs = Infinity): Promise<void> {
     if (!this.#fired && !signal.aborted) {
       const cancel = this.#clock.after(Math.min(Math.max(timeoutMs, 0), MAX_TIMER_MS), this.fire);
-      signal.addEventListener("abort", this.fire);
+      const waiting = waits.get(signal) ?? new Set();
+      waits.set(signal, waiting.add(this.fire));
+      if (waiting.size === 1) signal.addEventListener("abort", wakeAll);
       await new Promise<void>((resolve) => (this.#wake = resolve));
       cancel();
-      signal.removeEventListener("abort", this.fire);
+      waiting.delete(this.fire);
+      if (waiting.size === 0) signal.removeEventListener("abort", wakeAll);
     }
     this.#fired = false;
     this.#wake = undefined;

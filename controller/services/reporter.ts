@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from "node:util";
 import { describeError } from "../../shared/errors.ts";
 import { apiPath, isStatus, type KubeClient } from "../../shared/kube/client.ts";
 import type { EventRecorder } from "../../shared/kube/events.ts";
@@ -113,7 +114,7 @@ export class Reporter {
     if (verdict.state !== "waiting")
       this.#servedSpec = verdict.state === "ready" ? this.#service.spec : undefined;
     this.#announceNotices(verdict);
-    this.#flush();
+    if (!isDeepStrictEqual(verdict, before)) this.#flush();
   }
 
   /** Ends its timer, once the Service is no longer this reporter's. */
