@@ -9,10 +9,11 @@ export function selects(
   selector: LabelSelector | undefined,
   labels: Readonly<Record<string, string>>,
 ): boolean {
+  if (!selector) return true;
   const valueOf = (key: string) => (Object.hasOwn(labels, key) ? labels[key] : undefined);
   return (
-    Object.entries(selector?.matchLabels ?? {}).every(([key, value]) => valueOf(key) === value) &&
-    (selector?.matchExpressions ?? []).every(({ key, operator, values }) => {
+    Object.entries(selector.matchLabels).every(([key, value]) => valueOf(key) === value) &&
+    selector.matchExpressions.every(({ key, operator, values }) => {
       const value = valueOf(key);
       if (operator === "Exists" || operator === "DoesNotExist")
         return (value !== undefined) === (operator === "Exists");

@@ -5,8 +5,11 @@
 export function perObject<K extends object, T>(compute: (key: K) => T): (key: K) => T {
   const results = new WeakMap<K, T>();
   return (key) => {
-    if (!results.has(key)) results.set(key, compute(key));
-    return results.get(key) as T;
+    const known = results.get(key);
+    if (known !== undefined || results.has(key)) return known as T;
+    const result = compute(key);
+    results.set(key, result);
+    return result;
   };
 }
 

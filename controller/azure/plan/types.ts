@@ -36,6 +36,8 @@ export interface Trail {
   readonly blind: boolean;
   /** Lower-case names of the load balancers that may forward its traffic. */
   readonly loadBalancers: ReadonlySet<string>;
+  /** The name of the one that it is bound for. */
+  readonly boundFor: string | undefined;
   /** Those of its frontends and public IPs. */
   readonly addresses: ReadonlySet<string>;
   /** Where the security group may have rules for it, apart from nodes, and on which ports. */

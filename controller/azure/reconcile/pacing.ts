@@ -24,6 +24,11 @@ export class Pacing {
     return result;
   }
 
+  /** The addresses that we wrote come back from the API server one by one, and can wait so long for a plan to share. */
+  get echoMs(): number {
+    return Math.min(Math.max(200 * this.#spentMs, 3000), 60_000);
+  }
+
   /** How long a step that is called for now has to wait. */
   waitMs(): number {
     const [now, spent] = [this.#clock.now(), this.#spentMs];

@@ -23,8 +23,6 @@ import { Reports } from "./reports.ts";
 import { extrasFor } from "./extras.ts";
 import { PathChecks } from "./path-checks.ts";
 
-/** The addresses of a burst come back from the API server one by one, and can share a plan. */
-const ECHO_MS = 3000;
 /** However short the resync period is. */
 const MIN_LONGEST_WAIT_MS = 30_000;
 
@@ -57,6 +55,7 @@ class Reconciler {
   readonly #writer: Writer;
   readonly #locker: Locker;
   readonly #reports: Reports;
+  readonly #pacing: Pacing;
   readonly #paths = new PathChecks();
 
   #nodes: ClusterState["nodes"] | undefined;
@@ -64,7 +63,7 @@ class Reconciler {
   /** When the plan that the latest news calls for is due. */
   #newsAt = 0;
   readonly #onChange = ({ echo } = { echo: false }): void => {
-    const at = this.#azure.clock.now() + (echo ? ECHO_MS : 0);
+    const at = this.#azure.clock.now() + (echo ? this.#pacing.echoMs : 0);
     if (at >= this.#newsAt) return;
     this.#newsAt = at;
     this.#trigger.fire();
@@ -77,6 +76,7 @@ class Reconciler {
     this.#host = host;
     this.#signal = signal;
     this.#trigger = new Trigger(clock);
+    this.#pacing = new Pacing(clock);
     const context = { arm, log: host.log, clock, signal, onChange: this.#onChange };
     const cache = (this.#cache = new Cache(context));
     const history = (this.#history = new ClusterHistory(clock, () => cache.tick()));
@@ -87,14 +87,14 @@ class Reconciler {
     }));
     this.#memory = new PlanMemory(clock);
     this.#writer = new Writer(context, cache, Math.max(host.resyncMs, MIN_LONGEST_WAIT_MS));
-    this.#reports = new Reports({ azure, host, cache, history, locker });
+    this.#reports = new Reports({ azure, host, cache, history, locker, writer: this.#writer });
   }
 
   async run(): Promise<void> {
     const { clock } = this.#azure;
     await this.#host.watch(this.#onChange, extrasFor(this.#azure));
     this.#resync.at = clock.now() + this.#host.resyncMs;
-    const pacing = new Pacing(clock);
+    const pacing = this.#pacing;
     let [dueAt, writesDue] = [0, false];
     while (!this.#signal.aborted) {
       if (writesDue || clock.now() >= Math.min(dueAt, this.#newsAt))

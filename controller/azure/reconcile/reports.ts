@@ -10,6 +10,7 @@ import { single } from "../model/read-targets.ts";
 import type { Cache } from "./cache.ts";
 import type { ClusterHistory } from "./history.ts";
 import type { Locker } from "./locker.ts";
+import type { Writer } from "./writer.ts";
 
 const IN_DOUBT = { state: "waiting", message: "Azure to show the outcome of an earlier write" } as const;
 
@@ -19,6 +20,7 @@ interface Sources {
   readonly cache: Cache;
   readonly history: ClusterHistory;
   readonly locker: Locker;
+  readonly writer: Writer;
 }
 
 export class Reports {
@@ -92,7 +94,7 @@ export class Reports {
     planned: Verdict,
     awaited: AwaitedResource | undefined,
   ): Progress | undefined {
-    const { azure, cache, history, locker } = this.#sources;
+    const { azure, cache, history, locker, writer } = this.#sources;
     if (planned.state === "released") return history.inDoubt(service.uid) ? IN_DOUBT : undefined;
     if (planned.state !== "waiting") return undefined;
     const methods = awaited?.readOnly ? (["GET"] as const) : (["PUT", "DELETE", "GET"] as const);
@@ -107,6 +109,11 @@ export class Reports {
     }
     if (this.isServed(service)) return undefined;
     if (locker.blocker) return locker.blocker;
+    if (awaited && writer.isQueued(awaited.id))
+      return {
+        state: "waiting",
+        message: `${planned.message}: others are ahead of it in Azure's write budget`,
+      };
     if (!awaited || awaited.readOnly || !cache.writing(awaited.id)) return undefined;
     const scope = cache.observed.has(keyOf(awaited.id)) ? awaited.id : collectionOf(awaited.id);
     const error = cache.observed.get(keyOf(scope))?.error;

@@ -59,6 +59,10 @@ export class Writer {
     return this.#plannedAt.get(write) ?? 0;
   }
 
+  isQueued(id: string): boolean {
+    return this.#rounds.queued.has(id);
+  }
+
   /**
    * The writes that can start now, and when to ask again. One that would only sit out a Retry-After is better planned
    * anew after it.

@@ -755,3 +755,16 @@ test("a node also leaves a pool that no Service uses", () => {
     ["node-0"],
   ]);
 });
+
+test("a Service that waits for its public IP stays bound for its load balancer, while that takes it", () => {
+  const model = cluster({ config: several() }, svc("a"), svc("b"));
+  const boundFor = (name) =>
+    model.step().models.find(({ service }) => service.name === name).desired.loadBalancer.name;
+  for (const name of ["c", "d"]) model.put(svc(name));
+  expect(["c", "d"].map(boundFor)).toEqual(["edge", "k8s"]);
+  // A new choice would now give it the other one.
+  model.remove("c");
+  expect(boundFor("d")).toBe("k8s");
+  model.put(svc("d", { "azure-load-balancer-configurations": "edge" }));
+  expect(boundFor("d")).toBe("edge");
+});

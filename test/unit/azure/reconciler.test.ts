@@ -5,6 +5,7 @@ import { extrasFor } from "../../../controller/azure/reconcile/extras.ts";
 import { failureOf } from "../../../controller/azure/reconcile/failures.ts";
 import { Fetcher } from "../../../controller/azure/reconcile/fetch.ts";
 import { ClusterHistory } from "../../../controller/azure/reconcile/history.ts";
+import { Pacing } from "../../../controller/azure/reconcile/pacing.ts";
 import { runLoadBalancers } from "../../../controller/azure/reconcile/reconciler.ts";
 import { ArmError } from "../../../shared/azure/arm/arm.ts";
 import { systemClock } from "../../../shared/time.ts";
@@ -336,6 +337,17 @@ test("only the keys that the planner reads make a new version", () => {
   ]);
 });
 
+test.each([
+  [1, 3000],
+  [100, 20_000],
+  [5000, 60_000],
+])("where a plan takes %i ms, the echo of our own addresses waits %i ms for one", (planMs, echoMs) => {
+  const moved = { at: 0, now: () => moved.at };
+  const pacing = new Pacing(moved);
+  for (let plans = 0; plans < 2; plans++) pacing.time(() => (moved.at += planMs));
+  expect(pacing.echoMs).toBe(echoMs);
+});
+
 describe("the reconciler", () => {
   async function start(config = {}) {
     const azure = fakeAzure(resource(GROUP_ID));
@@ -428,6 +440,22 @@ describe("the reconciler", () => {
     azure.paused = undefined;
     await after(2000);
     expect(verdicts.get("web").state).toBe("ready");
+  });
+
+  test("tells a Service of a flood that it waits for Azure's write budget", async () => {
+    const { azure, put, verdicts } = await start();
+    azure.paused = new Date(0);
+    for (let at = 0; at < 21; at++) await put(svc(`web-${at}`));
+    azure.arm.msUntilRoom = () => 5000;
+    azure.paused = undefined;
+    await after(2000);
+    expect(azure.versions).toBe(0);
+    expect(verdicts.get("web-20").message).toMatch(
+      /^public IP .*: others are ahead of it in Azure's write budget$/,
+    );
+    azure.arm.msUntilRoom = () => 0;
+    await after(6000);
+    expect(verdicts.get("web-20").state).toBe("ready");
   });
 
   test("backs off from a tag that a policy puts back, and says so", async () => {

@@ -5,11 +5,12 @@ import { targetOf } from "../../../shared/azure/arm/target.ts";
 import { Throttle } from "../../../shared/azure/arm/throttle.ts";
 import { NETWORK } from "./model.ts";
 
-const ips = (count, method = "PUT") =>
+const ips = (count, method = "PUT", groupOf = (_) => "rg") =>
   Array.from({ length: count }, (_, at) => ({
     kind: "public IP",
     method,
     id: `${NETWORK}/publicIPAddresses/${method}-${at}`,
+    outdates: [{ id: groupOf(at) }],
   }));
 const GROUP = { kind: "security group", method: "PUT", id: `${NETWORK}/networkSecurityGroups/nsg` };
 
@@ -28,13 +29,14 @@ function open() {
   return { clock, rounds, send };
 }
 
-test("a flood goes in rounds, each when the budget has room for all of it", async () => {
+test("a flood goes in rounds, each when the budget has room for it and for the writes that follow", async () => {
   const { clock, rounds, send } = open();
   expect(await send(ips(400))).toBe(160);
   // 30 of the 190 are left, and 10 come each second.
-  expect([await send(ips(240)), rounds.dueAt]).toEqual([0, 13_000]);
-  clock.at = 13_000;
-  expect([await send(ips(240)), rounds.dueAt]).toEqual([160, Infinity]);
+  expect([await send(ips(240)), rounds.dueAt]).toEqual([0, 14_500]);
+  clock.at = 14_500;
+  expect([await send(ips(240)), rounds.dueAt, rounds.queued.size]).toEqual([160, Infinity, 80]);
+  // The last one is no later for it: 400 writes, less 190, at 10 a second.
   expect([await send(ips(80)), rounds.dueAt]).toEqual([0, 21_000]);
 });
 
@@ -54,6 +56,17 @@ test("a round fills few load balancers, the oldest write's first, and begins eac
   const places = round((at) => `lb-${(at + 3) % 5}`).map(({ precedes }) => precedes);
   expect([places.length, new Set(places)]).toEqual([160, new Set(["lb-3", "lb-4"])]);
   expect(round(() => undefined)).toEqual(ips(160));
+});
+
+test("a round stays in the oldest write's resource group, so that one list shows its results", () => {
+  const round = open().rounds.admit(
+    ips(600, "PUT", (at) => `group-${(at + 1) % 3}`),
+    0,
+  );
+  expect([round.length, new Set(round.map(({ outdates }) => outdates[0].id))]).toEqual([
+    160,
+    new Set(["group-1"]),
+  ]);
 });
 
 test("no more than a round is written at once", () => {

@@ -43,7 +43,7 @@ export function editOf(
   return {
     model,
     frontends: desired?.frontends.flatMap(({ missing }) => missing ?? []) ?? [],
-    ...known.get(current ?? {}, inputs, () => differences(loadBalancer, current, desired)),
+    ...known.get(current ?? model.currents, inputs, () => differences(loadBalancer, current, desired)),
   };
 }
 

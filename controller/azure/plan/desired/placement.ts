@@ -50,6 +50,8 @@ export function place(
   return (
     pinnedTo ??
     eligible.find((loadBalancer) => own.includes(loadBalancer)) ??
+    // Or each write would deal the waiting Services out anew, and a round of public IPs would reach them all.
+    eligible.find(({ name }) => name === model.trail.boundFor) ??
     leastUsed(eligible, reservations)
   );
 }

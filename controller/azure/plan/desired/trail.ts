@@ -35,6 +35,7 @@ export function trailOf({ history }: PlanBuilder, service: Service): Trail {
         .filter(({ type, status }) => type === READY && status !== "True")
         .flatMap(({ message }) => Array.from(message.matchAll(AWAITED), ([, name = ""]) => keyOf(name))),
     ),
+    boundFor: undefined,
     addresses: NONE,
     destinations: new Set(reportedBy(service)),
     ports: NONE,
@@ -68,6 +69,7 @@ export function nextTrail(
       ...(network.existing.length > 0 || network.complete ? [] : trail.loadBalancers),
       ...[...currents.map(({ loadBalancer }) => loadBalancer), ...doubted].map(({ name }) => keyOf(name)),
     ]),
+    boundFor: model.blocker?.state === "waiting" ? trail.boundFor : desired?.loadBalancer.name,
     // One that the status still shows stays, to be told from an additional address.
     addresses: addresses.union(served ? trail.addresses.intersection(new Set(reported)) : trail.addresses),
     destinations: since(trail.destinations, [
