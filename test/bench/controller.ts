@@ -108,7 +108,7 @@ async function scale(rig, services, nodes) {
   const size = `${services} Services, ${nodes} Nodes`;
   return {
     ...about(size, { ...created, "CPU seconds": usage.cpuSeconds, ...memoryOf(usage) }),
-    ...about(`${size}, restart and one new`, restarted),
+    ...about(`${size}, restart and one new`, { ...restarted, "CPU seconds": rig.usage().cpuSeconds }),
   };
 }
 

@@ -1,6 +1,8 @@
 // Changes that come together are planned together. The dearer a plan and the longer they keep coming, the more share one.
 import type { Clock } from "../../../shared/time.ts";
 
+const CHEAP_MS = 40;
+
 export class Pacing {
   readonly #clock: Clock;
   #endedAt = 0;
@@ -34,6 +36,9 @@ export class Pacing {
     const [now, spent] = [this.#clock.now(), this.#spentMs];
     const idle = now - this.#endedAt;
     if (idle > Math.max(8 * spent, 50)) this.#busySince = now;
-    return Math.max(5, spent, Math.min((now - this.#busySince) / 8, 8 * spent), 3 * (spent - 40)) - idle;
+    const dear = spent - CHEAP_MS;
+    const gap = Math.max(5, spent, Math.min((now - this.#busySince) / 8, 8 * spent), 3 * dear);
+    // Writes that began together end a moment apart, and a dear plan is worth that moment.
+    return Math.max(gap - idle, dear);
   }
 }

@@ -96,10 +96,14 @@ class Reconciler {
     this.#resync.at = clock.now() + this.#host.resyncMs;
     const pacing = this.#pacing;
     let [dueAt, writesDue] = [0, false];
+    const followLocker = (due: boolean) =>
+      this.#locker.follow({ due, running: this.#cache.writes.length > 0 });
     while (!this.#signal.aborted) {
+      // Or a whole plan would be spent on finding that it needs the Lease.
+      if (this.#writer.isRoundDue) await followLocker(true);
       if (writesDue || clock.now() >= Math.min(dueAt, this.#newsAt))
         ({ dueAt, writesDue } = pacing.time((now) => this.#step(now)));
-      const lockerAt = await this.#locker.follow({ due: writesDue, running: this.#cache.writes.length > 0 });
+      const lockerAt = await followLocker(writesDue);
       await this.#trigger.wait(this.#signal, Math.min(dueAt, this.#newsAt, lockerAt) - clock.now());
       await pause(pacing.waitMs(), this.#signal, clock);
     }

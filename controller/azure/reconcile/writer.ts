@@ -59,6 +59,10 @@ export class Writer {
     return this.#plannedAt.get(write) ?? 0;
   }
 
+  get isRoundDue(): boolean {
+    return this.#rounds.dueAt <= this.#context.clock.now();
+  }
+
   isQueued(id: string): boolean {
     return this.#rounds.queued.has(id);
   }

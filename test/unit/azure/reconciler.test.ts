@@ -348,6 +348,17 @@ test.each([
   expect(pacing.echoMs).toBe(echoMs);
 });
 
+test.each([
+  [10, 0],
+  [200, 160],
+])("after a lull, a plan that takes %i ms waits %i ms for more news", (planMs, waitMs) => {
+  const moved = { at: 0, now: () => moved.at };
+  const pacing = new Pacing(moved);
+  for (let plans = 0; plans < 2; plans++) pacing.time(() => (moved.at += planMs));
+  moved.at += 60_000;
+  expect(Math.max(pacing.waitMs(), 0)).toBe(waitMs);
+});
+
 describe("the reconciler", () => {
   async function start(config = {}) {
     const azure = fakeAzure(resource(GROUP_ID));
@@ -442,8 +453,8 @@ describe("the reconciler", () => {
     expect(verdicts.get("web").state).toBe("ready");
   });
 
-  test("tells a Service of a flood that it waits for Azure's write budget", async () => {
-    const { azure, put, verdicts } = await start();
+  test("tells a flood that it waits for Azure's write budget, and begins its round with one plan", async () => {
+    const { azure, put, verdicts, reported } = await start();
     azure.paused = new Date(0);
     for (let at = 0; at < 21; at++) await put(svc(`web-${at}`));
     azure.arm.msUntilRoom = () => 5000;
@@ -454,7 +465,11 @@ describe("the reconciler", () => {
       /^public IP .*: others are ahead of it in Azure's write budget$/,
     );
     azure.arm.msUntilRoom = () => 0;
+    reported.length = 0;
+    let earlierVerdicts;
+    azure.react = () => void (earlierVerdicts ??= reported.length);
     await after(6000);
+    expect(earlierVerdicts).toBe(0);
     expect(verdicts.get("web-20").state).toBe("ready");
   });
 
