@@ -1,7 +1,8 @@
 // The client, the informer and the Event recorder against a real API server.
 import { chmodSync, readFileSync, writeFileSync } from "node:fs";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
-import { connectKube } from "../../../shared/kube/connect.ts";
+import { findAccess } from "../../../shared/kube/access.ts";
+import { connectKube, createKubeClient, transportFor } from "../../../shared/kube/connect.ts";
 import { EventRecorder } from "../../../shared/kube/events.ts";
 import { Informer } from "../../../shared/kube/informer.ts";
 import { createLogger } from "../../../shared/log.ts";
@@ -137,6 +138,27 @@ users:
       name: "TimeoutError",
     });
     await whoAmI(kube.fork());
+  });
+
+  test("has at most 32 requests in flight, which do not hold up those of a fork", async () => {
+    const transport = await transportFor(await findAccess({ kubeconfig: cluster.kubeconfig }), {
+      userAgent: "test",
+    });
+    const gate = Promise.withResolvers();
+    let reads = 0;
+    const gated = async (request) => {
+      if (request.method === "GET") {
+        reads++;
+        await gate.promise;
+      }
+      return transport(request);
+    };
+    const kube = createKubeClient(gated, { qps: -1, burst: 0 });
+    const replies = Promise.all(Array.from({ length: 40 }, () => kube.get("/version", NEVER)));
+    await whoAmI(kube.fork());
+    expect(reads).toBe(32);
+    gate.resolve();
+    expect(await replies).toHaveLength(40);
   });
 });
 
