@@ -5,7 +5,7 @@ import { once } from "node:events";
 import { join } from "node:path";
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
 import { startImds } from "../support/azure/imds.ts";
-import { CLIENT_ID, CLIENT_SECRET } from "../support/azure/simulator/index.ts";
+import { azScript } from "../support/azure/cli.ts";
 import { startWorld } from "../support/azure/world.ts";
 import { reserveBuildFolder } from "../support/harness/commands.ts";
 import {
@@ -389,15 +389,7 @@ guide("docs/first-run.md", async (terminal) => {
 test("the Terraform example cleans up after the machines and before the network, and not while they run", async () => {
   const terminal = openTerminal("docs/teardown.md");
   const { azure, removeMachines, leftovers } = await abandonedOnAzure(terminal);
-  terminal.install(
-    "az",
-    `#!${process.execPath}
-    const after = (flag) => process.argv[process.argv.indexOf(flag) + 1];
-    const form = { client_id: "${CLIENT_ID}", client_secret: "${CLIENT_SECRET}", scope: after("--resource") };
-    fetch("${azure.url}/" + after("--tenant") + "/oauth2/v2.0/token", { method: "POST", body: new URLSearchParams(form) })
-      .then((reply) => reply.json())
-      .then((token) => console.log(JSON.stringify({ accessToken: token.access_token, expires_on: 4e9 })));`,
-  );
+  terminal.install("az", azScript(azure));
   const leftAt = {};
   const tofu = await useExample(terminal, "docs/teardown.md", {
     configFile: terminal.write("the cluster's/azure.json", azure.config),

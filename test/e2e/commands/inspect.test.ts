@@ -4,7 +4,8 @@ import { chmodSync, writeFileSync } from "node:fs";
 import { dirname } from "node:path";
 import { describe, expect, test } from "vitest";
 import { PERMISSIONS } from "../../../controller/azure/commands/doctor/permissions.ts";
-import { CLIENT_ID, CLIENT_SECRET, faults } from "../../support/azure/simulator/index.ts";
+import { azScript } from "../../support/azure/cli.ts";
+import { CLIENT_SECRET, faults } from "../../support/azure/simulator/index.ts";
 import { CONTROLLER, nodeOf } from "../../support/azure/world.ts";
 import {
   CLOSED_URL,
@@ -272,15 +273,7 @@ describe("plan", () => {
   });
 
   test("from a laptop, signs in through the Azure CLI in place of the cluster's managed identity", async () => {
-    const az = tempFile(
-      "az",
-      `#!${process.execPath}
-      const after = (flag) => process.argv[process.argv.indexOf(flag) + 1];
-      const form = { client_id: "${CLIENT_ID}", client_secret: "${CLIENT_SECRET}", scope: after("--resource") };
-      fetch("${azure.url}/" + after("--tenant") + "/oauth2/v2.0/token", { method: "POST", body: new URLSearchParams(form) })
-        .then((reply) => reply.json())
-        .then((token) => console.log(JSON.stringify({ accessToken: token.access_token, expires_on: 4e9 })));`,
-    );
+    const az = tempFile("az", azScript(azure));
     chmodSync(az, 0o755);
     const config = { useManagedIdentityExtension: true, aadClientSecret: "" };
     const options = { config, env: { PATH: [dirname(az), dirname(process.execPath)].join(":") } };

@@ -3,13 +3,10 @@ import { Refusal } from "../../support/azure/simulator/errors.ts";
 import { faults } from "../../support/azure/simulator/faults.ts";
 import { lower, within } from "../../support/azure/simulator/ids.ts";
 import type { StepKinds } from "../harness/scenario.ts";
-import { COMMON_STEPS, meddled } from "../harness/steps.ts";
+import { COMMON_STEPS, lasts, meddled, RECOVERY_MS } from "../harness/steps.ts";
 import { MINUTE, SECOND } from "../harness/time.ts";
 import type { World } from "../harness/world.ts";
 import { freePriority, GROUP, securityRule } from "./neighbours.ts";
-
-/** A controller backs off for as long as its resync period. */
-const RECOVERY_MS = 70 * SECOND;
 
 const ANY_REQUEST = [
   faults.serverError(500),
@@ -28,7 +25,6 @@ const FAULTS = {
   poll: ANY_REQUEST,
 };
 
-const lasts = (random, least: number, most: number) => ({ forMs: random.between(least, most) * SECOND });
 const isManaged = ({ kind }) => kind !== "login";
 
 function inject(world: World, forMs: number, match, fault) {

@@ -11,11 +11,15 @@ const MOST_VISITORS = 5;
 /** For the Lease to run out, and a new leader to read everything. */
 const TAKEOVER_MS = 30 * SECOND;
 const RESYNC_MS = MINUTE;
+/** A controller backs off for as long as its resync period. */
+export const RECOVERY_MS = RESYNC_MS + 10 * SECOND;
 
 const anyService = (random) => ({ service: `web-${random.below(SERVICES)}` });
 const anyGroup = (random, layout, model) => ({ group: random.pick(model.machineGroups(layout)) });
 const anyVisitor = (random) => ({ visitor: random.below(MOST_VISITORS) });
-const lasts = (random, least: number, most: number) => ({ forMs: random.between(least, most) * SECOND });
+export const lasts = (random, least: number, most: number) => ({
+  forMs: random.between(least, most) * SECOND,
+});
 const visitorOf = ({ visitors }: World, { visitor }) => visitors[visitor % visitors.length];
 
 /** Changes a Service unless it is gone or going. */

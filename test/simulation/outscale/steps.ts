@@ -1,12 +1,9 @@
 // What can go wrong on OUTSCALE.
 import { Refusal } from "../../support/outscale/simulator/account.ts";
 import type { StepKinds } from "../harness/scenario.ts";
-import { COMMON_STEPS, meddled } from "../harness/steps.ts";
+import { COMMON_STEPS, lasts, meddled, RECOVERY_MS } from "../harness/steps.ts";
 import { SECOND } from "../harness/time.ts";
 import type { World } from "../harness/world.ts";
-
-/** A controller backs off for as long as its resync period. */
-const RECOVERY_MS = 70 * SECOND;
 
 const refusal =
   (status, code, retryAfter = undefined) =>
@@ -19,7 +16,6 @@ const FAULTS = {
   read: [...ANY_CALL, () => "empty-page"],
 };
 
-const lasts = (random, least: number, most: number) => ({ forMs: random.between(least, most) * SECOND });
 const anyBalancer = (random) => ({ which: random.below(8) });
 
 function balancerOf({ cloud }: World, { which }) {
