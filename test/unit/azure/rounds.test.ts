@@ -5,7 +5,7 @@ import { targetOf } from "../../../shared/azure/arm/target.ts";
 import { Throttle } from "../../../shared/azure/arm/throttle.ts";
 import { NETWORK } from "./model.ts";
 
-const ips = (count, method = "PUT", groupOf = (_) => "rg") =>
+const ips = (count, method = "PUT", groupOf = () => "rg") =>
   Array.from({ length: count }, (_, at) => ({
     kind: "public IP",
     method,
