@@ -184,11 +184,11 @@ export class ApiServer {
   #watch(kind: string, query: URLSearchParams, deliver): Readable {
     const from = Number(query.get("resourceVersion"));
     if (from < this.#compactedAt) throw new KubeError(410, "too old resource version");
-    const body = new Readable({ read() {} });
+    const body = new Readable({ read() {} }).on("error", () => undefined);
     let last = 0;
     const send = (line: string | null) => {
       last = Math.max(last, this.#time.now() + 2 + this.watchLagMs);
-      this.#time.after(last - this.#time.now(), () => deliver(() => body.destroyed || body.push(line)));
+      this.#time.after(last - this.#time.now(), () => deliver(() => body.destroyed || body.push(line), body));
     };
     const watch = { kind, send, end: () => void (this.#watches.delete(watch) && send(null)) };
     this.#watches.add(watch);

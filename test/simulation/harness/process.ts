@@ -119,8 +119,9 @@ export class Process {
     const changes = method !== "GET" && !LEADER_LEASE.test(path);
     if (changes) world.checker.sending(this, `${method} ${path}`);
     const cutOff = () => world.time.now() < this.cutOffUntil;
-    const deliver = (send) =>
-      this.#run(() => (cutOff() ? body?.destroy(new Error("the connection was reset")) : send()));
+    // A watch's first line can come before its reply has.
+    const deliver = (send, watch) =>
+      this.#run(() => (cutOff() ? watch.destroy(new Error("the connection was reset")) : send()));
     const write = changes && !/\/(leases|events)\b/.test(path);
     const latencyMs = world.random("API latency").between(1, 6);
     const body = await this.carry({ signal, write, latencyMs }, () => {
@@ -139,7 +140,7 @@ export class Process {
     if (path.includes("watch=")) {
       const onAbort = () => this.#run(() => body.destroy(signal.reason));
       signal.addEventListener("abort", onAbort, { once: true });
-      body.on("error", () => undefined).once("close", () => signal.removeEventListener("abort", onAbort));
+      body.once("close", () => signal.removeEventListener("abort", onAbort));
     }
     return body;
   };
